@@ -1,0 +1,42 @@
+"""Deep Data Density Estimation: densities, calibrated anomalies and density-weighted classifiers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Public names load on first use, so that ``ddde --help`` needs no torch and scoring no Lightning.
+_HOMES = {
+    "AnomalyDetector": "api.estimators",
+    "DDDE": "api.estimators",
+    "DDDEModule": "training.module",
+    "InputError": "errors",
+    "WeightedClassifierModule": "training.classifier",
+    "density_weights": "api.weights",
+    "entropy": "api.information",
+    "kl_divergence": "api.information",
+    "load": "api.estimators",
+    "mutual_information": "api.information",
+}
+__all__ = [*_HOMES, "baselines"]
+
+if TYPE_CHECKING:
+    from ddde import baselines as baselines
+    from ddde.api.estimators import DDDE as DDDE
+    from ddde.api.estimators import AnomalyDetector as AnomalyDetector
+    from ddde.api.estimators import load as load
+    from ddde.api.information import entropy as entropy
+    from ddde.api.information import kl_divergence as kl_divergence
+    from ddde.api.information import mutual_information as mutual_information
+    from ddde.api.weights import density_weights as density_weights
+    from ddde.errors import InputError as InputError
+    from ddde.training.classifier import WeightedClassifierModule as WeightedClassifierModule
+    from ddde.training.module import DDDEModule as DDDEModule
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "baselines":
+            return import_module("ddde.baselines")
+        if name in _HOMES:
+            return getattr(import_module(f"ddde.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'ddde' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Whole jobs, shared by the command line and Python."""

@@ -1,0 +1,87 @@
+"""DDDE beside the classical estimators, on the same rows of one table."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ddde import baselines
+from ddde.api.estimators import DDDE
+from ddde.arrays import Array
+from ddde.baselines.base import column_units
+from ddde.baselines.histogram import MAX_COLUMNS
+from ddde.data import cells, inference, splits
+from ddde.data.schema import table_marks
+from ddde.errors import InputError
+
+MAX_ROWS = 50_000
+
+
+class Comparison(NamedTuple):
+    """The table of results, best first; the fitted estimators; and the rows that they were given."""
+
+    table: pd.DataFrame
+    estimators: dict[str, Any]
+    rows: pd.DataFrame
+
+
+def numeric_rows(
+    frame: pd.DataFrame, overrides: dict[str, str], spelling: cells.Spelling
+) -> pd.DataFrame:
+    """The complete rows of the columns that hold measurements."""
+    kinds, spelling = inference.infer_kinds(frame, overrides, spelling, unix_times=False)
+    names = [name for name, kind in kinds.items() if kind in ("continuous", "count")]
+    if not names:
+        raise InputError("There are no numeric columns to compare on.")
+    marks = table_marks([frame[name] for name in names], spelling)
+    return pd.DataFrame(
+        {name: cells.numbers(frame[name], spelling, marks) for name in names}
+    ).dropna()
+
+
+def _candidates(rows: Array, seed: int) -> dict[str, Any]:
+    candidates = {
+        "DDDE": DDDE(random_state=seed),
+        "DDDE, no critic": DDDE(random_state=seed, critic=False),
+        "Gaussian": baselines.Gaussian(),
+        "Gaussian mixture": baselines.GaussianMixture(seed),
+        "KDE": baselines.KDE(),
+    }
+    if rows.shape[1] <= MAX_COLUMNS:
+        candidates["Histogram"] = baselines.Histogram()
+    if (rows >= 0).all() and rows.any(0).all():
+        candidates["Exponential"] = baselines.Exponential()
+    return candidates
+
+
+def compare(numeric: pd.DataFrame, seed: int = 0) -> Comparison:
+    """Fit on four fifths of the rows and score the rest.
+
+    Held-out values are spread over their resolution first, so that a spike on a rounded value
+    earns nothing.
+    """
+    rng = np.random.default_rng(seed)
+    numeric = numeric.iloc[np.sort(rng.permutation(len(numeric))[:MAX_ROWS])]
+    rows = numeric.to_numpy()
+    train, test = (rows[part] for part in splits.hold_out(len(rows), max(len(rows) // 5, 2), rng))
+    test = test + column_units(train)[2] * rng.uniform(-0.5, 0.5, test.shape)
+    estimators, results, best = _candidates(np.concatenate([train, test]), seed), {}, None
+    for name, estimator in estimators.items():
+        start = time.perf_counter()
+        estimator.fit(train)
+        fitted = time.perf_counter()
+        scores = estimator.score_samples(test)
+        best = scores if best is None else best
+        with np.errstate(invalid="ignore"):
+            results[name] = {
+                "log-likelihood": scores.mean(),
+                "±": scores.std() / np.sqrt(len(test)),
+                "against DDDE": (scores - best).mean(),
+                "± (paired)": (scores - best).std() / np.sqrt(len(test)),
+                "fit s": fitted - start,
+                "score s": time.perf_counter() - fitted,
+            }
+    return Comparison(
+        pd.DataFrame(results).T.sort_values("log-likelihood", ascending=False), estimators, numeric
+    )

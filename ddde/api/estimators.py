@@ -1,0 +1,246 @@
+"""``DDDE`` and ``AnomalyDetector``: the scikit-learn face of a fitted model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from ddde.arrays import Array
+from ddde.data import tables
+from ddde.data.splits import MIN_ROWS
+from ddde.errors import InputError
+from ddde.model import calibration, detection, folder
+from ddde.model.fitted import FittedModel
+
+
+def seed_from(random_state: Any) -> int:
+    """One seed from an int, a NumPy generator or None, without touching global random state."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(np.random.default_rng(random_state).integers(2**31))
+
+
+def plain_array(X: Any) -> Any:
+    return X.detach().cpu().double().numpy() if isinstance(X, torch.Tensor) else X
+
+
+class TableEstimator(BaseEstimator):
+    """What the two estimators share. After ``fit``, ``model_`` is the fitted model."""
+
+    method: Any
+    random_state: Any
+    logger: Any
+    model_: FittedModel
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _array(self, X: Any, reset: bool) -> pd.DataFrame:
+        rows = check_array(
+            plain_array(X),
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=MIN_ROWS if reset else 1,
+            estimator=self,
+            input_name="X",
+        )
+        if not reset and rows.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return pd.DataFrame(rows, dtype=float)
+
+    def _fit(self, X: Any, calibrates: bool, critic: bool, **table_options: Any) -> Self:
+        # Imported here, so that loading and scoring never load Lightning.
+        from ddde.api.fitting import fit_quietly
+        from ddde.training.module import DDDEModule
+        from ddde.training.table_data import TableDataModule
+
+        module = DDDEModule(self.method, critic="mlp" if critic else "none")
+        from_array = not isinstance(X, pd.DataFrame)
+        data = TableDataModule(seed=seed_from(self.random_state), **table_options)
+        data.frame = tables.tidy(self._array(X, reset=True) if from_array else X)
+        data.calibrates, data.all_continuous = calibrates, from_array and not calibrates
+        model = fit_quietly(module, data, logger=self.logger or False)
+        model.from_array = from_array
+        parameters = self.get_params(deep=False) | {"logger": None}
+        model.parameters = json.loads(json.dumps(parameters, default=lambda _: None))
+        return self._adopt(model)
+
+    def _adopt(self, model: FittedModel) -> Self:
+        self.model_ = model
+        self.n_features_in_ = len(model.schema.kinds)
+        vars(self).pop("feature_names_in_", None)
+        if not model.from_array:
+            self.feature_names_in_ = np.array(list(model.schema.kinds), dtype=object)
+        return self
+
+    def _values(self, X: Any) -> Array:
+        check_is_fitted(self)
+        if isinstance(X, pd.DataFrame) and not self.model_.from_array:
+            return self.model_.schema.parse(tables.tidy(X))
+        frame = self._array(X, reset=False)
+        return self.model_.schema.parse(frame.set_axis(list(self.model_.schema.kinds), axis=1))
+
+    @property
+    def schema_(self) -> pd.DataFrame:
+        """Each column's kind, and what is modelled of it."""
+        return self.model_.schema.summary()
+
+    @property
+    def notes_(self) -> list[str]:
+        """What the fit has to say, such as that its critic was dropped."""
+        return self.model_.notes
+
+    def score_samples(self, X: Any) -> Array:
+        """The normalised log-density of each row, in the data's own units, (n,)."""
+        values = self._values(X)
+        return self.model_.log_density(values)
+
+    def unnormalised_log_score(self, X: Any) -> Array:
+        """The log-density up to a constant, for a ``paper`` model that could not be normalised."""
+        values = self._values(X)
+        return self.model_.log_score(values)
+
+    def sample(self, n: int = 1, random_state: Any = None) -> Any:
+        """Draw n rows: a DataFrame if ``fit`` was given one, otherwise an array."""
+        check_is_fitted(self)
+        seed = seed_from(self.random_state if random_state is None else random_state)
+        frame = self.model_.sample(n, np.random.default_rng([seed, 1]))
+        if self.model_.from_array:
+            return frame.apply(pd.to_numeric).to_numpy(float, na_value=np.nan)
+        return frame
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write ``model.json`` and ``weights.safetensors`` into a folder, for :func:`ddde.load`."""
+        check_is_fitted(self)
+        folder.save(self.model_, Path(path))
+
+
+class DDDE(DensityMixin, TableEstimator):
+    """A density estimator. An array's columns are continuous; a DataFrame's kinds are inferred.
+
+    Args:
+        method: "auto", "chain", "mixture" or "paper".
+        random_state: Makes fitting and sampling repeatable.
+        critic: False fits the reference alone.
+        ignore, kinds, missing: Columns to leave out, columns' kinds, and markers of a blank.
+        logger: A Lightning logger for the training curves.
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        random_state: Any = None,
+        *,
+        critic: bool = True,
+        ignore: Sequence[str] | None = None,
+        kinds: Mapping[str, str] | None = None,
+        missing: Sequence[Any] | None = None,
+        logger: Any = None,
+    ) -> None:
+        self.method, self.random_state, self.critic, self.logger = (
+            method,
+            random_state,
+            critic,
+            logger,
+        )
+        self.ignore, self.kinds, self.missing = ignore, kinds, missing
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._fit(
+            X, False, self.critic, ignore=self.ignore, kinds=self.kinds, missing=self.missing
+        )
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-density."""
+        return float(self.score_samples(X).mean())
+
+
+class AnomalyDetector(TableEstimator):
+    """A density, an anomaly score, and p-values from rows that are held out of the fit.
+
+    Args:
+        contamination: The share of anomalies among the rows given to ``fit``.
+        time_split: Calibrate on the latest rows by this column.
+
+    The other arguments are those of :class:`DDDE`.
+    """
+
+    def __init__(
+        self,
+        random_state: Any = None,
+        *,
+        method: str = "auto",
+        critic: bool = True,
+        contamination: float = 0.0,
+        time_split: str | None = None,
+        ignore: Sequence[str] | None = None,
+        kinds: Mapping[str, str] | None = None,
+        missing: Sequence[Any] | None = None,
+        logger: Any = None,
+    ) -> None:
+        self.method, self.random_state, self.critic, self.logger = (
+            method,
+            random_state,
+            critic,
+            logger,
+        )
+        self.ignore, self.kinds, self.missing = ignore, kinds, missing
+        self.contamination, self.time_split = contamination, time_split
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        names = ("ignore", "kinds", "missing", "contamination", "time_split")
+        return self._fit(X, True, self.critic, **{name: getattr(self, name) for name in names})
+
+    def anomaly_score(self, X: Any) -> Array:
+        """Higher for stranger rows, (n,)."""
+        values = self._values(X)
+        return self.model_.evaluate(values)[1]
+
+    @property
+    def _calibration(self) -> calibration.Calibration:
+        assert self.model_.calibration is not None
+        return self.model_.calibration
+
+    def detect(
+        self,
+        X: Any,
+        false_alarm_rate: float | None = None,
+        *,
+        false_discovery_rate: float | None = None,
+    ) -> pd.DataFrame:
+        """``log_density``, ``score``, ``p_value``, ``is_anomaly``, ``column`` and ``expected``.
+
+        With neither rate given, 1% false alarms if the calibration rows support that; otherwise
+        ``is_anomaly`` is blank. ``attrs["notes"]`` says so, and says when X as a whole has drifted.
+        """
+        values = self._values(X)
+        scores = (self.model_.evaluate(part)[1] for part in [values])
+        threshold = detection.threshold(self.model_, false_alarm_rate, false_discovery_rate, scores)
+        result = detection.detect(self.model_, values, threshold)
+        result.attrs["notes"] = self._calibration.notes(threshold, result["p_value"].to_numpy())
+        return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
+
+    def predict(self, X: Any, false_alarm_rate: float = calibration.DEFAULT_RATE) -> Array:
+        """-1 for an anomaly and 1 otherwise."""
+        scores = self.anomaly_score(X)
+        threshold = self._calibration.threshold(false_alarm_rate) or 0.0
+        return np.where(self._calibration.p_values(scores) <= threshold, -1, 1)
+
+
+def load(path: str | PathLike[str]) -> DDDE | AnomalyDetector:
+    """Open a saved model or a run's folder, as the class that was saved."""
+    model = folder.load(Path(path))
+    cls = AnomalyDetector if model.calibration else DDDE
+    return cls(**model.parameters)._adopt(model)

@@ -1,0 +1,97 @@
+"""What every benchmark shares: its settings, its finished cells and its tables."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from ddde.errors import InputError
+from ddde.files import replacing
+from ddde.training.configs import config_path
+
+
+@dataclass
+class Bench:
+    """One run of a benchmark.
+
+    Attributes:
+        folder: Where cells, tables and figures go. It belongs to one benchmark and one budget.
+        only: The data sets to run; empty for all.
+        chosen_seeds: Seeds in place of the budget's own.
+    """
+
+    folder: Path
+    data_root: Path = Path("data")
+    budget: str = "quick"
+    only: Sequence[str] = ()
+    chosen_seeds: Sequence[int] = ()
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    @property
+    def quick(self) -> bool:
+        return self.budget == "quick"
+
+    def sets(self, names: Sequence[str]) -> list[str]:
+        if unknown := set(self.only) - set(names):
+            raise InputError(f"No set named {min(unknown)!r}; choose from {', '.join(names)}.")
+        return [name for name in names if not self.only or name in self.only]
+
+    def seeds(self, count: int) -> Sequence[int]:
+        return self.chosen_seeds or range(count)
+
+    def cell(self, compute: Callable[..., dict[str, Any]], **key: Any) -> dict[str, Any]:
+        """``compute(**key)``, kept on disk so that a stopped benchmark goes on where it was."""
+        name = "_".join(map(str, key.values())).replace(" ", "-")
+        path = self.folder / "cells" / f"{name}.json"
+        if not path.exists():
+            print(f"running {name}", file=sys.stderr, flush=True)
+            result = compute(**key)
+            with replacing(path) as scratch:
+                scratch.write_text(json.dumps(result, default=float))
+        return key | dict(json.loads(path.read_text()))
+
+    def show(self, title: str, table: pd.DataFrame, digits: int = 2) -> None:
+        """Print a table as Markdown, and keep it for the report file and W&B."""
+        self.tables[title] = table
+        text = table.to_markdown(floatfmt=f".{digits}f")
+        print(f"\n{title} (budget {self.budget})\n\n{text}")
+        name = "-".join(title.lower().split(",")[0].split())
+        with replacing(self.folder / f"{name}.csv") as scratch:
+            table.to_csv(scratch)
+
+
+def recipe(name: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """A shipped config's arguments for the module, the DataModule and the trainer."""
+    config = yaml.safe_load(config_path(name).read_bytes())
+    return config["model"], config["data"]["init_args"], config["trainer"]
+
+
+def with_error(
+    cells: Sequence[dict[str, Any]], by: str | list[str], value: str, digits: int = 2
+) -> pd.Series:
+    """The mean ± standard error over seeds, as text."""
+    summary = pd.DataFrame(cells).groupby(by, sort=False)[value].agg(["mean", "sem"])
+    texts = [
+        f"{mean:.{digits}f}" + (f" ± {sem:.{digits}f}" if sem >= 0 else "")
+        for mean, sem in summary.to_numpy()
+    ]
+    return pd.Series(texts, summary.index)
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """A call's result and its wall time in seconds."""
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+def means(cells: Sequence[dict[str, Any]], rows: str, value: str) -> pd.DataFrame:
+    """The mean of ``value`` for each of ``rows`` and each method, with a last row of means."""
+    table = pd.DataFrame(cells).pivot_table(value, rows, "method", sort=False)
+    table.loc["mean"] = table.mean()
+    return table

@@ -1,0 +1,38 @@
+"""``ddde benchmark density``: test log-likelihood and fit time on seven tables, beside peers."""
+
+from typing import Any
+
+import ddde
+from ddde import baselines
+from ddde.benchmarks import density_sets
+from ddde.benchmarks.bench import Bench, means, timed
+from ddde.benchmarks.flow import SplineFlow
+
+METHODS = {
+    "Gaussian": lambda seed: baselines.Gaussian(),
+    "KDE": lambda seed: baselines.KDE(),
+    "Gaussian mixture": lambda seed: baselines.GaussianMixture(seed),
+    "NSF": SplineFlow,
+    "DDDE": lambda seed: ddde.DDDE(random_state=seed),
+    "no critic": lambda seed: ddde.DDDE(random_state=seed, critic=False),
+}
+
+
+def measure(bench: Bench, name: str, method: str, seed: int) -> dict[str, Any]:
+    def compute(**_: Any) -> dict[str, Any]:
+        train, test = density_sets.split(name, bench.data_root, seed)
+        model, seconds = timed(METHODS[method](seed).fit, train)
+        return {"likelihood": model.score_samples(test).mean(), "seconds": seconds}
+
+    return bench.cell(compute, set=name, method=method, seed=seed)
+
+
+def run(bench: Bench) -> None:
+    cells = [
+        measure(bench, name, method, seed)
+        for seed in bench.seeds(3)
+        for name in bench.sets(density_sets.NAMES)
+        for method in METHODS
+    ]
+    bench.show("Test log-likelihood, nats", means(cells, "set", "likelihood"))
+    bench.show("Fit time, seconds", means(cells, "set", "seconds"), digits=1)

@@ -1,0 +1,53 @@
+"""``ddde benchmark information``: the three measures on Gaussians with known answers."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddde.api import information
+from ddde.baselines import Gaussian
+from ddde.benchmarks.bench import Bench, with_error
+
+ROWS = 20_000
+# A measure, the dimension of its rows (of X and Y together for information), and its true value.
+CASES = (
+    ("entropy", 10, 3.0),
+    ("KL", 2, 0.5),
+    ("KL", 10, 3.0),
+    ("information", 2, 0.5),
+    ("information", 10, 3.0),
+)
+
+
+def _measure(measure: str, dimension: int, truth: float, seed: int) -> dict[str, Any]:
+    rng = np.random.default_rng(seed)
+    p, q = rng.normal(size=(2, ROWS, dimension))
+    mix = rng.normal(size=(dimension, dimension)) + 3 * np.eye(dimension)
+    if measure == "entropy":
+        unscaled = Gaussian.from_moments(np.zeros(dimension), mix.T @ mix).entropy()
+        result = information.entropy(p @ mix * math.exp((truth - unscaled) / dimension), seed)
+    elif measure == "KL":
+        result = information.kl_divergence(
+            (p + math.sqrt(2 * truth / dimension)) @ mix, q @ mix, seed
+        )
+    else:
+        half = dimension // 2
+        kept = math.exp(-2 * truth / half)
+        result = information.mutual_information(
+            p[:, :half], math.sqrt(1 - kept) * p[:, :half] + math.sqrt(kept) * q[:, :half], seed
+        )
+    return {"value": result.value, "stderr": result.stderr}
+
+
+def run(bench: Bench) -> None:
+    cells = [
+        bench.cell(_measure, measure=measure, dimension=dimension, truth=truth, seed=seed)
+        | {"case": f"{measure}, {dimension} columns"}
+        for measure, dimension, truth in CASES
+        for seed in bench.seeds(5)
+    ]
+    table = pd.DataFrame(cells).groupby("case", sort=False)[["truth", "stderr"]].mean()
+    table.insert(1, "mean over seeds", with_error(cells, "case", "value", 3))
+    bench.show("Information measures, nats", table.rename(columns={"stderr": "reported stderr"}), 3)

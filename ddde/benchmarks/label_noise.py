@@ -1,0 +1,89 @@
+"""``ddde benchmark label-noise``: density weights against flipped labels, beside ERM and cleanlab."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from cleanlab.filter import find_label_issues
+from cleanlab.rank import get_label_quality_scores
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ddde.api import weighting
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench
+from ddde.benchmarks.classifiers import error, trained
+from ddde.training.callbacks import auroc
+from ddde.training.labelled_data import ImageSetDataModule
+
+METHODS = ("ERM", "ERM, stopped early", "cleanlab", "DDDE weights")
+EPOCHS, QUICK_ROWS = 24, 20_000
+PATIENCE = 5
+# cleanlab needs out-of-fold probabilities from networks that have not yet memorised the noise.
+CLEANLAB_FOLDS, CLEANLAB_EPOCHS = 4, 4
+
+
+class _StopEarly(Callback):
+    """Ends with the weights that did best on the (noisy) validation labels."""
+
+    best: tuple[float, int, dict[str, Any]] = (np.inf, 0, {})
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if (now := float(trainer.callback_metrics["val/error"])) < self.best[0]:
+            self.best = (now, trainer.current_epoch, copy.deepcopy(pl_module.state_dict()))
+        trainer.should_stop = trainer.current_epoch - self.best[1] >= PATIENCE
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        pl_module.load_state_dict(self.best[2])
+
+
+def _out_of_fold(data: ImageSetDataModule) -> Array:
+    fold = np.arange(len(data.labels)) % CLEANLAB_FOLDS
+    probabilities = np.empty((len(fold), len(data.classes)))
+    for held in range(CLEANLAB_FOLDS):
+        part = copy.copy(data)
+        part.keep(data.schema, data.values, data.labels, data.classes, fold != held)
+        module = trained({}, part, CLEANLAB_EPOCHS)
+        probabilities[fold == held] = module(part.validation[0]).softmax(1).numpy()
+    return probabilities
+
+
+def run(bench: Bench) -> None:
+    def measure(set: str, noise: float, method: str, seed: int) -> dict[str, Any]:
+        rows, stops = QUICK_ROWS if bench.quick else 60_000, method == "ERM, stopped early"
+        data = ImageSetDataModule(
+            set, str(bench.data_root), rows, rows // 10 * stops, noise, seed=seed
+        )
+        data.setup()
+        suspicion = None
+        if method == "DDDE weights":
+            check = weighting.judge(weighting.Weighting(), data)
+            weighting.apply(weighting.Weighting(), check, data)
+            suspicion = -check.log_right
+        elif method == "cleanlab":
+            probabilities = _out_of_fold(data)
+            suspicion = -get_label_quality_scores(data.labels, probabilities)
+            data.weights = torch.as_tensor(
+                ~find_label_issues(data.labels, probabilities, n_jobs=1)
+            ).float()
+        module = trained({}, data, EPOCHS, **{"callbacks": [_StopEarly()]} if stops else {})
+        return {
+            "error": error(module, data.test),
+            "auroc": np.nan if suspicion is None else auroc(suspicion, data.flipped),
+        }
+
+    cells = pd.DataFrame(
+        bench.cell(measure, set=name, noise=noise, method=method, seed=seed)
+        for seed in bench.seeds(1 if bench.quick else 5)
+        for name in bench.sets(("mnist", "fashion-mnist"))
+        for noise in (0.0, 0.2, 0.4)
+        for method in METHODS
+    )
+    cells["labels"] = cells["set"] + cells["noise"].map(", {:.0%} flipped".format)
+    bench.show("Test error, %", cells.pivot_table("error", "labels", "method", sort=False))
+    bench.show(
+        "AUROC for finding flipped labels",
+        cells.pivot_table("auroc", "labels", "method", sort=False),
+        3,
+    )

@@ -1,0 +1,121 @@
+"""``ddde benchmark planted``: ten kinds of error, planted in held-out taxi rides."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ddde.api.estimators import AnomalyDetector
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench
+from ddde.benchmarks.detectors import PEERS, peer_scores
+from ddde.data.splits import calibration_size
+from ddde.model.calibration import Calibration
+
+RATE = 0.01
+EACH = 20
+HELD_OUT = 0.25
+
+
+class Error(NamedTuple):
+    """The columns involved, the new cells for some rides, and the rides it can be planted in."""
+
+    columns: tuple[str, ...]
+    change: Callable[[pd.DataFrame], dict[str, Any]]
+    where: str = "fare > 0"
+
+
+def _other_borough(rides: pd.DataFrame) -> dict[str, Any]:
+    in_manhattan = rides["pickup_borough"] == "Manhattan"
+    return {"pickup_borough": np.where(in_manhattan, "Queens", "Manhattan")}
+
+
+ERRORS = {
+    "fare x 100": Error(("fare", "total"), lambda r: {"fare": r["fare"] * 100}),
+    "total + 20": Error(("total", "fare", "tip", "tolls"), lambda r: {"total": r["total"] + 20}),
+    "distance x 10": Error(
+        ("distance",), lambda r: {"distance": r["distance"] * 10}, "distance > 0"
+    ),
+    "negative fare": Error(("fare", "total"), lambda r: {"fare": -r["fare"]}),
+    "15 passengers": Error(("passengers",), lambda r: {"passengers": 15}),
+    "blank fare": Error(("fare",), lambda r: {"fare": np.nan}),
+    "wrong borough": Error(
+        ("pickup_zone", "pickup_borough"), _other_borough, "pickup_zone.notna()"
+    ),
+    "unseen payment": Error(("payment",), lambda r: {"payment": "voucher"}),
+    "tip on cash": Error(
+        ("tip", "payment", "total"),
+        lambda r: {"tip": 3.0, "total": r["total"] + 3},
+        "payment == 'cash'",
+    ),
+    "times swapped": Error(
+        ("pickup", "dropoff"),
+        lambda r: {"pickup": r["dropoff"], "dropoff": r["pickup"]},
+        "pickup < dropoff",
+    ),
+}
+
+
+def split(root: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
+    """Rides to fit; held-out rides, some with an error; and each held-out ride's error or "none"."""
+    rides = pd.read_csv(root / "tables" / "taxis.csv").sample(frac=1, random_state=seed)
+    cut = round(HELD_OUT * len(rides))
+    train, test = rides[cut:], rides[:cut].copy()
+    planted = pd.Series("none", index=test.index)
+    for name, error in ERRORS.items():
+        chosen = test[planted == "none"].query(error.where).head(EACH)
+        test.loc[chosen.index] = chosen.assign(**error.change(chosen))
+        planted[chosen.index] = name
+    return train, test, planted
+
+
+def _for_peers(*frames: pd.DataFrame) -> list[Array]:
+    """What a careful user would hand PyOD: durations, indicators for blanks and levels, medians."""
+    rides = pd.concat(frames, ignore_index=True)
+    pickup, dropoff = (pd.to_datetime(rides.pop(name)) for name in ("pickup", "dropoff"))
+    rides = rides.assign(
+        seconds=(dropoff - pickup).dt.total_seconds(),
+        hour=pickup.dt.hour,
+        blank=rides.isna().any(axis=1),
+    )
+    rides = pd.get_dummies(rides.drop(columns=["pickup_zone", "dropoff_zone"])).astype(float)
+    rows = rides.fillna(rides[: len(frames[0])].median()).to_numpy()
+    return np.split(rows, np.cumsum([len(frame) for frame in frames[:-1]]))
+
+
+def run(bench: Bench) -> None:
+    def measure(method: str, seed: int) -> dict[str, Any]:
+        train, test, planted = split(bench.data_root, seed)
+        result = {}
+        if method == "DDDE":
+            found = AnomalyDetector(seed).fit(train).detect(test, RATE)
+            flagged, hit = found["is_anomaly"], found["is_anomaly"] & (planted != "none")
+            named = [
+                column in ERRORS[error].columns
+                for column, error in zip(found["column"][hit], planted[hit], strict=True)
+            ]
+            result["flagged with an involved column named"] = np.mean(named)
+        else:
+            # Peers get the same conformal threshold, from the same share of held-out rows.
+            size = calibration_size(len(train))
+            fitted, held_out, rows = _for_peers(train[size:], train[:size], test)
+            scores = peer_scores(method, fitted, np.concatenate([held_out, rows]), seed)
+            flagged = pd.Series(
+                Calibration.of(scores[:size]).p_values(scores[size:]) <= RATE, test.index
+            )
+        shares = {name: flagged[planted == name].mean() for name in ERRORS}
+        totals = {
+            "all errors": flagged[planted != "none"].mean(),
+            "normal rows": flagged[planted == "none"].mean(),
+        }
+        return shares | totals | result
+
+    cells = [
+        bench.cell(measure, method=method, seed=seed)
+        for method in ("DDDE", *PEERS[:3])
+        for seed in bench.seeds(3)
+    ]
+    table = 100 * pd.DataFrame(cells).drop(columns="seed").groupby("method", sort=False).mean().T
+    bench.show("Flagged at 1%, % of rows", table, 1)

@@ -1,0 +1,200 @@
+"""Every command's arguments. Nothing heavy is imported here, so that ``--help`` is instant."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ddde import __version__
+from ddde.errors import InputError
+
+BENCHMARKS = (
+    "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
+    "classifier", "label-noise", "information", "scale", "speed",
+)  # fmt: skip
+LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
+LIGHTNING_SETTING = re.compile(
+    r"--(\w+\.[\w.+]+|seed_everything|ckpt_path|data|model)(=.*)?", re.DOTALL
+)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _spelling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--missing", action="append", metavar="TEXT", help="one more marker of a blank cell")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if ambiguous")
+    add("--date-order", choices=("dmy", "mdy"), help="day or month first, if ambiguous")
+
+
+def _columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ignore", action="append", metavar="COLUMN", help="do not model this column"
+    )
+    parser.add_argument(
+        "--kind", action="append", type=_kind, metavar="COLUMN=KIND", help="set a column's kind"
+    )
+    _spelling(parser)
+
+
+def _kind(text: str) -> tuple[str, str]:
+    column, equals, kind = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("write COLUMN=KIND, such as zip=category")
+    return column, kind
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="?", type=Path, metavar="DATA", help="a table, or a folder of images")
+    add("-c", "--config", action="append", help="a shipped config's name, or a YAML file")
+    add(
+        "-o", "--out", type=Path, metavar="DIR", help="the run's folder (default: new, under runs/)"
+    )
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--resume", action="store_true", help="carry on the run in DIR")
+    either.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
+    _columns(parser)
+    add("--label", metavar="COLUMN", help="only logs AUROC; with -c classifier, the target")
+    add("--contamination", type=float, metavar="SHARE", help="the share of anomalies in DATA")
+    add("--time-split", metavar="COLUMN", help="calibrate on the latest rows by this column")
+    add("--backbone", metavar="NAME", help="for images: a timm model, or pixels")
+    add("--weights", metavar="FILE", help="a local weights file for the backbone")
+    add(
+        "--print_config", "--print-config", action="store_true", help="print every setting and stop"
+    )
+    parser.epilog = "Set any config key too: --trainer.devices 2, --model.method chain."
+
+
+def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="a run's folder")
+    parser.add_argument("-c", "--config", action="append", help="a config, to use with --ckpt_path")
+    if predicts:
+        parser.add_argument(
+            "data", nargs="?", type=Path, metavar="DATA", help="default: the run's test rows"
+        )
+        parser.add_argument(
+            "-o", "--out", type=Path, help="a table to write (default: standard output)"
+        )
+        _spelling(parser)
+
+
+def _score(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a model's folder")
+    add("data", type=Path, metavar="DATA", help="a table, or a folder of images")
+    add("-o", "--out", type=Path, help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
+    add(
+        "--false-alarm-rate",
+        type=float,
+        metavar="RATE",
+        help="of normal rows flagged (default: 0.01)",
+    )
+    add(
+        "--false-discovery-rate", type=float, metavar="RATE", help="of flagged rows that are normal"
+    )
+    add("--report", type=Path, metavar="FILE", help="also write an HTML report")
+    _spelling(parser)
+
+
+def _sample(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a model's folder")
+    parser.add_argument("-n", type=int, default=1000, help="how many rows (default: 1000)")
+    parser.add_argument(
+        "-o", "--out", type=Path, help="a table to write (default: standard output)"
+    )
+    parser.add_argument("--seed", type=int, help="makes the draw repeatable")
+
+
+def _plot(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a model's folder")
+    parser.add_argument("data", nargs="?", type=Path, metavar="DATA", help="rows to draw over it")
+    parser.add_argument("-o", "--out", type=Path, help="default: DIR/plots/density.png")
+    _spelling(parser)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, metavar="DATA", help="a table")
+    parser.add_argument("-o", "--out", type=Path, help="the plot (default: NAME-compare.png)")
+    parser.add_argument("--seed", type=int, default=0, help="decides the held-out rows")
+    _columns(parser)
+
+
+def _benchmark(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", choices=BENCHMARKS, metavar="NAME", help=", ".join(BENCHMARKS))
+    add("--data-root", type=Path, default=Path("data"), metavar="DIR", help="default: data")
+    add("--budget", choices=("quick", "paper"), default="quick", help="paper is for GPU hosts")
+    add(
+        "-o",
+        "--out",
+        type=Path,
+        default=Path("runs/benchmarks"),
+        metavar="DIR",
+        help="keeps finished cells",
+    )
+    add("--sets", nargs="+", default=(), metavar="SET", help="only these data sets")
+    add("--seeds", nargs="+", type=int, default=(), metavar="SEED", help="in place of the budget's")
+
+
+def _dashboard(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("entity", help="your W&B user or team")
+    parser.add_argument("--project", default="ddde", help="default: ddde")
+
+
+COMMANDS: dict[str, tuple[str, Any, str]] = {
+    "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
+    "score": ("use:score", _score, "add densities, p-values and reasons to a file"),
+    "sample": ("use:sample", _sample, "draw rows from a model"),
+    "plot": ("use:plot", _plot, "draw a model's density"),
+    "compare": ("use:compare", _compare, "set DDDE beside classical estimators on a file"),
+    "validate": ("evaluate:evaluate", _evaluate, "measure a run on its validation rows"),
+    "test": ("evaluate:evaluate", _evaluate, "measure a run on its test rows"),
+    "predict": (
+        "use:predict",
+        partial(_evaluate, predicts=True),
+        "predict classes or log-densities",
+    ),
+    "benchmark": ("experiments:benchmark", _benchmark, "reproduce a published table or figure"),
+    "dashboard": ("experiments:dashboard", _dashboard, "build the project's W&B dashboard"),
+}
+
+
+def _set_aside_settings(args: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split off LightningCLI's settings, whose values would otherwise be taken for DATA."""
+    own, settings, remaining = [], [], iter(args)
+    for argument in remaining:
+        if match := LIGHTNING_SETTING.fullmatch(argument):
+            settings.append(argument if match[2] else f"{argument}={next(remaining, '')}")
+        else:
+            own.append(argument)
+    return own, settings
+
+
+def parse(args: Sequence[str]) -> argparse.Namespace:
+    """The options; ``run`` names the command's function and ``settings`` are for LightningCLI."""
+    parser = Parser(prog="ddde", description="Deep Data Density Estimation.")
+    parser.add_argument("--version", action="version", version=f"ddde {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    layout = partial(argparse.HelpFormatter, max_help_position=32)
+    for name, (run, add_arguments, summary) in COMMANDS.items():
+        usage = "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]" if name == "fit" else None
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            usage=usage,
+            formatter_class=layout,
+            allow_abbrev=False,
+        )
+        add_arguments(command)
+        command.set_defaults(run=run)
+    own, settings = (
+        _set_aside_settings(args) if args and args[0] in LIGHTNING_COMMANDS else (list(args), [])
+    )
+    return parser.parse_args(own or ["--help"], argparse.Namespace(settings=settings))

@@ -1,0 +1,117 @@
+"""LightningCLI, set up for OmegaConf configs and this project's Trainer defaults."""
+
+import argparse
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from jsonargparse import set_parsing_settings
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from ddde.api.fitting import default_epochs
+from ddde.api.weighting import Weighting
+from ddde.errors import InputError
+from ddde.training.classifier import WeightedClassifierModule
+from ddde.training.labelled_data import LabelledDataModule
+from ddde.training.module import DDDEModule
+from ddde.training.paired import PairedDataModule
+from ddde.training.progress import Progress
+from ddde.training.tracking import Tracking
+
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
+
+
+def as_literal(text: str) -> str:
+    """Keep OmegaConf from reading ``${...}`` in a file's or a column's name as a reference."""
+    return text.replace("${", "\\${")
+
+
+def data_settings(settings: dict[str, Any]) -> str:
+    """An argument that passes these values to the DataModule exactly as they are."""
+    return "--config=" + json.dumps({"data": {"init_args": settings}}, ensure_ascii=False).replace(
+        "${", "\\\\${"
+    )
+
+
+def is_first_rank() -> bool:
+    """Known from the environment, before any process group exists."""
+    names = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    return not any(int(os.environ.get(name) or 0) for name in names)
+
+
+class Experiment(LightningCLI):
+    """A parsed config with its module and DataModule. One with a ``weights`` section is a classifier's."""
+
+    def __init__(self, configs: Sequence[Path], settings: Sequence[str]) -> None:
+        set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
+        try:
+            self.classifies = any(
+                "weights" in (yaml.safe_load(path.read_bytes()) or {}) for path in configs
+            )
+            super().__init__(
+                WeightedClassifierModule if self.classifies else DDDEModule,
+                LabelledDataModule if self.classifies else PairedDataModule,
+                save_config_callback=None,
+                trainer_defaults=TRAINER_DEFAULTS,
+                seed_everything_default=0,
+                parser_kwargs={"parser_mode": "omegaconf+", "exit_on_error": False},
+                subclass_mode_data=True,
+                args=[*(f"--config={path}" for path in configs), *settings],
+                run=False,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
+        except (argparse.ArgumentError, yaml.YAMLError, TypeError) as error:
+            raise InputError(f"Bad config: {error}") from error
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--wandb", type=Tracking, default=Tracking())
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to evaluate.")
+        if self.classifies:
+            parser.add_argument("--weights", type=Weighting, default=Weighting())
+
+    def before_instantiate_classes(self) -> None:
+        data = self.config.data.init_args
+        data.seed = data.seed or int(self.config.seed_everything)
+        for name in ("path", "root"):
+            if data.get(name):
+                data[name] = str(Path(data[name]).absolute())
+
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
+        """Put off until :meth:`build_trainer`, since its logger and callbacks need the run's folder."""
+
+    def build_trainer(self, logger: Any = False, callbacks: Sequence[Callback] = ()) -> Trainer:
+        settings = dict(vars(self.config_init.trainer))
+        given = settings["callbacks"] or []
+        bar = [Progress()] if settings["enable_progress_bar"] is not False else []
+        settings |= {
+            "callbacks": [*bar, *(given if isinstance(given, list) else [given]), *callbacks],
+            "enable_progress_bar": False,
+            "logger": logger if settings["logger"] in (None, True) else settings["logger"],
+        }
+        if settings["accelerator"] == "auto":
+            # Apple's GPUs lack float64, which scoring needs.
+            settings["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+        if settings["max_epochs"] is None and settings["max_steps"] < 0:
+            settings["max_epochs"] = default_epochs(self.model)
+        try:
+            self.trainer = Trainer(**settings)
+        except (MisconfigurationException, ValueError, TypeError) as error:
+            raise InputError(f"Bad trainer setting: {error}") from error
+        return self.trainer
+
+    def resolved(self) -> dict[str, Any]:
+        """The whole config as plain data."""
+        return dict(yaml.safe_load(self.parser.dump(self.config, skip_none=False)))

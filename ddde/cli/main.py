@@ -1,0 +1,23 @@
+"""The entry point: parse, import only the command that was asked for, and report errors in one line."""
+
+import errno
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ddde.cli.arguments import parse
+from ddde.errors import InputError
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    try:
+        options = parse(sys.argv[1:] if args is None else args)
+        module, function = options.run.split(":")
+        getattr(import_module(f"ddde.cli.{module}"), function)(options)
+    except (InputError, OSError) as error:
+        if getattr(error, "errno", None) != errno.EPIPE:
+            print(f"ddde: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,139 @@
+"""The commands that put a saved model, or a file, to use. None of them trains through the CLI."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ddde.api.scoring import Scoring, Source
+from ddde.data import tables
+from ddde.data.cells import Spelling
+from ddde.errors import InputError
+from ddde.model import detection, folder, store
+from ddde.model.classifier import FittedClassifier
+from ddde.reports import table_files
+
+SAMPLE_CHUNK = 100_000
+PLOTTED_CELLS = 500_000
+PICTURES = (".png", ".jpg", ".svg", ".pdf")
+
+
+def _spelling(options: Namespace) -> Spelling:
+    return Spelling(tuple(options.missing or ()), options.decimal, options.date_order)
+
+
+def _source(options: Namespace, model: Any) -> Source:
+    table_files.check_destination(options.out, options.data)
+    return Source(options.data, model.schema, model.images, _spelling(options))
+
+
+def _say(lines: list[str], options: Namespace) -> None:
+    # The table itself may be going to standard output.
+    print("\n".join(lines), file=sys.stdout if options.out else sys.stderr)
+
+
+def score(options: Namespace) -> None:
+    table_files.check_destination(options.report, options.data, options.out)
+    model = folder.load(options.folder)
+    scoring = Scoring(
+        model, _source(options, model), options.false_alarm_rate, options.false_discovery_rate
+    )
+    table_files.write(scoring, options.out)
+    lines = scoring.summary()
+    if options.report:
+        from ddde.reports import html
+
+        groups, mark = {options.data.name[:40].replace("$", "").lstrip("_"): scoring.scores}, None
+        if model.calibration:
+            groups["calibration rows"] = known = model.calibration.scores
+            above = int((scoring.threshold or 0) * (len(known) + 1))
+            mark = float(known[-above]) if above and np.isfinite(known[-above]) else None
+        html.write(
+            options.report,
+            options.data.name,
+            lines,
+            groups,
+            mark,
+            *scoring.strangest(),
+            model.images is not None,
+        )
+    _say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
+
+
+def predict(options: Namespace) -> None:
+    if options.data is None:
+        from ddde.cli.evaluate import evaluate
+
+        return evaluate(options)
+    if options.settings or options.config:
+        raise InputError(
+            "A config or its settings cannot change a saved model's predictions on DATA."
+        )
+    if store.kind(options.folder) != "classifier":
+        return score(
+            Namespace(
+                **vars(options), report=None, false_alarm_rate=None, false_discovery_rate=None
+            )
+        )
+    classifier = FittedClassifier.load(options.folder)
+    source = _source(options, classifier)
+    table_files.write(
+        (detection.beside(inputs, classifier.predict(values)) for inputs, values in source),
+        options.out,
+    )
+    return _say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
+
+
+def sample(options: Namespace) -> None:
+    model, rng = folder.load(options.folder), np.random.default_rng(options.seed)
+    sizes = [
+        min(SAMPLE_CHUNK, options.n - start) for start in range(0, max(options.n, 1), SAMPLE_CHUNK)
+    ]
+    table_files.write((model.sample(size, rng) for size in sizes), options.out)
+    _say([f"Wrote {options.n:,} rows to {options.out or 'standard output'}"], options)
+
+
+def _save_plot(figure: Any, path: Path) -> None:
+    from ddde.reports import figures
+
+    if path.suffix.lower() not in PICTURES:
+        raise InputError(f"{path}: name the plot with one of {', '.join(PICTURES)}.")
+    figures.save(figure, path)
+    print(f"Wrote {path}")
+
+
+def plot(options: Namespace) -> None:
+    from ddde.reports import density_plots
+
+    model, values = folder.load(options.folder), None
+    if model.images is not None:
+        raise InputError("A density of image features has no useful plot; use ddde score --report.")
+    if options.data:
+        values = model.schema.parse(
+            tables.read_sample(options.data, PLOTTED_CELLS, 0)[0], _spelling(options)
+        )
+    _save_plot(
+        density_plots.draw(model, values), options.out or options.folder / "plots" / "density.png"
+    )
+
+
+def compare(options: Namespace) -> None:
+    from ddde.api import compare as comparing
+    from ddde.reports import density_plots
+
+    frame, _ = tables.read_sample(options.data, 10 * PLOTTED_CELLS, options.seed)
+    overrides = dict(options.kind or ()) | dict.fromkeys(options.ignore or (), "ignore")
+    result = comparing.compare(
+        comparing.numeric_rows(frame, overrides, _spelling(options)), options.seed
+    )
+    print(
+        f"{len(result.rows):,} complete rows of {', '.join(result.rows.columns)}; a fifth held out, in nats a row:"
+    )
+    print(result.table.to_markdown(floatfmt=".3f", tablefmt="simple"))
+    if not np.isfinite(result.table["log-likelihood"]).all():
+        print("-inf: some held-out row lies where that estimator has zero density.")
+    if result.rows.shape[1] <= 2:
+        path = options.out or Path(f"{options.data.stem}-compare.png")
+        _save_plot(density_plots.side_by_side(result.estimators, result.rows), path)

@@ -1,0 +1,1 @@
+"""Tables, schemas, images and toy distributions."""

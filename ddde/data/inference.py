@@ -1,0 +1,166 @@
+"""Building a schema from a table."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.data import cells, kinds, timestamps
+from ddde.data.cells import Spelling
+from ddde.data.schema import UNMODELLED, Kind, Schema, find_column, table_marks
+from ddde.data.variables import NOVEL, Category, Constant, Number, Variable
+from ddde.errors import InputError
+from ddde.resolution import resolution, robust_scale
+
+MAX_LEVELS = 1000
+MAX_CELL_SCALE = 100
+
+
+def infer_kinds(
+    frame: pd.DataFrame, overrides: Mapping[str, str], spelling: Spelling, unix_times: bool
+) -> tuple[dict[str, Kind], Spelling]:
+    """Each column's kind, and the spelling that the table turned out to use."""
+    result: dict[str, Any] = dict.fromkeys(frame.columns)
+    for name, kind in overrides.items():
+        if kind not in get_args(Kind):
+            raise InputError(f"{kind!r} is not a kind; use one of {', '.join(get_args(Kind))}.")
+        result[find_column(str(name), list(frame.columns))] = kind
+    types = {
+        name: kinds.cell_type(frame[name], spelling)
+        for name, kind in result.items()
+        if kind not in UNMODELLED
+    }
+    marks = table_marks([frame[name] for name in types if types[name] == "number"], spelling)
+    if len(marks) == 1 and spelling.decimal is None and "," in marks:
+        spelling = replace(spelling, decimal=",")
+    for name, cell_type in types.items():
+        if cell_type == "time" and not spelling.date_order:
+            spelling = replace(spelling, date_order=cells.date_order(frame[name], spelling))
+        if result[name]:
+            continue
+        if cell_type == "number":
+            result[name] = kinds.of_numbers(
+                name, cells.numbers(frame[name], spelling, marks), unix_times
+            )
+        elif cell_type == "time":
+            result[name] = "timestamp"
+        else:
+            result[name] = kinds.of_text(name, cells.keys(frame[name], spelling))
+    return result, spelling
+
+
+def fit_schema(
+    frame: pd.DataFrame, column_kinds: dict[str, Kind], spelling: Spelling, atoms: bool = True
+) -> Schema:
+    """Learn each variable's levels, units and special values from the rows that will be fitted.
+
+    Args:
+        atoms: Whether frequent zeros and caps get a probability of their own, and bound samples.
+    """
+    numeric = [name for name, kind in column_kinds.items() if kind in ("continuous", "count")]
+    marks = table_marks([frame[name] for name in numeric], spelling)
+    variables: list[Variable] = []
+    first: Array | None = None
+    for name, kind in column_kinds.items():
+        column = frame[name]
+        if kind in ("continuous", "count"):
+            variables.append(
+                fit_number(name, cells.numbers(column, spelling, marks), kind == "count", atoms)
+            )
+        elif kind == "timestamp":
+            seconds = cells.seconds(column, spelling)
+            if np.isnan(seconds).all():
+                column_kinds = column_kinds | {name: "ignore"}
+            elif first is None:
+                first = seconds
+                variables += [
+                    _cycle(name, part, seconds) for part in timestamps.recurring_parts(seconds)
+                ]
+            elif _keeps_pace(seconds, first):
+                gaps = timestamps.part("since", seconds, first)
+                variables.append(replace(fit_number(name, gaps, False, atoms), part="since"))
+            else:
+                column_kinds = column_kinds | {name: "ignore"}
+        elif (
+            kind == "constant" and (value := _constant_number(column, spelling, marks)) is not None
+        ):
+            variables.append(Constant(name, value=value))
+        elif kind not in UNMODELLED:
+            variables.append(fit_category(name, column, spelling))
+    last = 0.0 if first is None else float(np.nanmax(first))
+    schema = Schema(column_kinds, variables, replace(spelling, decimal=None), last)
+    if not schema.features:
+        found = ", ".join(f"{name} ({kind})" for name, kind in list(column_kinds.items())[:20])
+        raise InputError(f"No column varies in a way that can be modelled: {found}. Set a --kind.")
+    return schema
+
+
+def _keeps_pace(seconds: Array, first: Array) -> bool:
+    """False where just one of two columns is fixed, as an export date is: their distance only grows."""
+    return bool((np.nanmax(seconds) > np.nanmin(seconds)) == (np.nanmax(first) > np.nanmin(first)))
+
+
+def _constant_number(column: pd.Series, spelling: Spelling, marks: frozenset[str]) -> float | None:
+    if kinds.cell_type(column, spelling) != "number":
+        return None
+    values = cells.numbers(column, spelling, marks)
+    return None if np.isnan(values).any() else float(np.median(values))
+
+
+def _cycle(name: str, part: str, seconds: Array) -> Category:
+    labels: list[Any] = timestamps.LABELS[part] + [None] * bool(np.isnan(seconds).any())
+    return Category(name, part, [label or "" for label in labels], labels)
+
+
+def fit_category(
+    name: str, column: pd.Series, spelling: Spelling, max_levels: int = MAX_LEVELS
+) -> Category:
+    keys = cells.keys(column, spelling)
+    if set(keys.unique()) <= {"", *cells.BOOLEANS}:
+        keys = keys.replace(cells.BOOLEANS)
+    counts = keys.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    levels = counts.index[:max_levels].tolist()
+    # Good-Turing: new levels turn up about as often as levels seen just once did.
+    rare = (counts.iloc[:max_levels] == 1).sum() + counts.iloc[max_levels:].sum()
+    unseen = float(np.clip(rare / len(keys), NOVEL, 0.5)) if len(levels) > 1 else NOVEL
+    spellings = column.groupby(keys).first()[levels].tolist()
+    labels = [_label(label) if key else None for key, label in zip(levels, spellings, strict=True)]
+    return Category(name, levels=levels, labels=labels, unseen=unseen)
+
+
+def _label(cell: Any) -> Any:
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    return value if isinstance(value, bool | int | float) else str(value).strip()
+
+
+def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
+    blank = np.isnan(values)
+    known = values[~blank] if not blank.all() else np.zeros(1)
+    distinct, counts = np.unique(known, return_counts=True)
+    number = Number(name, whole=whole, exact_mass=whole and robust_scale(known) <= MAX_CELL_SCALE)
+    special: list[float] = []
+    if atoms and not number.exact_mass and len(distinct) > 3:
+        for index in sorted({0, len(distinct) - 1, *np.flatnonzero(distinct == 0)}):
+            neighbours = np.delete(counts, index)[max(0, index - 3) : index + 3]
+            if counts[index] >= max(5, 0.005 * len(known), 4 * np.median(neighbours)):
+                special.append(float(distinct[index]))
+    if atoms:
+        number.floor = (
+            float(distinct[0]) if distinct[0] in special else 0.0 if distinct[0] >= 0 else None
+        )
+        number.cap = float(distinct[-1]) if distinct[-1] in special else None
+    number.atoms = [*special, None] if blank.any() else [*special]
+    ordinary = known[~np.isin(known, special)]
+    number.centre, number.scale = (
+        float(np.quantile(ordinary, 0.5, method="lower")),
+        robust_scale(ordinary),
+    )
+    if number.exact_mass:
+        number.centre, number.scale, number.step = round(number.centre), min(number.scale, 1e3), 1.0
+    else:
+        number.step = min(max(resolution(ordinary, number.scale), float(whole)), 4 * number.scale)
+    number.low, number.high = np.quantile(known, [0.001, 0.999], method="nearest").tolist()
+    return number

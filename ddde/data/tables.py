@@ -1,0 +1,202 @@
+"""Table files, read in chunks so that their size does not matter.
+
+Text formats come back as text, so that cells pass through to the output as they were typed.
+A chunk's index counts data rows from 0.
+"""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from charset_normalizer import from_bytes
+from python_calamine import CalamineError, CalamineWorkbook
+
+from ddde.arrays import Array
+from ddde.data import header
+from ddde.errors import InputError
+
+MAX_COLUMNS = 5000
+MAX_CELL_LENGTH = 100_000
+CHUNK_CELLS = 2_000_000
+BLOCK_BYTES = 2**24
+SEPARATORS = "\t;|,"
+HEAD_ROWS = 200
+
+
+def _delimited(path: Path) -> Iterator[pd.DataFrame]:
+    with pa.input_stream(path) as stream:
+        head = stream.read(BLOCK_BYTES)
+    if len(head) == BLOCK_BYTES:
+        head = head[: head.rfind(b"\n")]
+    decoded = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if decoded is None or "\0" in str(decoded):
+        raise InputError("This is not text in UTF-8, UTF-16 or Windows-1252.")
+    lines = list(islice(io.StringIO(str(decoded), newline=None), HEAD_ROWS))
+
+    def agreement(separator: str) -> int:
+        width, count = header.usual_width(list(csv.reader(lines, delimiter=separator)))
+        return count if width > 1 else 0
+
+    separator = max(SEPARATORS, key=agreement)
+    reader = csv.reader(lines, delimiter=separator)
+    rows, line_numbers = [], [0]
+    for row in reader:
+        rows.append(row)
+        line_numbers.append(reader.line_num)
+    names, first_row = header.locate(rows)
+    _check_width(len(names))
+    if not any(rows[first_row:]):
+        raise InputError("There is a header but no rows.")
+
+    def ragged(row: pyarrow.csv.InvalidRow) -> str:
+        note = row.text.startswith("#") and row.actual_columns == 1
+        return "skip" if note or not row.text.strip(SEPARATORS + " ") else "error"
+
+    positions = [str(i) for i in range(len(names))]
+    encoding = {"utf_8": "utf8", "ascii": "utf8"}.get(decoded.encoding, decoded.encoding)
+    batches = pyarrow.csv.open_csv(
+        path,
+        pyarrow.csv.ReadOptions(
+            skip_rows=line_numbers[first_row],
+            column_names=positions,
+            encoding=encoding,
+            block_size=BLOCK_BYTES,
+            use_threads=False,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=ragged
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    )
+    for batch in batches:
+        yield _without_empty_rows(batch.to_pandas().set_axis(names, axis=1))
+
+
+def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    empty = np.ones(len(frame), dtype=bool)
+    for _, column in frame.items():
+        if empty.any():
+            empty &= (column.isna() | (column.astype("str").str.strip() == "")).to_numpy()
+    return frame[~empty] if empty.any() else frame
+
+
+def _workbook(path: Path) -> Iterator[pd.DataFrame]:
+    book = CalamineWorkbook.from_path(path)
+    sheets = (book.get_sheet_by_name(name).to_python() for name in book.sheet_names)
+    grid = [
+        [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
+        for row in next(filter(None, sheets), [])
+    ]
+    names, first_row = header.locate([[str(cell) for cell in row] for row in grid[:HEAD_ROWS]])
+    frame = _without_empty_rows(pd.DataFrame(grid[first_row:], columns=names, dtype=object))
+    yield frame.mask(frame == "").convert_dtypes()
+
+
+def _parquet(path: Path) -> Iterator[pd.DataFrame]:
+    file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20)
+    _check_width(len(file.schema_arrow))
+    for batch in file.iter_batches(CHUNK_CELLS // len(file.schema_arrow), use_threads=False):
+        # Nullable integers: as floats, long ids with a blank among them would lose digits.
+        frame = batch.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        yield frame.reset_index() if any(frame.index.names) else frame
+
+
+def _json_lines(path: Path) -> Iterator[pd.DataFrame]:
+    with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as lines:
+        columns: dict[str, None] = {}
+        records = (json.loads(line) for line in lines if line.strip())
+        while chunk := list(islice(records, 50_000)):
+            columns |= {key: None for record in chunk for key in record}
+            yield pd.DataFrame(chunk, columns=list(columns), dtype=object).convert_dtypes()
+
+
+def _numpy(path: Path) -> Iterator[pd.DataFrame]:
+    array = np.load(path, mmap_mode="r")
+    if array.ndim not in (1, 2):
+        raise InputError(f"The array has shape {array.shape}; a table has rows and columns.")
+    rows = max(1, CHUNK_CELLS * len(array) // max(array.size, 1))
+    for start in range(0, len(array), rows):
+        yield pd.DataFrame(np.array(array[start : start + rows])).rename(columns=str)
+
+
+READERS: dict[str, Callable[[Path], Iterator[pd.DataFrame]]] = {
+    ".parquet": _parquet,
+    ".pq": _parquet,
+    ".npy": _numpy,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".xlsx": _workbook,
+    ".xls": _workbook,
+    ".ods": _workbook,
+}
+
+
+def _check_width(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"There are {count:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def tidy(frame: pd.DataFrame, start: int = 0) -> pd.DataFrame:
+    """Check the limits, give each column a distinct text name, and number the rows from ``start``."""
+    _check_width(frame.shape[1])
+    names = pd.Index([str(name) or f"Unnamed: {i}" for i, name in enumerate(frame.columns)])
+    if names.has_duplicates:
+        raise InputError(f"Two columns are named {names[names.duplicated()][0]!r}.")
+    frame = frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(start, start + len(frame)))
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.StringDtype) and (column.str.len() > MAX_CELL_LENGTH).any():
+            raise InputError(
+                f"A cell of {name!r} is over the limit of {MAX_CELL_LENGTH:,} characters."
+            )
+    return frame
+
+
+def read_chunks(path: Path) -> Iterator[pd.DataFrame]:
+    """The table's rows, in order."""
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file.")
+    if not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty.")
+    reader = READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, _delimited)
+    start = 0
+    try:
+        for frame in reader(path):
+            if len(frame):
+                yield tidy(frame, start)
+                start += len(frame)
+    except (ValueError, OSError, TypeError, csv.Error, CalamineError, pa.ArrowException) as error:
+        raise InputError(f"{path}: {str(error)[:300]}") from error
+    if not start:
+        raise InputError(f"{path}: there are no rows.")
+
+
+def read_sample(path: Path, max_cells: int, seed: int) -> tuple[pd.DataFrame, int]:
+    """All rows, or a uniform sample of about ``max_cells`` cells, in file order; and the row count."""
+    rng = np.random.default_rng(seed)
+    kept: list[tuple[pd.DataFrame, Array]] = []
+    cut, total, limit = 1.0, 0, 0
+
+    def trim() -> float:
+        """Keep the rows with the lowest tickets."""
+        tickets = np.concatenate([tickets for _, tickets in kept])
+        new_cut = float(np.partition(tickets, limit)[limit]) if len(tickets) > limit else cut
+        for i, (frame, tickets) in enumerate(kept):
+            kept[i] = (frame[tickets < new_cut], tickets[tickets < new_cut])
+        return new_cut
+
+    for chunk in read_chunks(path):
+        limit, total = max_cells // max(chunk.shape[1], 10), total + len(chunk)
+        tickets = rng.random(len(chunk))
+        kept.append((chunk[tickets < cut], tickets[tickets < cut]))
+        if sum(len(tickets) for _, tickets in kept) > 1.25 * limit:
+            cut = trim()
+    trim()
+    return pd.concat([frame for frame, _ in kept]), total

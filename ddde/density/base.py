@@ -1,0 +1,78 @@
+"""The contract that every density meets."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from ddde.density.bound import log_mean
+from ddde.density.features import Layout
+
+
+class Density(nn.Module):
+    """A density over standardised rows, p(x) = q(x) f(x) / E_q[f]."""
+
+    def __init__(self, layout: Layout, **settings: Any) -> None:
+        """``settings`` are the plain constructor arguments that rebuild this density."""
+        super().__init__()
+        self.layout = layout
+        self.settings = settings
+
+    @property
+    def device(self) -> torch.device:
+        return self.layout.step.device
+
+    @property
+    def caveat(self) -> str | None:
+        """Why :meth:`log_prob` is only an unnormalised score, or None when it is normalised."""
+        return None
+
+    def terms(self, x: Tensor) -> Tensor:
+        """log p(x_j | earlier columns) under each of the model's column orders, (orders, d, n)."""
+        raise NotImplementedError
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        """log p(x) for rows (n, d), as (n,)."""
+        return log_mean(self.terms(x).sum(1))
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """:meth:`log_prob` and :meth:`terms` together, in one pass where they share their work."""
+        return self.log_prob(x), self.terms(x)
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        """Draw rows (count, d)."""
+        raise NotImplementedError
+
+    def rand(self, generator: torch.Generator, *shape: int) -> Tensor:
+        """Uniforms strictly inside (0, 1), from a CPU generator so that devices agree."""
+        return torch.rand(shape, generator=generator).clamp_min(2.0**-25).to(self.device)
+
+
+@torch.no_grad()
+def in_blocks(
+    function: Callable[[Tensor], Tensor], x: Tensor, device: torch.device, size: int = 512
+) -> Tensor:
+    """Apply a row-wise function in blocks of one fixed size, returning float64 on the CPU.
+
+    Matrix kernels round differently for different shapes. Padding the last block keeps a row's
+    result independent of the rows scored with it.
+    """
+    results = []
+    for block in x.split(size):
+        padded = pad(block, (0, 0, 0, size - len(block))).to(device)
+        results.append(function(padded)[: len(block)].cpu().double())
+    return torch.cat(results)
+
+
+class Reference(Density):
+    """A density that turns uniforms into its own samples, and so can stand under a joint critic."""
+
+    def from_uniform(self, uniform: Tensor) -> Tensor:
+        """Map uniforms (n, d + 1) to rows (n, d). The spare uniform picks a component."""
+        raise NotImplementedError
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        uniform = self.rand(generator, count, len(self.layout) + 1)
+        return torch.cat([self.from_uniform(block) for block in uniform.split(2048)])

@@ -1,0 +1,54 @@
+"""``auto``: the chain and the fitted reference, weighted by held-out likelihood."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ddde.density.base import Density, in_blocks
+from ddde.density.features import Layout
+
+# A part must earn its scoring time with this many nats.
+MIN_GAIN = 0.01
+
+
+class Blend(Density):
+    """p = share * first + (1 - share) * second, normalised because both are."""
+
+    def __init__(self, layout: Layout, first: Density, second: Density, share: float) -> None:
+        super().__init__(layout, first=first, second=second, share=share)
+        self.first, self.second, self.share = first, second, share
+
+    def terms(self, x: Tensor) -> Tensor:
+        return self.first.terms(x)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        return _mix(self.first.log_prob(x), self.second.log_prob(x), self.share)
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        log_prob, terms = self.first.decompose(x)
+        return _mix(log_prob, self.second.log_prob(x), self.share), terms
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        from_first = self.rand(generator, count) < self.share
+        x = torch.empty(count, len(self.layout), device=self.device)
+        for part, rows in ((self.first, from_first), (self.second, ~from_first)):
+            if rows.any():
+                x[rows] = part.sample(int(rows.sum()), generator)
+        return x
+
+
+def _mix(first: Tensor, second: Tensor, share: float) -> Tensor:
+    return torch.logaddexp(first + math.log(share), second + math.log1p(-share))
+
+
+def blend(chain: Density, reference: Density, validation: Tensor) -> Density:
+    """The best blend on held-out rows, or the chain alone where the reference adds nothing."""
+    first, second = (
+        in_blocks(part.log_prob, validation, part.device) for part in (chain, reference)
+    )
+    shares = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
+    score, share = max((float(_mix(first, second, share).mean()), share) for share in shares)
+    if score < first.mean() + MIN_GAIN and first.mean() > second.mean():
+        return chain
+    return Blend(chain.layout, chain, reference, share)

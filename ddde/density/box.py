@@ -1,0 +1,50 @@
+"""The paper's reference: uniform on a box, and over each category's levels."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ddde.density.base import Reference
+from ddde.density.features import Layout
+
+PADDING = 0.1
+
+
+class Box(Reference):
+    """The unit cube, until :meth:`around` fits it to a table."""
+
+    low: Tensor
+    width: Tensor
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self.register_buffer("low", torch.zeros(len(layout)))
+        self.register_buffer(
+            "width", torch.tensor([f.levels or 1.0 for f in layout.features]).float()
+        )
+
+    def around(self, x: Tensor) -> Self:
+        """Cover the rows' range and a tenth more on each side, in whole cells for counts."""
+        values, numeric = self.layout.numbers(x), self.layout.numeric
+        step = self.layout.step[numeric]
+        span = values.amax(0) - values.amin(0)
+        padding = ((PADDING * span / step).ceil() + 0.5) * step
+        self.low[numeric], self.width[numeric] = values.amin(0) - padding, span + 2 * padding
+        return self
+
+    def to_unit(self, x: Tensor) -> Tensor:
+        return (x - self.low) / self.width
+
+    def terms(self, x: Tensor) -> Tensor:
+        unit = self.to_unit(x)
+        terms = torch.where((unit >= 0) & (unit <= 1), -self.width.log(), -torch.inf)
+        return terms.where(self.layout.active(x), 0).T[None]
+
+    def from_uniform(self, uniform: Tensor) -> Tensor:
+        x = self.low + self.width * uniform[:, :-1]
+        categorical = self.layout.categorical
+        x[:, categorical] = x[:, categorical].floor().minimum(self.width[categorical] - 1)
+        for index in self.layout.unsettled:
+            x[:, index] = self.layout.settle(index, x[:, index], x)
+        return x

@@ -1,0 +1,212 @@
+"""``chain``: the paper's bound applied to one column at a time, given the earlier columns.
+
+In one dimension E_U[f] has a closed form (see :mod:`ddde.density.column_head`), so the product
+over columns is normalised in any dimension and samples exactly. For a category the reference is
+uniform over its levels and the critic has one value a level. Several members, each with its own
+column order, are averaged; an average of normalised densities is normalised.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ddde.density import tails
+from ddde.density.base import Density
+from ddde.density.bound import log_mean
+from ddde.density.column_head import ColumnHead, Histogram
+from ddde.density.features import Layout
+from ddde.density.masked import MaskedLinear, MaskedTrunk
+from ddde.density.regression import sequential_regression
+
+FLOOR_SHARE = 1e-5
+LOGIT_LIMIT = 15.0
+SAMPLE_BLOCK = 8192
+
+
+class ChainDensity(Density):
+    """log p(x) = log mean over members of prod_j p(x_j | earlier columns).
+
+    Args:
+        orders: For each member, the features from first to last. A gate precedes its number.
+        knots: The critic's knots a column; 0 leaves the reference alone.
+        bins: The bins of each column's histogram.
+        ramps: The piecewise-linear quantile inputs a column.
+    """
+
+    degree: Tensor
+    edges: Tensor
+    mean: Tensor
+    slopes: Tensor
+    spread: Tensor
+
+    def __init__(
+        self,
+        layout: Layout,
+        orders: Sequence[Sequence[int]],
+        width: int = 128,
+        blocks: int = 1,
+        components: int = 3,
+        knots: int = 12,
+        bins: int = 64,
+        ramps: int = 8,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(
+            layout,
+            orders=[list(order) for order in orders],
+            width=width,
+            blocks=blocks,
+            components=components,
+            knots=knots,
+            bins=bins,
+            ramps=ramps,
+            dropout=dropout,
+        )
+        self.orders, self.components, self.ramps = orders, components, ramps
+        self.per_column = 3 * components + 1 + knots
+        members, numbers = len(orders), len(layout.numeric)
+        rank = torch.tensor(orders).argsort(1)
+        number_rank = rank[:, layout.numeric]
+        level_rank = rank[:, layout.categorical[layout.level_owner]]
+        degree = torch.arange(width) * max(len(layout) - 1, 1) // width
+        self.register_buffer("degree", degree, persistent=False)
+        inputs = torch.cat([number_rank.repeat(1, ramps + 2), level_rank], 1)
+        self.trunk = MaskedTrunk(inputs, degree, blocks, dropout)
+        self.numbers = MaskedLinear(number_rank.repeat(1, self.per_column)[..., None] > degree)
+        self.levels = MaskedLinear(level_rank[..., None] > degree)
+        self.skip = MaskedLinear(number_rank[..., None] > number_rank[:, None])
+        self.register_buffer("edges", torch.zeros(numbers, bins + 1))
+        self.register_buffer("mean", torch.zeros(numbers, 1))
+        self.register_buffer("slopes", torch.zeros(members, numbers, numbers))
+        self.register_buffer("spread", torch.ones(members, numbers, 1))
+
+    @torch.no_grad()
+    def initialise(self, x: Tensor, generator: torch.Generator) -> None:
+        """Start from the rows' histograms, level frequencies and linear regressions."""
+        layout, k = self.layout, self.components
+        self.trunk.reset(generator)
+        self.levels.bias.copy_((layout.one_hot(x).sum(0) + 0.5).div(len(x)).log()[:, None])
+        if not len(layout.numeric):
+            return
+        step = layout.step[layout.numeric]
+        values = layout.numbers(layout.jitter(x, self.rand(generator, *x.shape)))
+        spread_out = layout.numbers(x) + step * (self.rand(generator, *values.shape) - 0.5)
+        ordinary = spread_out.where(layout.active(x)[:, layout.numeric], torch.nan)
+        levels = torch.linspace(0, 1, self.edges.shape[1])
+        for column, edges in zip(ordinary.T, self.edges, strict=True):
+            found = column.clamp(-100, 100).nanquantile(levels).nan_to_num()
+            edges.copy_(found + 1e-5 * found.abs().max().clamp_min(1) * torch.arange(len(found)))
+        rank = torch.tensor(self.orders).argsort(1)[:, layout.numeric]
+        self.mean, self.slopes, self.spread = sequential_regression(values, rank.argsort(1), step)
+        bias = self.numbers.bias.view(len(self.orders), self.per_column, -1)
+        bias[:, k] = -1.0
+        bias[:, k + 1 : 2 * k + 1] = 0.5 * (torch.arange(k) - (k - 1) / 2)[:, None]
+        bias[:, 2 * k + 1 : 3 * k + 1] = -0.8
+
+    def _inputs(self, values: Tensor, residual: Tensor, columns: slice = slice(None)) -> Tensor:
+        """Network inputs (members, ramps + 2, columns, rows) from values (columns, rows)."""
+        edges = self.edges[columns, :: (self.edges.shape[1] - 1) // self.ramps].T[..., None]
+        ramps = ((values - edges[:-1]) / edges.diff(dim=0)).clamp_(0, 1).sub_(0.5)
+        shared = torch.cat([values.asinh()[None], ramps]).expand(len(residual), -1, -1, -1)
+        return torch.cat([residual.asinh()[:, None], shared], 1)
+
+    def terms(self, x: Tensor) -> Tensor:
+        """log p(x_j | earlier) for every member and feature, (members, d, n)."""
+        layout, members = self.layout, len(self.orders)
+        values = layout.numbers(x).T.contiguous()
+        with torch.autocast(x.device.type, enabled=False):
+            centre = self.mean + self.slopes @ (values - self.mean)
+        residual = ((values - centre) / self.spread).clamp(-30, 30)
+        inputs = self._inputs(values, residual).flatten(1, 2)
+        if layout.total_levels:
+            inputs = torch.cat([inputs, layout.one_hot(x).T.expand(members, -1, -1)], 1)
+        hidden = self.trunk(inputs)
+        terms = x.new_zeros(members, len(layout), len(x))
+        if len(layout.numeric):
+            outputs = self.numbers(hidden).float().unflatten(1, (self.per_column, -1))
+            centre = centre + self.spread * self.skip(residual).float()
+            terms[:, layout.numeric] = self._number_terms(x, values, outputs, centre)
+        if layout.total_levels:
+            f = self.levels(hidden).float().clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
+            total = f.new_zeros(members, len(layout.categorical), len(x))
+            total = total.index_add(1, layout.level_owner, f)
+            chosen = f.gather(1, layout.level_index(x).T.expand(members, -1, -1))
+            terms[:, layout.categorical] = (chosen / total).log().to(x.dtype)
+        return terms * layout.active(x).T
+
+    def _number_terms(self, x: Tensor, values: Tensor, outputs: Tensor, centre: Tensor) -> Tensor:
+        step = self.layout.step[self.layout.numeric, None]
+        whole = self.layout.whole[self.layout.numeric]
+        head = ColumnHead(outputs, centre, self.spread, Histogram(self.edges), self.components)
+        if not self.layout.has_counts:
+            density = head.density(values)
+        else:
+            # A count's cell is a difference of two nearly equal numbers, so scoring uses float64.
+            if x.dtype == torch.float64:
+                head = ColumnHead(
+                    outputs.double(), centre, self.spread, head.histogram, self.components
+                )
+                values = values.double()
+            density = (head.cdf(values + step / 2) - head.cdf(values - step / 2)) / step
+            if not whole.all():
+                density = torch.where(whole[:, None], density, head.density(values))
+        floor = tails.log_prob(x[:, self.layout.numeric].nan_to_num(0.0).T, step, whole[:, None])
+        # Beyond the clamps above the network's density is constant, so only the floor counts.
+        main = density.clamp_min(1e-30).log().where(density > 1e-12, -torch.inf)
+        return torch.logaddexp(
+            main.to(x.dtype) + math.log1p(-FLOOR_SHARE), floor + math.log(FLOOR_SHARE)
+        )
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        terms = self.terms(x)
+        return log_mean(terms.sum(1)), terms
+
+    @torch.no_grad()
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        x = torch.zeros(count, len(self.layout), device=self.device)
+        members = torch.randint(len(self.orders), (count,), generator=generator)
+        for member in members.unique().tolist():
+            for rows in (members == member).nonzero()[:, 0].split(SAMPLE_BLOCK):
+                x[rows] = self._sample_member(member, len(rows), generator)
+        return x
+
+    def _sample_member(self, member: int, count: int, generator: torch.Generator) -> Tensor:
+        layout, numbers = self.layout, len(self.layout.numeric)
+        x = self.mean.new_zeros(len(layout), count)
+        inputs = x.new_zeros(self.trunk.first.mask.shape[2], count)
+        number_inputs = inputs[: (self.ramps + 2) * numbers].view(self.ramps + 2, numbers, count)
+        centred, residual = x.new_zeros(2, numbers, count)
+        cache = x.new_zeros(len(self.trunk.layers) + 1, len(self.degree), count)
+        ready = 0
+        for rank, index in enumerate(self.orders[member]):
+            units = slice(ready, ready := int((self.degree < rank).sum()))
+            self.trunk.extend(member, inputs, units, cache)
+            hidden = cache[-1, :ready]
+            if layout.features[index].levels:
+                levels = (layout.categorical[layout.level_owner] == index).nonzero()[:, 0]
+                logits = self.levels.part(member, levels, hidden).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+                level = (logits.softmax(0).cumsum(0)[:-1] < self.rand(generator, count)).sum(0)
+                inputs[(self.ramps + 2) * numbers :].scatter_(0, levels[level][None], 1.0)
+                x[index] = level
+                continue
+            j = int((layout.numeric == index).nonzero())
+            column = slice(j, j + 1)
+            outputs = self.numbers.part(member, slice(j, None, numbers), hidden)
+            linear = self.mean[j] + self.slopes[member, column] @ centred
+            spread = self.spread[member, column]
+            centre = linear + spread * self.skip.part(member, column, residual)
+            histogram = Histogram(self.edges[column])
+            head = ColumnHead(
+                outputs[None, :, None], centre[None], spread[None], histogram, self.components
+            )
+            from_floor, place = self.rand(generator, 2, count)
+            drawn = head.sample(generator).where(from_floor > FLOOR_SHARE, tails.quantile(place))
+            x[index] = layout.settle(index, drawn, x.T)
+            centred[j] = x[index] - self.mean[j]
+            residual[column] = ((x[index] - linear) / spread).clamp(-30, 30)
+            number_inputs[:, column] = self._inputs(x[index][None], residual[None, column], column)[
+                0
+            ]
+        return x.T

@@ -1,0 +1,161 @@
+"""Fitting the Gaussian mixture by expectation-maximisation, and sizing it on held-out rows."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ddde.density.base import in_blocks
+from ddde.density.features import Layout
+from ddde.density.gaussians import GaussianMixture
+from ddde.density.regression import tame
+
+MAX_ROWS = 20_000
+# Wider rows are clustered on their principal components, then fitted once in full.
+CLUSTER_COLUMNS = 40
+# A smaller component would be little more than a stored training row.
+MIN_MEMBERS = 2.5
+RIDGES = (0.0, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0)
+
+
+class Clusters:
+    """Soft clusters of the rows and their moments, from which mixtures of any smoothness follow.
+
+    Args:
+        ridge: The variance added to every column while clustering.
+    """
+
+    def __init__(
+        self, layout: Layout, x: Tensor, count: int, seed: int, ridge: float = 0.0, rounds: int = 40
+    ) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        x = x[torch.randperm(len(x), generator=generator)[:MAX_ROWS]]
+        x = x[tame(layout.numbers(x))]
+        self.layout, self.levels = layout, layout.level_index(x)
+        values = layout.numbers(x).T.contiguous()
+        self.floor = layout.step[layout.numeric] ** 2 / 12
+        reduced, floor = values, self.floor + ridge
+        if len(values) > CLUSTER_COLUMNS and count > 1:
+            centred = values - values.mean(1, keepdim=True)
+            basis = torch.randn(len(values), CLUSTER_COLUMNS, generator=generator)
+            for _ in range(4):
+                basis = torch.linalg.qr(centred @ (centred.T @ basis)).Q
+            reduced, floor = basis.T @ centred, basis.T.square() @ floor + 1e-3
+        share, previous = self._start(reduced, min(count, len(x)), generator), -math.inf
+        for _ in range(rounds if len(share) > 1 else 0):
+            share = _populated(share)
+            mean, covariance = _moments(reduced, share)
+            whiten = _whiten(covariance, share.sum(1), floor)
+            joint = (whiten @ (reduced - mean)).square_().sum(1).mul_(-0.5)
+            joint += whiten.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
+            joint += self._log_level(share)[:, self.levels.T].sum(1) + share.mean(1, True).log()
+            share = (joint - joint.amax(0)).clamp_min_(-30).softmax(0)
+            fit = float(joint.amax(0).mean())
+            if abs(fit - previous) < 2e-3:
+                break
+            previous = fit
+        share = _populated(share)
+        self.mean, self.covariance = _moments(values, share)
+        self.size = share.sum(1)
+        self.log_level = self._log_level(torch.cat([share, torch.ones_like(share[:1])]))
+
+    def _start(self, values: Tensor, count: int, generator: torch.Generator) -> Tensor:
+        """A few rounds of k-means, on a random projection where there are categories."""
+        codes = torch.randn(self.layout.total_levels, 8, generator=generator) / 4
+        points = torch.cat([values.T.asinh(), codes[self.levels].sum(1)], 1)
+        centres = _spread_out(points[:5000], count, generator)
+        for _ in range(5):
+            share = torch.eye(count)[:, torch.cdist(points, centres).argmin(1)]
+            centres = share @ points / share.sum(1, keepdim=True).clamp_min(1)
+        return share
+
+    def _log_level(self, share: Tensor) -> Tensor:
+        """Each cluster's level frequencies, drawn a little towards those of all rows."""
+        owner = self.layout.level_owner
+        counts = share.new_zeros(len(share), len(owner))
+        for column in self.levels.T:
+            counts.index_add_(1, column, share)
+        counts += 2 * (counts.sum(0) + 0.5) / share.sum()
+        totals = counts.new_zeros(len(share), self.levels.shape[1]).index_add_(1, owner, counts)
+        return (counts / totals[:, owner]).log()
+
+    def mixture(self, ridge: float = 0.0) -> GaussianMixture:
+        """The mixture with ``ridge`` added to every variance."""
+        mixture = GaussianMixture(self.layout, len(self.mean))
+        weight = torch.cat([self.size, self.size.new_full((1,), 0.1)])
+        mixture.log_weight = (weight / weight.sum()).log()[:, None]
+        mixture.mean, mixture.log_level = self.mean, self.log_level
+        mixture.whiten = _whiten(self.covariance, self.size, self.floor + ridge)
+        return mixture
+
+
+def _spread_out(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Greedy k-means++ seeds. scikit-learn's would add a second to every scoring run's imports."""
+    chosen, nearest = [0], (points - points[0]).square().sum(1)
+    for _ in range(count - 1):
+        tries = torch.multinomial(nearest + 1e-12, 4, replacement=True, generator=generator)
+        after = torch.cdist(points[tries], points).square().minimum(nearest)
+        best = after.sum(1).argmin()
+        chosen.append(int(tries[best]))
+        nearest = after[best]
+    return points[chosen]
+
+
+def _populated(share: Tensor) -> Tensor:
+    size = share.sum(1)
+    kept = share[size >= min(MIN_MEMBERS, float(size.max()))] + 1e-12
+    return kept / kept.sum(0)
+
+
+def _moments(values: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    """Means (k, d, 1) and covariances (k, d, d) of values (d, n) under shares (k, n)."""
+    weight = share / share.sum(1, keepdim=True)
+    mean = (weight @ values.T)[..., None]
+    covariances = []
+    for centre, row_weight in zip(mean, weight, strict=True):
+        members = (row_weight > 1e-4 * row_weight.max()).nonzero()[:, 0]
+        scaled = ((values.index_select(1, members) - centre) * row_weight[members].sqrt()).double()
+        covariances.append(scaled @ scaled.T)
+    return mean, torch.stack(covariances)
+
+
+def _whiten(covariance: Tensor, size: Tensor, floor: Tensor) -> Tensor:
+    """Inverse Cholesky factors, after shrinking small clusters towards the pooled covariance."""
+    pooled = (covariance * (size / size.sum())[:, None, None]).sum(0)
+    prior = (2 / (size + 2))[:, None, None]
+    diagonal = floor + 1e-9 * pooled.diagonal() + 1e-12
+    factor = torch.linalg.cholesky(covariance.lerp(pooled, prior.double()) + diagonal.diag())
+    identity = torch.eye(len(floor), dtype=factor.dtype)
+    return torch.linalg.solve_triangular(factor, identity, upper=False).float()
+
+
+def most_components(layout: Layout, rows: int) -> int:
+    """The component count that the rows can support and that stays cheap to store and score."""
+    return max(1, min(64, rows // 15, 8_000_000 // (len(layout.numeric) ** 2 + 1)))
+
+
+def fit_reference(
+    layout: Layout, train: Tensor, validation: Tensor, seed: int, limit: int = 64
+) -> GaussianMixture:
+    """Double the components, each count with its best ridge, while held-out likelihood rises."""
+
+    def held_out(mixture: GaussianMixture) -> float:
+        return float(in_blocks(mixture.log_prob, validation[:2048], mixture.device, 256).mean())
+
+    limit = min(limit, most_components(layout, len(train)))
+    # With few rows a column, a handful of held-out rows could pick a singular fit by luck.
+    ridges = [r for r in RIDGES if r >= min(0.03, (len(layout.numeric) / len(train)) ** 3 - 1e-3)]
+    fits: list[tuple[float, GaussianMixture]] = []
+    for count in (2**power for power in range(limit.bit_length())):
+        clusters = Clusters(layout, train, count, seed)
+        best = None
+        for mixture in map(clusters.mixture, ridges):
+            score = held_out(mixture)
+            if best is not None and score < best[0] - 0.01:
+                break
+            best = (score, mixture) if best is None or score > best[0] else best
+        assert best is not None
+        fits.append(best)
+        if len(fits) > 2 and max(score for score, _ in fits[-2:]) < fits[-3][0]:
+            break
+    return max(fits, key=lambda fit: fit[0])[1]

@@ -1,0 +1,95 @@
+"""The fitted reference: a mixture of Gaussians over the numbers, with one broad component.
+
+Each component is written as a chain of linear regressions, z = W (x - mean) with W triangular.
+That keeps it normalised over mixed columns: a count takes the mass of its cell, and a gated number
+drops its term. Categories are independent within a component.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.special import log_ndtr, ndtri
+
+from ddde.density import tails
+from ddde.density.base import Reference
+from ddde.density.features import Layout
+
+LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class GaussianMixture(Reference):
+    """``components`` Gaussians, then the heavy-tailed component of :mod:`ddde.density.tails`."""
+
+    log_weight: Tensor
+    mean: Tensor
+    whiten: Tensor
+    log_level: Tensor
+
+    def __init__(self, layout: Layout, components: int) -> None:
+        super().__init__(layout, components=components)
+        numbers = len(layout.numeric)
+        self.register_buffer("log_weight", torch.zeros(components + 1, 1))
+        self.register_buffer("mean", torch.zeros(components, numbers, 1))
+        self.register_buffer("whiten", torch.zeros(components, numbers, numbers))
+        self.register_buffer("log_level", torch.zeros(components + 1, layout.total_levels))
+        self._factor: Tensor | None = None
+
+    def _component_terms(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Numbers' and categories' terms, (components + 1, numbers or categories, n)."""
+        layout = self.layout
+        step, whole = layout.step[layout.numeric, None], layout.whole[layout.numeric]
+        values = x[:, layout.numeric].nan_to_num(0.0).T
+        with torch.autocast(x.device.type, enabled=False):
+            z = self.whiten @ (layout.numbers(x).T.contiguous() - self.mean)
+        precision = self.whiten.diagonal(dim1=1, dim2=2)[..., None]
+        numbers = torch.addcmul(precision.log() - LOG_SQRT_TWO_PI, z, z, value=-0.5)
+        if layout.has_counts:
+            near, half = -z[:, whole].abs().double(), (precision * step)[:, whole].double() / 2
+            upper = log_ndtr(near + half)
+            cell = upper + (-(log_ndtr(near - half) - upper).clamp_max(-1e-300).expm1()).log()
+            numbers[:, whole] = (cell - step[whole].log()).float()
+        broad = tails.log_prob(values, step, whole[:, None])
+        numbers = torch.cat([numbers, broad[None].float()])
+        active = layout.active(x).T
+        levels = self.log_level[:, layout.level_index(x).T]
+        return numbers.mul_(active[layout.numeric]), levels * active[layout.categorical]
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        numbers, levels = self._component_terms(x)
+        return (self.log_weight + numbers.sum(1) + levels.sum(1)).logsumexp(0).to(x.dtype)
+
+    def terms(self, x: Tensor) -> Tensor:
+        numbers, levels = self._component_terms(x)
+        running = (
+            self.log_weight[..., None] + torch.cat([levels, numbers], 1).cumsum(1)
+        ).logsumexp(0)
+        terms = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
+        return terms[torch.cat([self.layout.categorical, self.layout.numeric]).argsort()][None]
+
+    def from_uniform(self, uniform: Tensor) -> Tensor:
+        layout, gaussians = self.layout, len(self.mean)
+        if self._factor is None or self._factor.device != self.device:
+            identity = torch.eye(self.whiten.shape[1], dtype=torch.float64, device=self.device)
+            inverse = torch.linalg.solve_triangular(self.whiten.double(), identity, upper=False)
+            self._factor = inverse.float()
+        uniform = uniform.clamp(2.0**-25, 1 - 2.0**-24)
+        component = (self.log_weight.exp().cumsum(0)[:-1] < uniform[:, -1]).sum(0)
+        x = torch.empty_like(uniform[:, :-1])
+        for position, index in enumerate(layout.categorical):
+            cumulative = self.log_level[:, layout.level_owner == position].exp().cumsum(1)
+            x[:, index] = (cumulative[component, :-1] < uniform[:, index, None]).sum(1).float()
+        place, broad = uniform[:, layout.numeric], (component == gaussians)[:, None]
+        chosen = component.clamp_max(gaussians - 1)
+        with torch.autocast(x.device.type, enabled=False):
+            every = self.mean + self._factor @ ndtri(place).T
+        drawn = every[chosen, :, torch.arange(len(x), device=x.device)]
+        x[:, layout.numeric] = torch.where(broad, tails.quantile(place), drawn)
+        for index in layout.unsettled:
+            # Later columns depend on the settled value, not on the drawn one.
+            j = int((layout.numeric == index).nonzero())
+            settled = layout.settle(index, x[:, index], x)
+            pull = self._factor[chosen, :, j] * self.whiten[chosen, j, j, None] * ~broad
+            x[:, layout.numeric] += pull * (settled - x[:, index])[:, None]
+            x[:, index] = settled
+        return x

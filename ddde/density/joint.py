@@ -1,0 +1,133 @@
+"""``paper`` and ``mixture``: one critic over all columns, above a fixed reference."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ddde.density import critics, normaliser
+from ddde.density.base import Density, Reference, in_blocks
+from ddde.density.bound import log_elu_plus_one
+from ddde.density.box import Box
+from ddde.density.features import Layout
+from ddde.errors import InputError
+
+# Above a fitted reference |log f| stays under this, which keeps E_q[f] easy to estimate.
+LOG_CRITIC_BOUND = 5.0
+
+
+class JointDensity(Density):
+    """log p(x) = log q(x) + log f(x) - log E_q[f].
+
+    On a box f is the paper's ELU + 1 + epsilon. On a fitted reference it starts at 1 and is bounded.
+
+    Args:
+        image_shape: (channels, height, width) for the convolutional critic.
+        conditional: Give the critic one output for each level of the last feature, a class label,
+            rather than taking the label as an input.
+        estimate: A stored :class:`~ddde.density.normaliser.Normaliser`.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        reference: Reference,
+        hidden: Sequence[int] = (512, 512),
+        epsilon: float = 1e-20,
+        image_shape: Sequence[int] | None = None,
+        conditional: bool = False,
+        estimate: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            layout,
+            reference=reference,
+            hidden=list(hidden),
+            epsilon=epsilon,
+            image_shape=image_shape and list(image_shape),
+            conditional=conditional,
+            estimate=estimate,
+        )
+        self.reference, self.epsilon = reference, epsilon
+        self.heads = layout.features[-1].levels if conditional else 1
+        self.inputs = len(layout.numeric) + layout.total_levels - conditional * self.heads
+        sizes = [self.inputs, *hidden, self.heads]
+        if image_shape:
+            self.critic = critics.convolutional(image_shape, self.heads)
+        elif isinstance(reference, Box):
+            self.critic = critics.perceptron(sizes)
+        else:
+            self.critic = critics.perceptron(sizes, nn.SiLU)
+            for parameter in self.critic[-1].parameters():
+                nn.init.zeros_(parameter)
+
+    @property
+    def normaliser(self) -> normaliser.Normaliser | None:
+        stored = self.settings["estimate"]
+        return normaliser.Normaliser(**stored) if stored else None
+
+    @property
+    def caveat(self) -> str | None:
+        if self.heads > 1:
+            return "the normalisers of a class-conditional critic are not estimated"
+        return self.normaliser.caveat if self.normaliser else "the normaliser was never estimated"
+
+    def log_critics(self, x: Tensor) -> Tensor:
+        """log f from every output of the critic, (n, heads)."""
+        on_box = isinstance(self.reference, Box)
+        if isinstance(self.reference, Box):
+            inputs = self.layout.numbers(self.reference.to_unit(x))
+        else:
+            inputs = self.layout.numbers(x).asinh()
+        if self.layout.total_levels:
+            inputs = torch.cat([inputs, self.layout.one_hot(x)], 1)[:, : self.inputs]
+        y = self.critic(inputs).float()
+        if on_box:
+            return log_elu_plus_one(y, self.epsilon)
+        return LOG_CRITIC_BOUND * (y / LOG_CRITIC_BOUND).tanh()  # type: ignore[no-any-return]
+
+    def head(self, x: Tensor) -> Tensor:
+        """The critic's output that belongs to each row, (n,)."""
+        return x[:, -1].long() if self.heads > 1 else x.new_zeros(len(x), dtype=torch.long)
+
+    def log_f(self, x: Tensor) -> Tensor:
+        return self.log_critics(x).gather(1, self.head(x)[:, None])[:, 0]
+
+    def normalise(self, data: Tensor, max_points: int | None = None) -> None:
+        """Estimate E_q[f] afresh and keep it with the model."""
+        # In hundreds of dimensions more points cost minutes and hardly ever change the verdict.
+        max_points = max_points or (2**18 if len(self.layout) <= 64 else 2**13)
+
+        def log_f_at(uniform: Tensor) -> Tensor:
+            return in_blocks(
+                lambda u: self.log_f(self.reference.from_uniform(u)), uniform, self.device
+            )
+
+        on_data = in_blocks(self.log_f, data[:2048], self.device)
+        result = normaliser.estimate(log_f_at, len(self.layout) + 1, on_data, max_points)
+        self.settings["estimate"] = asdict(result)
+
+    def terms(self, x: Tensor) -> Tensor:
+        """The reference's terms: a joint critic does not split by column."""
+        return self.reference.terms(x)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        log_mean_f = self.normaliser.log_value if self.normaliser and not self.caveat else 0.0
+        return self.reference.log_prob(x) + self.log_f(x) - log_mean_f
+
+    @torch.no_grad()
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        """Rejection from the reference, under the largest f that the normaliser met."""
+        if self.caveat or self.normaliser is None:
+            raise InputError(f"This model cannot be sampled: {self.caveat}.")
+        envelope = self.normaliser.log_peak + math.log(1.1)
+        kept, missing = [], count
+        while missing > 0:
+            proposals = self.reference.sample(4096, generator)
+            kept.append(
+                proposals[self.rand(generator, 4096).log() < self.log_f(proposals) - envelope]
+            )
+            missing -= len(kept[-1])
+        return torch.cat(kept)[:count]

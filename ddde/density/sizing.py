@@ -1,0 +1,65 @@
+"""How large a model, and how long a training, a table of a given shape gets."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ddde.density.features import Layout
+
+# Past these a chain costs minutes, or has too few rows to beat the fitted reference.
+CHAIN_MAX_INPUTS = 4000
+CHAIN_MAX_NUMBERS = 150
+CHAIN_MIN_ROWS = 100
+KNOTS = 12
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
+
+
+def suits_chain(layout: Layout, rows: int) -> bool:
+    numbers = len(layout.numeric)
+    narrow = numbers <= CHAIN_MAX_NUMBERS and 10 * numbers + layout.total_levels <= CHAIN_MAX_INPUTS
+    return narrow and rows >= max(CHAIN_MIN_ROWS, 2 * len(layout))
+
+
+def schedule(rows: int, width: int) -> Schedule:
+    """About fifty passes over a small table; over a large one the steps grow with its root."""
+    batch_size = 256 if rows >= 2000 else 128 if rows >= 500 else 64
+    steps = min(max(50 * rows / batch_size, 200), 1500 * max(1.0, rows / 50_000) ** 0.5, 5000)
+    if width > 40:
+        steps = max(steps * (40 / width) ** 0.5, 200)
+    return Schedule(10 * round(steps / 10), min(batch_size, rows))
+
+
+def column_orders(layout: Layout, members: int, generator: torch.Generator) -> list[list[int]]:
+    """The table's order and its reverse, then random pairs. A gate stays just before its number."""
+    gates = {feature.gate for feature in layout.features}
+    units = [
+        [index] if feature.gate < 0 else [feature.gate, index]
+        for index, feature in enumerate(layout.features)
+        if index not in gates
+    ]
+    orders = []
+    while len(orders) < members:
+        orders += [[index for unit in way for index in unit] for way in (units, units[::-1])]
+        units = [units[i] for i in torch.randperm(len(units), generator=generator)]
+    return orders[:members]
+
+
+def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dict[str, Any]:
+    """Arguments for a chain: the fewer rows a column, the more dropout."""
+    width = len(layout)
+    return {
+        "orders": column_orders(layout, 2, generator),
+        "width": 64 if rows < 1000 or width < 3 else 96 if width <= 24 and rows < 200_000 else 128,
+        "blocks": 2 if rows >= 2000 else 1,
+        "bins": 8 * min(max(round(math.sqrt(rows) / 8), 1), 32),
+        "dropout": round(
+            min(0.3, max(0.0, 22 * (width + layout.total_levels / 25) / rows - 0.02)), 2
+        ),
+    }

@@ -1,0 +1,1 @@
+"""A fitted model, its folder, its p-values and its explanations."""

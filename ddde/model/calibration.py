@@ -1,0 +1,89 @@
+"""Conformal p-values, and the decisions that follow from them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddde.arrays import Array
+from ddde.errors import InputError
+
+DEFAULT_RATE = 0.01
+
+
+def rows_needed(rate: float) -> int:
+    return math.ceil(round(1 / rate, 9)) - 1
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The ascending scores of normal rows that played no part in fitting."""
+
+    scores: Array
+
+    @classmethod
+    def of(cls, scores: Array, contamination: float = 0.0) -> "Calibration":
+        """Leave out the highest ``contamination`` share, which are taken to be anomalies."""
+        return cls(
+            np.sort(scores)[: len(scores) - math.ceil(round(contamination * len(scores), 9))]
+        )
+
+    def p_values(self, scores: Array) -> Array:
+        """(1 + calibration scores at least as high) / (1 + n). Ties count against flagging."""
+        at_least = len(self.scores) - np.searchsorted(self.scores, scores)
+        return np.asarray((1 + at_least) / (1 + len(self.scores)))
+
+    def shortfall(self, rate: float) -> str | None:
+        """Why the rate cannot be supported, or None."""
+        if len(self.scores) >= rows_needed(rate):
+            return None
+        return (
+            f"a rate of {100 * rate:g}% needs {rows_needed(rate):,} calibration rows, "
+            f"and this model has {len(self.scores):,}"
+        )
+
+    def threshold(self, rate: float | None) -> float | None:
+        """The p-value at or below which to flag. With no rate given, 1% if that can be supported."""
+        if rate is None:
+            return None if self.shortfall(DEFAULT_RATE) else DEFAULT_RATE
+        check_rate(rate)
+        if shortfall := self.shortfall(rate):
+            raise InputError(f"Cannot flag rows: {shortfall}. Raise the rate, or fit on more rows.")
+        return rate
+
+    def notes(self, threshold: float | None, p_values: Array) -> list[str]:
+        """Why nothing could be flagged, and whether the rows as a whole have drifted."""
+        notes = (
+            []
+            if threshold is not None
+            else [f"is_anomaly is blank: {self.shortfall(DEFAULT_RATE)}."]
+        )
+        rows, count = max(len(self.scores), 1), len(p_values)
+        if count < 20:
+            return notes
+        # The mean p-value is the Mann-Whitney statistic of these rows against the calibration rows.
+        shift = abs(p_values.mean() - 0.5 - 0.5 / (rows + 1) - self._tied_share / 2)
+        if shift > max(0.08, 4 * math.sqrt((1 / count + 1 / rows) / 12)):
+            notes.append(
+                f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "
+                "0.5 is expected. The false-alarm rate does not hold for it; consider fitting again."
+            )
+        return notes
+
+    @property
+    def _tied_share(self) -> float:
+        """The chance that two calibration scores are equal. Ties raise every p-value."""
+        counts = np.unique(self.scores, return_counts=True)[1]
+        return float((counts * (counts - 1)).sum() / max(len(self.scores), 1) ** 2)
+
+
+def check_rate(rate: float) -> None:
+    if not 0 < rate < 1:
+        raise InputError(f"A rate lies between 0 and 1, such as 0.01 for 1%; got {rate:g}.")
+
+
+def discovery_threshold(p_values: Array, rate: float) -> float:
+    """Benjamini and Hochberg's cut: the largest p_(k) that is at most rate * k / n, or 0."""
+    ordered = np.sort(p_values)
+    passing = ordered[ordered <= rate * np.arange(1, len(ordered) + 1) / len(ordered)]
+    return float(passing.max(initial=0.0))

@@ -1,0 +1,100 @@
+"""A fitted model: a schema, a density and, for a detector, a scorer and its calibration."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ddde.arrays import Array
+from ddde.data.schema import Schema
+from ddde.density.base import Density, in_blocks
+from ddde.density.features import Feature, Layout
+from ddde.errors import InputError
+from ddde.model.calibration import Calibration
+from ddde.model.scorer import Scorer
+
+# Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
+CHUNK_CELLS = 2_000_000
+
+
+def layout_of(schema: Schema) -> Layout:
+    return Layout([Feature(**feature) for feature in schema.features])
+
+
+@dataclass
+class FittedModel:
+    """Its methods take the schema's *values*, (n, variables).
+
+    Attributes:
+        scorer: Without one, the anomaly score is minus the log-density.
+        calibration: Present in a detector.
+        notes: What the user should know about this fit.
+        from_array: Whether it was fitted on an array, and so samples arrays.
+        images: How image files become rows, for a model of images.
+        parameters: The arguments of the Python estimator that fitted it.
+    """
+
+    schema: Schema
+    density: Density
+    scorer: Scorer | None = None
+    calibration: Calibration | None = None
+    notes: list[str] = field(default_factory=list)
+    from_array: bool = False
+    images: dict[str, Any] | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def density_column(self) -> str:
+        """What :meth:`log_score` may honestly be called."""
+        return "unnormalised_log_score" if self.density.caveat else "log_density"
+
+    def _chunks(self, values: Array) -> list[Array]:
+        return np.array_split(values, 1 + values.size // CHUNK_CELLS)
+
+    def log_score(self, values: Array) -> Array:
+        """The log-density in the user's units, up to a constant if the density has a caveat."""
+        results = []
+        for chunk in self._chunks(values):
+            rows = self.schema.encode(chunk)
+            standard = in_blocks(
+                self.density.log_prob, torch.as_tensor(rows.x), self.density.device
+            )
+            results.append(standard.numpy() + rows.log_price)
+        return np.concatenate(results)
+
+    def log_density(self, values: Array) -> Array:
+        if self.density.caveat:
+            raise InputError(
+                f"This model has no log-density, because {self.density.caveat}. "
+                "Use unnormalised_log_score, or fit with the auto method."
+            )
+        return self.log_score(values)
+
+    def evaluate(self, values: Array) -> tuple[Array, Array]:
+        """:meth:`log_score` and the anomaly score."""
+        if (scorer := self.scorer) is None:
+            log_score = self.log_score(values)
+            return log_score, -log_score
+
+        def both(block: Tensor) -> Tensor:
+            x, novelty = block[:, :-1], block[:, -1]
+            log_prob, terms = self.density.decompose(x)
+            return torch.stack([log_prob, scorer(x, terms, novelty)], 1)
+
+        results = []
+        for chunk in self._chunks(values):
+            rows = self.schema.encode(chunk)
+            block = torch.as_tensor(np.column_stack([rows.x, rows.novelty.max(1)]))
+            results.append(in_blocks(both, block, self.density.device).numpy())
+            results[-1][:, 0] += rows.log_price
+        log_score, score = np.concatenate(results).T
+        return log_score, score
+
+    def sample(self, count: int, rng: np.random.Generator) -> pd.DataFrame:
+        if count < 1:
+            raise InputError(f"The number of samples must be at least 1, not {count}.")
+        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+        return self.schema.decode(self.density.sample(count, generator).cpu().double().numpy(), rng)

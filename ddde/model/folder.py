@@ -1,0 +1,48 @@
+"""Saving and loading a fitted density or detector. Loading runs no code from the folder."""
+
+from pathlib import Path
+
+import torch
+
+from ddde.data.schema import Schema
+from ddde.density import catalogue
+from ddde.errors import InputError
+from ddde.model import store
+from ddde.model.calibration import Calibration
+from ddde.model.fitted import FittedModel, layout_of
+from ddde.model.scorer import Scorer, SmoothedMixtures
+
+PLAIN_FIELDS = ("notes", "from_array", "images", "parameters")
+
+
+def save(model: FittedModel, folder: Path) -> None:
+    tensors = store.prefixed("density", model.density)
+    if model.scorer:
+        tensors |= store.prefixed("scorer", model.scorer)
+    if model.calibration:
+        tensors["calibration"] = torch.as_tensor(model.calibration.scores)
+    manifest = {
+        "kind": "detector" if model.calibration else "density",
+        "schema": model.schema.to_json(),
+        "density": catalogue.describe(model.density),
+        "scorer": model.scorer and model.scorer.settings,
+    }
+    store.write(folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors)
+
+
+def load(folder: Path) -> FittedModel:
+    # Building a network draws its initial weights, which must not move the caller's random state.
+    with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
+        if manifest["kind"] == "classifier":
+            raise InputError(f"{folder} holds a classifier; use ddde predict.")
+        schema = Schema.from_json(manifest["schema"])
+        density = catalogue.build(manifest["density"], layout_of(schema))
+        store.restore(density, "density", tensors)
+        model = FittedModel(schema, density, **{name: manifest[name] for name in PLAIN_FIELDS})
+        if scorer := manifest["scorer"]:
+            smoothed = SmoothedMixtures(**scorer["smoothed"])
+            model.scorer = Scorer(smoothed, scorer["orders"], len(density.layout))
+            store.restore(model.scorer, "scorer", tensors)
+        if manifest["kind"] == "detector":
+            model.calibration = Calibration(tensors["calibration"].numpy())
+        return model

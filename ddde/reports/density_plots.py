@@ -1,0 +1,180 @@
+"""Pictures of a density: a curve, contours, or marginals and pairs."""
+
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ddde.arrays import Array
+from ddde.data.schema import Schema
+from ddde.data.variables import Category, Constant, Number, Variable
+from ddde.model.fitted import FittedModel
+from ddde.reports.figures import grid, literal
+
+MAX_PAIRED, MAX_MARGINALS, MAX_BARS = 5, 15, 8
+SAMPLES = 20_000
+DEPTH = 9.0
+Extent = list[tuple[float, float]]
+
+
+def _all_numbers(schema: Schema) -> bool:
+    return all(isinstance(variable, Number) for variable in schema.variables)
+
+
+def is_planar(schema: Schema) -> bool:
+    return len(schema.variables) == 2 and _all_numbers(schema)
+
+
+def padded(low: float, high: float) -> tuple[float, float]:
+    margin = 0.06 * (high - low) or 0.5
+    return low - margin, high + margin
+
+
+def _extent(variable: Any) -> tuple[float, float]:
+    return padded(variable.low, variable.high)
+
+
+def _name(variable: Variable) -> str:
+    part = {"value": "", "since": " (seconds later)"}.get(variable.part, f" ({variable.part})")
+    return literal(variable.column) + part
+
+
+def contours(
+    axes: Any,
+    log_density: Callable[[Array], Array],
+    extent: Extent,
+    top: float | None = None,
+    size: int = 150,
+) -> Any:
+    """Fill contours down to ``DEPTH`` nats below ``top``, by default near the highest value."""
+    xs, ys = (low + (high - low) * (np.arange(size) + 0.5) / size for low, high in extent)
+    heights = log_density(np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)).reshape(size, size)
+    top = float(np.quantile(heights.clip(-1e9), 0.999)) if top is None else top
+    levels = np.linspace(top - DEPTH, top, 19)
+    return axes.contourf(xs, ys, heights.clip(top - DEPTH, top), levels, cmap="magma")
+
+
+def plane(model: FittedModel, values: Array | None, unit_square: bool = False) -> Figure:
+    """Contours over two numbers. Longitude goes across, so that a map looks like one."""
+    variables = model.schema.variables
+    order = [1, 0] if variables[0].column.lower().startswith("lat") else [0, 1]
+    figure, [[axes]] = grid(1, 1, (5.4, 4.5) if unit_square else (9, 5))
+    extent = [(0.0, 1.0) if unit_square else _extent(variables[i]) for i in order]
+    filled = contours(
+        axes, lambda rows: model.log_score(rows[:, order]), extent, size=100 if unit_square else 220
+    )
+    figure.colorbar(filled, label=model.density_column.replace("_", " "), format="%.1f")
+    if values is not None and not unit_square:
+        axes.plot(*values[:: 1 + len(values) // 3000, order].T, ".", color="cyan", ms=1, alpha=0.5)
+    axes.set(
+        xlim=extent[0],
+        ylim=extent[1],
+        xlabel=_name(variables[order[0]]),
+        ylabel=_name(variables[order[1]]),
+    )
+    return figure
+
+
+def _curve(model: FittedModel, values: Array | None) -> Figure:
+    figure, [[axes]] = grid(1, 1, (7, 4))
+    extent = _extent(model.schema.variables[0])
+    xs = np.linspace(*extent, 600)
+    if values is not None:
+        axes.hist(values[np.isfinite(values)], 60, extent, density=True, color="0.8", label="data")
+    axes.plot(xs, np.exp(model.log_score(xs[:, None])), label="model")
+    axes.set(xlabel=_name(model.schema.variables[0]), ylabel="density")
+    axes.legend()
+    return figure
+
+
+def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | None) -> None:
+    bins = np.arange(MAX_BARS + 1) - 0.5
+    if isinstance(variable, Category):
+        labels = variable.labels if variable.part != "value" else variable.labels[:MAX_BARS]
+        bins = np.arange(len(labels) + 1) - 0.5
+        ticks = range(0, len(labels), 1 + len(labels) // 10)
+        axes.set_xticks(
+            ticks, [literal(labels[i])[:12] for i in ticks], rotation=40, ha="right", fontsize=7
+        )
+    elif isinstance(variable, Number):
+        low, high = _extent(variable)
+        width = (
+            max(np.ceil((high - low) / 40 / variable.step), 1) * variable.step
+            if variable.step
+            else 0.025
+        )
+        bins = np.arange(variable.low - variable.step / 2 - 2 * width, high + width, width)
+    for column, style in (
+        (observed, {"color": "0.8"}),
+        (sampled, {"histtype": "step", "color": "C3"}),
+    ):
+        if column is not None:
+            axes.hist(
+                column[~np.isnan(column)],
+                bins,
+                weights=np.full((~np.isnan(column)).sum(), 1 / len(column)),
+                **style,
+            )
+    axes.set(title=_name(variable), yticks=[])
+
+
+def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
+    variables = model.schema.variables
+    sampled = model.schema.parse(model.sample(SAMPLES, np.random.default_rng(0)))
+    shown = [i for i, variable in enumerate(variables) if not isinstance(variable, Constant)][
+        :MAX_MARGINALS
+    ]
+    numbers = [i for i in shown if isinstance(variables[i], Number)][:MAX_PAIRED]
+    pairs = list(combinations(numbers, 2))
+    across = min(5, len(shown) + len(pairs))
+    figure, axes = grid(-(-(len(shown) + len(pairs)) // across), across, (3, 2.5))
+    panels = list(axes.flat)
+    for i in shown:
+        _marginal(
+            panels.pop(0), variables[i], sampled[:, i], None if values is None else values[:, i]
+        )
+    for i, j in pairs:
+        panel, extent = panels.pop(0), [_extent(variables[i]), _extent(variables[j])]
+        if values is not None:
+            panel.plot(*values[:: 1 + len(values) // 1500, [i, j]].T, ".", color="0.6", ms=2)
+        panel.plot(*sampled[:1500, [i, j]].T, ".", color="C3", ms=1.5, alpha=0.5)
+        panel.set(
+            xlim=extent[0], ylim=extent[1], xlabel=_name(variables[i]), ylabel=_name(variables[j])
+        )
+    for panel in panels:
+        panel.remove()
+    figure.suptitle("The model's samples in red" + ("" if values is None else ", the data in grey"))
+    return figure
+
+
+def draw(model: FittedModel, values: Array | None = None) -> Figure:
+    """The picture that suits the model, with the rows ``values`` over it if given."""
+    if is_planar(model.schema):
+        return plane(model, values)
+    if len(model.schema.variables) == 1 and _all_numbers(model.schema):
+        return _curve(model, values)
+    return _marginals_and_pairs(model, values)
+
+
+def side_by_side(estimators: Mapping[str, Any], rows: pd.DataFrame) -> Figure:
+    """One panel an estimator, on one scale, for rows of one or two columns."""
+    values = rows.to_numpy()
+    extent = [padded(*np.quantile(column, [0.001, 0.999])) for column in values.T]
+    figure, axes = grid(-(-len(estimators) // 4), min(len(estimators), 4), (3.6, 3))
+    top = float(next(iter(estimators.values())).score_samples(values[:2000]).max())
+    for panel, (name, estimator) in zip(axes.flat, estimators.items(), strict=False):
+        if len(extent) == 1:
+            xs = np.linspace(*extent[0], 400)
+            panel.hist(values, 50, extent[0], density=True, color="0.8")
+            panel.plot(xs, np.exp(estimator.score_samples(xs[:, None])))
+        else:
+            contours(panel, estimator.score_samples, extent, top, size=100)
+            panel.plot(*values[:1000].T, ".", color="cyan", ms=1.5)
+            panel.set(xlim=extent[0], ylim=extent[1], ylabel=literal(rows.columns[1]))
+        panel.set(title=name, xlabel=literal(rows.columns[0]))
+    for panel in axes.flat[len(estimators) :]:
+        panel.remove()
+    return figure

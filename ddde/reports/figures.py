@@ -1,0 +1,26 @@
+"""Figures made without pyplot, so that no window or global state is involved."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ddde.files import replacing
+
+
+def grid(rows: int, columns: int, size: tuple[float, float] = (4.6, 3.8)) -> tuple[Figure, Any]:
+    """A figure and its axes, (rows, columns)."""
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def literal(text: object) -> str:
+    """A user's text as a label. Between dollar signs matplotlib would read it as a formula."""
+    return str(text)[:40].replace("$", r"\$")
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(scratch, dpi=110, format=path.suffix[1:] or "png")

@@ -1,0 +1,76 @@
+"""One self-contained page on a scored file. Jinja escapes everything that came from the user."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.data.cells import name_key
+from ddde.data.image_files import open_upright
+from ddde.files import replacing
+from ddde.reports import detection_plots
+
+THUMBNAIL = 160
+MAX_COLUMNS = 40
+
+
+def _data_uri(kind: str, buffer: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _thumbnail(path: str) -> str:
+    image, buffer = open_upright(Path(path), THUMBNAIL), io.BytesIO()
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.save(buffer, "JPEG")
+    return _data_uri("jpeg", buffer)
+
+
+def write(
+    path: Path,
+    title: str,
+    lines: Sequence[str],
+    scores: dict[str, Array],
+    threshold: float | None,
+    top: pd.DataFrame,
+    added: pd.DataFrame,
+    of_images: bool,
+) -> None:
+    """``top`` holds the strangest rows' inputs and ``added`` their results, on one index."""
+    chart = io.BytesIO()
+    detection_plots.histograms(scores, mark=threshold).savefig(chart, format="png", dpi=110)
+    blamed = {name_key(name) for name in added["column"].dropna()}
+    shown = [
+        name for i, name in enumerate(top.columns) if i < MAX_COLUMNS or name_key(name) in blamed
+    ]
+    text = top[shown].astype("str").fillna("")
+    rows = [
+        {
+            "number": index + 1,
+            "result": result,
+            "cells": [
+                (value[:200], name_key(name) == name_key(result["column"]))
+                for name, value in text.loc[index].items()
+            ],
+            "thumbnail": _thumbnail(top.loc[index, "path"]) if of_images else None,
+        }
+        for index, result in zip(
+            added.index,
+            added.astype(object).where(added.notna(), None).to_dict("records"),
+            strict=True,
+        )
+    ]
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("ddde.reports", "."), autoescape=True)
+    page = pages.get_template("report.html.jinja").render(
+        title=title,
+        lines=lines,
+        chart=_data_uri("png", chart),
+        columns=shown,
+        rows=rows,
+        of_images=of_images,
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,1 @@
+"""Lightning modules, DataModules, callbacks and W&B."""

@@ -1,0 +1,99 @@
+"""Callbacks that draw the density and measure detection as training goes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from scipy.stats import rankdata
+from torchmetrics.functional.classification import binary_auroc, binary_roc
+
+from ddde.arrays import Array
+from ddde.model.fitted import FittedModel
+from ddde.reports import density_plots, detection_plots, figures
+from ddde.training import tracking
+
+
+def _ranked(scores: Array, labels: Array) -> tuple[torch.Tensor, torch.Tensor]:
+    # torchmetrics passes scores outside [0, 1] through a sigmoid, which ties all the large ones.
+    return torch.as_tensor(rankdata(scores) / len(scores)), torch.tensor(labels, dtype=torch.long)
+
+
+def auroc(scores: Array, labels: Array) -> float:
+    """The chance that an anomaly outscores a normal row; NaN if either kind is absent."""
+    if labels.all() or not labels.any():
+        return float("nan")
+    return float(binary_auroc(*_ranked(scores, labels)))
+
+
+class Periodic(Callback):
+    """Calls :meth:`report` on the first rank, a few times over a fit and with the final model.
+
+    Args:
+        share_data: Whether pictures made from a user's own files may go to W&B.
+    """
+
+    def __init__(self, folder: Path, share_data: bool = False, times: int = 5) -> None:
+        self.folder, self.share_data, self.times = folder, share_data, times
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epoch, last = trainer.current_epoch + 1, max(trainer.max_epochs or 1, 1)
+        if trainer.is_global_zero and epoch < last and epoch % max(last // self.times, 1) == 0:
+            module: Any = pl_module
+            was_training = module.density.training
+            model = FittedModel(module.data.schema, module.density.eval())
+            self.report(trainer, model, module.data, f"epoch-{epoch:04d}")
+            module.density.train(was_training)
+
+    def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
+        raise NotImplementedError
+
+    def publish(self, trainer: Trainer, data: Any, pictures: dict[str, Path]) -> None:
+        if self.share_data or not data.private:
+            tracking.log_pictures(trainer, pictures)
+
+
+class ContourCallback(Periodic):
+    """Contours of a density over two numbers, as PNG files and in W&B."""
+
+    def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
+        if density_plots.is_planar(model.schema):
+            path = self.folder / f"contour-{stage}.png"
+            figures.save(density_plots.plane(model, data.validation_values, data.unit_cube), path)
+            self.publish(trainer, data, {"contour": path})
+
+
+class AurocCallback(Periodic):
+    """AUROC on labelled held-out rows, with the ROC curve, score histograms and extreme images.
+
+    It only watches: nothing is chosen by it.
+    """
+
+    value: float | None = None
+
+    def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
+        if data.monitored is None:
+            return
+        values, labels = data.monitored
+        scores = model.evaluate(values)[1]
+        self.value = auroc(scores, labels)
+        if np.isnan(self.value):
+            return
+        for logger in trainer.loggers:
+            logger.log_metrics({"test/auroc": self.value}, trainer.global_step)
+        false_alarms, recall, _ = binary_roc(*_ranked(scores, labels))
+        drawn = {
+            "roc": detection_plots.roc(false_alarms.numpy(), recall.numpy(), self.value),
+            "scores": detection_plots.histograms(
+                {"normal": scores[~labels], "anomalous": scores[labels]}
+            ),
+        }
+        if data.image_shape:
+            order = np.argsort(scores)
+            extremes = {"most typical": values[order[:10]], "least typical": values[order[:-11:-1]]}
+            drawn["extremes"] = detection_plots.image_rows(extremes, data.image_shape)
+        paths = {name: self.folder / f"{name}.png" for name in drawn}
+        for name, figure in drawn.items():
+            figures.save(figure, paths[name])
+        self.publish(trainer, data, paths)

@@ -1,0 +1,64 @@
+"""A checkpoint after every epoch, and a clean stop on SIGTERM or Ctrl-C."""
+
+import signal
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ddde.files import replacing
+
+# Ranks compare their stop flags this often; each comparison waits for every device.
+AGREE_EVERY = 10
+
+
+class Interrupted(SystemExit):
+    """The run saved a checkpoint and stopped; the code is 128 plus the signal."""
+
+
+class Resumable(Callback):
+    """Lightning's own handler talks to other ranks mid-step, which can hang. This one sets a flag."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.signal = path, 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        def note(number: int, frame: FrameType | None) -> None:
+            self.signal = number
+
+        # Lightning puts the earlier handlers back when the fit ends.
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, note)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        # An epoch's last step stops after its validation instead, which a resumed run would skip.
+        mid_epoch = batch_idx + 1 < trainer.num_training_batches
+        whole_step = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
+        due = trainer.world_size == 1 or trainer.global_step % AGREE_EVERY == 0
+        if mid_epoch and whole_step and due and (number := self._agreed(trainer)):
+            self._save(trainer)
+            raise Interrupted(128 + number)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        number = self._agreed(trainer)
+        self._save(trainer)
+        if number:
+            raise Interrupted(128 + number)
+
+    def _agreed(self, trainer: Trainer) -> int:
+        if trainer.world_size == 1:
+            return self.signal
+        flag = torch.tensor(self.signal, device=trainer.strategy.root_device)
+        return int(trainer.strategy.all_gather(flag).max())
+
+    def _save(self, trainer: Trainer) -> None:
+        with replacing(self.path) if trainer.is_global_zero else nullcontext(self.path) as scratch:
+            trainer.save_checkpoint(scratch, weights_only=False)
+        trainer.strategy.barrier()

@@ -1,0 +1,142 @@
+"""The classifier of Eq. 10: a risk in which each example counts by its frozen weight."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torchmetrics.functional.classification import multiclass_accuracy
+
+from ddde.model.classifier import classifier_network
+from ddde.training.stepped import SteppedModule, average_into
+
+
+class WeightedClassifierModule(SteppedModule):
+    """Minimises mean(w_i * loss(f(x_i), y_i)) on batches (x, y, w).
+
+    The weights have mean 1 over the whole training set and are never renormalised in a batch, so
+    batch size and device count do not change them. Evaluation uses Polyak-averaged parameters.
+
+    Args:
+        classifier: Any network from inputs to logits. By default, a perceptron sized to the data.
+        hidden: That perceptron's hidden widths.
+        dropout: Dropout after each of its hidden layers.
+        label_smoothing: The share of each target spread over all classes.
+        confidence_penalty: The reward for the entropy of a prediction.
+        learning_rate: Adam's.
+        adam_betas: Adam's.
+        decay: The factor on the rate after every ``decay_epochs``.
+        decay_epochs: See ``decay``.
+        polyak: The memory of the averaged parameters.
+    """
+
+    def __init__(
+        self,
+        classifier: nn.Module | None = None,
+        hidden: tuple[int, ...] = (512, 512),
+        dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        confidence_penalty: float = 0.0,
+        learning_rate: float = 1e-3,
+        adam_betas: tuple[float, float] = (0.9, 0.999),
+        decay: float = 0.97,
+        decay_epochs: int = 2,
+        polyak: float = 0.999,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(ignore="classifier", logger=False)
+        self.settings: Any = self.hparams
+        self.networks = nn.ModuleDict()
+        self.sizes: list[int] | None = None
+        self._evaluated: list[tuple[Tensor, Tensor]] = []
+        if classifier is not None:
+            self.adopt(classifier)
+
+    def adopt(self, classifier: nn.Module) -> None:
+        averaged = copy.deepcopy(classifier).requires_grad_(False).eval()
+        self.networks.update({"trained": classifier, "averaged": averaged})
+
+    def _build(self, sizes: list[int], seed: int) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.sizes = sizes
+            self.adopt(classifier_network(sizes, self.settings.dropout))
+
+    def setup(self, stage: str) -> None:
+        if not self.networks:
+            self._build(
+                [self.data.train.shape[1], *self.settings.hidden, len(self.data.classes)],
+                self.data.seed,
+            )
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["sizes"] = self.sizes
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self.networks and checkpoint["sizes"]:
+            self._build(checkpoint["sizes"], 0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Logits from the averaged parameters."""
+        return self.networks["averaged"].eval()(x)  # type: ignore[no-any-return]
+
+    def risk(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """Eq. 10 with w_i = N p(x_i, y_i) / sum_j p(x_j, y_j)."""
+        losses = cross_entropy(
+            logits.float(), labels, reduction="none", label_smoothing=self.settings.label_smoothing
+        )
+        if self.settings.confidence_penalty:
+            log_p = logits.float().log_softmax(1)
+            losses = losses + self.settings.confidence_penalty * (log_p.exp() * log_p).sum(1)
+        return (weights * losses).mean()
+
+    def training_step(self, batch: tuple[Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
+        inputs, labels, weights = batch
+        risk = self.risk(self.networks["trained"](inputs), labels, weights)
+        if self.should_log():
+            self.log("train/risk", risk)
+        return risk
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.adam(self.networks["trained"], self.settings.adam_betas)
+
+    def learning_rate_now(self) -> float:
+        return self.decayed(
+            self.settings.learning_rate, self.settings.decay, self.settings.decay_epochs
+        )
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        trained, averaged = self.networks["trained"], self.networks["averaged"]
+        # A shorter memory at first, or a short run would be tested on its initial parameters.
+        average_into(
+            averaged, trained, min(1.0, max(1 - self.settings.polyak, 8 / (self.global_step + 1)))
+        )
+        for copied, buffer in zip(averaged.buffers(), trained.buffers(), strict=True):
+            copied.copy_(buffer)
+
+    def predict_step(self, batch: tuple[Tensor, ...], batch_idx: int = 0) -> Tensor:
+        return self(batch[0]).argmax(1)  # type: ignore[no-any-return]
+
+    def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
+        self._evaluated.append((self(batch[0]), batch[1]))
+
+    test_step = validation_step
+
+    def _report(self, stage: str) -> None:
+        logits, labels = (torch.cat(parts) for parts in zip(*self._evaluated, strict=True))
+        self._evaluated = []
+        self.log(f"{stage}/error", error_rate(logits, labels))
+
+    def on_validation_epoch_end(self) -> None:
+        self._report("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._report("test")
+
+
+def error_rate(logits: Tensor, labels: Tensor) -> float:
+    return 1 - float(
+        multiclass_accuracy(logits.argmax(1), labels, logits.shape[1], average="micro")
+    )

@@ -1,0 +1,119 @@
+"""DataModules for images: one class of a labelled set, or a user's folder."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ddde.arrays import Array
+from ddde.data import image_sets, splits
+from ddde.data.backbone import DEFAULT_BACKBONE, Backbone
+from ddde.data.image_files import ImageFolder
+from ddde.data.schema import Schema
+from ddde.errors import InputError
+from ddde.training.paired import PairedDataModule
+
+
+def shared_unit_schema(rows: Array) -> Schema:
+    """Pixels or features keep their relative sizes; scaling each alone would magnify the quiet ones."""
+    scale = float(np.sqrt(rows.var(0).mean())) or 1.0
+    return Schema.plain(rows.shape[1], rows.mean(0), scale, step=0.02 * scale)
+
+
+class ImageRowsDataModule(PairedDataModule):
+    """Rows of pixels or features, given directly or by a subclass."""
+
+    of_images = True
+    rows: Array
+
+    def load(self) -> None:
+        rng = np.random.default_rng(self.seed)
+        size = splits.calibration_size(len(self.rows)) * self.calibrates
+        fitted, held_out = splits.hold_out(len(self.rows), size, rng)
+        self.split(
+            shared_unit_schema(self.rows[fitted]), self.rows[fitted], self.rows[held_out], rng
+        )
+
+
+class OneClassDataModule(ImageRowsDataModule):
+    """Trains on one class's pixels, and watches AUROC on the whole test set.
+
+    Args:
+        name: mnist, fashion-mnist, cifar10, or an .npz file with x_train, y_train, x_test, y_test.
+        root: Where torchvision keeps its sets.
+        normal_class: The class to train on.
+        paper_protocol: Train on every image of the class, inside the unit cube. Other methods need
+            this off, so that some rows are held out to stop on.
+    """
+
+    def __init__(
+        self,
+        name: str = "mnist",
+        root: str = "data",
+        normal_class: int = 0,
+        paper_protocol: bool = True,
+        **batches: Any,
+    ) -> None:
+        super().__init__(**batches)
+        self.name, self.root, self.normal_class, self.unit_cube = (
+            name,
+            root,
+            normal_class,
+            paper_protocol,
+        )
+        self.private = name not in image_sets.TORCHVISION
+
+    def load(self) -> None:
+        train, test = image_sets.load(self.name, Path(self.root))
+        if self.normal_class not in train.labels:
+            raise InputError(
+                f"There is no class {self.normal_class}; the labels are {np.unique(train.labels)}."
+            )
+        self.image_shape = train.images.shape[1:]
+        rows = image_sets.unit_pixels(train.images[train.labels == self.normal_class])
+        tested, odd = image_sets.unit_pixels(test.images), test.labels != self.normal_class
+        self.monitored = (tested, odd)
+        if self.unit_cube:
+            # These rows only show the normaliser how high the critic rises on the data.
+            self.keep(Schema.plain(rows.shape[1]), rows, rows[:512], tested[~odd])
+        else:
+            self.split(
+                shared_unit_schema(rows), rows, tested[~odd], np.random.default_rng(self.seed)
+            )
+
+
+class ImageFolderDataModule(ImageRowsDataModule):
+    """Fits the features of every image under a folder.
+
+    Args:
+        path: The folder.
+        backbone: A timm model's name, or "pixels".
+        weights: A local weights file for the backbone.
+        side: The size that images are resized to: 224 for a backbone and 32 for pixels by default.
+        contamination: The share of anomalies among the images, to keep out of fit and calibration.
+    """
+
+    calibrates = True
+
+    def __init__(
+        self,
+        path: str | None = None,
+        backbone: str = DEFAULT_BACKBONE,
+        weights: str | None = None,
+        side: int | None = None,
+        contamination: float = 0.0,
+        **batches: Any,
+    ) -> None:
+        super().__init__(**batches)
+        self.path, self.contamination = path, contamination
+        self.backbone = Backbone.chosen(backbone, weights, side)
+
+    def load(self) -> None:
+        if self.path is None:
+            raise InputError("This config needs a folder of images: ddde fit DATA.")
+        folder = ImageFolder(Path(self.path))
+        self.rows = self.backbone.read(folder)
+        self.image_source = asdict(self.backbone)
+        self.notes += folder.notes
+        super().load()

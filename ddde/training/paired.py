@@ -1,0 +1,138 @@
+"""DataModules that pair each batch of data with a batch of uniforms."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ddde.arrays import Array
+from ddde.data import splits, toys
+from ddde.data.schema import Schema
+from ddde.density import sizing
+from ddde.density.features import FLOAT32_LIMIT
+from ddde.errors import InputError
+from ddde.model.contamination import likely_normal
+from ddde.model.fitted import layout_of
+from ddde.training.batches import Blocks, StepBatches
+from ddde.training.stepped import RowsDataModule
+
+SIZED_EPOCHS = 10
+
+
+class PairedDataModule(RowsDataModule):
+    """A training batch is (rows (N_D, d), uniforms (N_U, d + 1)).
+
+    A subclass's ``load`` calls :meth:`keep`. Held-out rows are standardised, and come with the
+    log-density that takes them back to the user's units.
+
+    Args:
+        batch_size: N_D on each device. Without it, the batch and the epoch are sized to the data.
+        uniform_size: N_U on each device; twice the batch by default.
+        steps_per_epoch: One pass over the rows by default, when ``batch_size`` is given.
+        seed: Decides the splits, the batches and the initial weights.
+
+    Attributes:
+        unit_cube: Whether the rows live in the unit cube, which is then the paper's box.
+        calibrates: Whether the test rows calibrate an anomaly detector.
+        monitored: Held-out values and their anomaly labels, used only to log AUROC.
+    """
+
+    unit_cube = False
+    of_images = False
+    calibrates = False
+    image_shape: tuple[int, ...] | None = None
+    monitored: tuple[Array, Array] | None = None
+    contamination = 0.0
+    image_source: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        uniform_size: int | None = None,
+        steps_per_epoch: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        self.batch_size, self.uniform_size = batch_size, uniform_size
+        self.steps_per_epoch = steps_per_epoch
+        self.needs_uniforms = True
+        self.notes: list[str] = []
+
+    def split(self, schema: Schema, values: Array, test: Array, rng: np.random.Generator) -> None:
+        """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on."""
+        if not 0 <= self.contamination <= 0.3:
+            raise InputError(
+                f"contamination is a share up to 0.3, such as 0.03; got {self.contamination:g}."
+            )
+        if self.contamination:
+            values = values[
+                likely_normal(
+                    layout_of(schema), schema.encode(values).x, self.contamination, self.seed
+                )
+            ]
+        train, validation = splits.stopping_rows(values, rng)
+        self.keep(schema, values[train], values[validation], test)
+
+    def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:
+        """Take each split as the schema's values (n, variables)."""
+        self.schema, self.layout = schema, layout_of(schema)
+        self.train = (
+            torch.as_tensor(schema.encode(train).x).clamp_(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()
+        )
+        self.validation_values, self.test_values = validation, test
+        self.validation = self._held_out(validation)[0]
+
+    def _held_out(self, values: Array) -> tuple[Tensor, Tensor]:
+        rows = self.schema.encode(values)
+        return torch.as_tensor(rows.x), torch.as_tensor(rows.log_price)
+
+    def train_dataloader(self) -> StepBatches:
+        assert self.trainer is not None
+        rows, width = self.train.shape
+        sized = sizing.schedule(rows, width)
+        batch_size = min(self.batch_size or sized.batch_size, rows)
+        one_pass = max(1, rows // (batch_size * self.trainer.world_size))
+        steps = self.steps_per_epoch or (
+            one_pass if self.batch_size else sized.steps // SIZED_EPOCHS
+        )
+        uniforms = (self.uniform_size or 2 * batch_size) * self.needs_uniforms
+        rounded = bool(self.layout.step.any())
+
+        def build(index: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+            x = self.train[index]
+            if rounded:
+                x = self.layout.jitter(x, torch.rand(x.shape, generator=generator))
+            return x, torch.rand(uniforms, width + 1, generator=generator)
+
+        return StepBatches(build, self.trainer, rows, batch_size, steps, self.seed)
+
+    def val_dataloader(self) -> Blocks:
+        return Blocks(*self._held_out(self.validation_values))
+
+    def test_dataloader(self) -> Blocks:
+        return Blocks(*self._held_out(self.test_values))
+
+    def predict_dataloader(self) -> Blocks:
+        return self.test_dataloader()
+
+
+class ToyDataModule(PairedDataModule):
+    """One of the paper's distributions on the unit square.
+
+    Args:
+        name: The distribution.
+        rows: Training rows. Validation and test rows are further draws.
+    """
+
+    private = False
+    unit_cube = True
+
+    def __init__(self, name: toys.ToyName = "gmm", rows: int = 2048, **batches: Any) -> None:
+        super().__init__(**batches)
+        self.truth, self.rows = toys.toy(name), rows
+
+    def load(self) -> None:
+        rng = np.random.default_rng(self.seed)
+        splits = (self.truth.sample_in_cube(count, rng) for count in (self.rows, 2048, 10_000))
+        self.keep(Schema.plain(2), *splits)

@@ -1,0 +1,35 @@
+"""One progress bar for a whole fit."""
+
+import sys
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from tqdm.auto import tqdm
+
+
+class Progress(Callback):
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar = tqdm(
+            desc="Training",
+            total=trainer.estimated_stepping_batches,
+            initial=trainer.global_step,
+            unit="step",
+            mininterval=0.3 if sys.stderr.isatty() else 15,
+            disable=not trainer.is_global_zero,
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self.bar.update(trainer.global_step - self.bar.n)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        shown = {k: f"{v:.3f}" for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
+        self.bar.set_postfix(shown, refresh=False)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Early stopping is a finished fit too.
+        self.bar.total = self.bar.n
+        self.bar.close()
+
+    def on_exception(self, *_: Any) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()

@@ -89,7 +89,7 @@ def _critic(schema: Schema, p: list[Array], q: list[Array], seed: int) -> LogRat
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         untrained = LogRatio(data.layout, data.train, q_train, data.validation, q_stop)
-    module = DDDEModule("mixture", learning_rate=5e-3)
+    module = DDDEModule("mixture")
     module.adopt({"trained": copy.deepcopy(untrained)})
     train_quietly(module, data, SIZED_EPOCHS)
     trained = module.cpu().part("best")

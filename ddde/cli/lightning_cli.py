@@ -114,4 +114,4 @@ class Experiment(LightningCLI):
 
     def resolved(self) -> dict[str, Any]:
         """The whole config as plain data."""
-        return dict(yaml.safe_load(self.parser.dump(self.config, skip_none=False)))
+        return dict(yaml.safe_load(self.parser.dump(self.config, skip_unset=False)))

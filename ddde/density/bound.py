@@ -14,7 +14,7 @@ from torch import Tensor
 
 def log_elu_plus_one(y: Tensor, epsilon: float) -> Tensor:
     """log(ELU(y) + 1 + epsilon), keeping its gradient where ELU(y) + 1 would round to zero."""
-    log_f = torch.where(y < 0, y, y.clamp_min(0).log1p())
+    log_f = torch.where(y <= 0, y, y.clamp_min(0).log1p())
     return torch.logaddexp(log_f, log_f.new_full((), math.log(epsilon)))
 
 

@@ -1,6 +1,8 @@
 """Fitting the Gaussian mixture by expectation-maximisation, and sizing it on held-out rows."""
 
 import math
+from collections.abc import Iterator
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -15,6 +17,7 @@ MAX_ROWS = 20_000
 CLUSTER_COLUMNS = 40
 # A smaller component would be little more than a stored training row.
 MIN_MEMBERS = 2.5
+RANKS = (0, 2, 6, 16, 48)
 RIDGES = (0.0, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0)
 
 
@@ -79,13 +82,16 @@ class Clusters:
         totals = counts.new_zeros(len(share), self.levels.shape[1]).index_add_(1, owner, counts)
         return (counts / totals[:, owner]).log()
 
-    def mixture(self, ridge: float = 0.0) -> GaussianMixture:
-        """The mixture with ``ridge`` added to every variance."""
+    def mixture(self, ridge: float = 0.0, rank: int | None = None) -> GaussianMixture:
+        """The mixture with ``ridge`` added to every variance; of low rank plus noise given a rank."""
+        covariance = (
+            self.covariance if rank is None else _factored(self.covariance, rank, self.floor)
+        )
         mixture = GaussianMixture(self.layout, len(self.mean))
         weight = torch.cat([self.size, self.size.new_full((1,), 0.1)])
         mixture.log_weight = (weight / weight.sum()).log()[:, None]
         mixture.mean, mixture.log_level = self.mean, self.log_level
-        mixture.whiten = _whiten(self.covariance, self.size, self.floor + ridge)
+        mixture.whiten = _whiten(covariance, self.size, self.floor + ridge)
         return mixture
 
 
@@ -119,6 +125,21 @@ def _moments(values: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
     return mean, torch.stack(covariances)
 
 
+def _factored(covariance: Tensor, rank: int, floor: Tensor) -> Tensor:
+    """Factor analysis: L Lᵀ + diagonal noise, with L of this rank, by a few subspace iterations."""
+    variance = covariance.diagonal(dim1=1, dim2=2)
+    generator = torch.Generator().manual_seed(0)
+    basis = torch.randn(*variance.shape, rank, generator=generator, dtype=covariance.dtype)
+    loadings, noise = 0 * basis, variance
+    for _ in range(6 if rank else 0):
+        unit = (noise + floor + 1e-9).sqrt()[..., None]
+        basis = torch.linalg.qr(covariance @ (basis / unit) / unit).Q
+        strengths, turn = torch.linalg.eigh(basis.mT @ (covariance @ (basis / unit) / unit))
+        loadings = unit * (basis @ turn) * (strengths - 1).clamp_min(0).sqrt()[:, None]
+        noise = (variance - loadings.square().sum(2)).maximum(0.01 * noise)
+    return loadings @ loadings.mT + noise.diag_embed()
+
+
 def _whiten(covariance: Tensor, size: Tensor, floor: Tensor) -> Tensor:
     """Inverse Cholesky factors, after shrinking small clusters towards the pooled covariance."""
     pooled = (covariance * (size / size.sum())[:, None, None]).sum(0)
@@ -137,7 +158,7 @@ def most_components(layout: Layout, rows: int) -> int:
 def fit_reference(
     layout: Layout, train: Tensor, validation: Tensor, seed: int, limit: int = 64
 ) -> GaussianMixture:
-    """Double the components, each count with its best ridge, while held-out likelihood rises."""
+    """Double the components, each count with its best ridge or rank, while held-out likelihood rises."""
 
     def held_out(mixture: GaussianMixture) -> float:
         return float(in_blocks(mixture.log_prob, validation[:2048], mixture.device, 256).mean())
@@ -145,17 +166,24 @@ def fit_reference(
     limit = min(limit, most_components(layout, len(train)))
     # With few rows a column, a handful of held-out rows could pick a singular fit by luck.
     ridges = [r for r in RIDGES if r >= min(0.03, (len(layout.numeric) / len(train)) ** 3 - 1e-3)]
+    ranks = [rank for rank in RANKS if 2 * rank < min(len(layout.numeric), len(train))]
+
+    def best_of(mixtures: Iterator[GaussianMixture]) -> list[tuple[float, GaussianMixture]]:
+        """The best of a series of mixtures, which is left as soon as it turns down."""
+        best: list[tuple[float, GaussianMixture]] = []
+        for mixture in mixtures:
+            score = held_out(mixture)
+            if best and score < best[0][0] - 0.01:
+                break
+            best = [max([*best, (score, mixture)], key=itemgetter(0))]
+        return best
+
     fits: list[tuple[float, GaussianMixture]] = []
     for count in (2**power for power in range(limit.bit_length())):
         clusters = Clusters(layout, train, count, seed)
-        best = None
-        for mixture in map(clusters.mixture, ridges):
-            score = held_out(mixture)
-            if best is not None and score < best[0] - 0.01:
-                break
-            best = (score, mixture) if best is None or score > best[0] else best
-        assert best is not None
-        fits.append(best)
+        full = best_of(clusters.mixture(ridge) for ridge in ridges)
+        factored = best_of(clusters.mixture(ridges[0], rank) for rank in ranks)
+        fits.append(max(full + factored, key=itemgetter(0)))
         if len(fits) > 2 and max(score for score, _ in fits[-2:]) < fits[-3][0]:
             break
-    return max(fits, key=lambda fit: fit[0])[1]
+    return max(fits, key=itemgetter(0))[1]

@@ -81,9 +81,15 @@ class GaussianMixture(Reference):
             x[:, index] = (cumulative[component, :-1] < uniform[:, index, None]).sum(1).float()
         place, broad = uniform[:, layout.numeric], (component == gaussians)[:, None]
         chosen = component.clamp_max(gaussians - 1)
+        drawn = ndtri(place)
         with torch.autocast(x.device.type, enabled=False):
-            every = self.mean + self._factor @ ndtri(place).T
-        drawn = every[chosen, :, torch.arange(len(x), device=x.device)]
+            if len(layout.numeric) <= 32:
+                drawn = (self._factor[chosen] * drawn[:, None]).sum(2)
+            else:
+                # Gathering a matrix for every row would need gigabytes.
+                for k, factor in enumerate(self._factor):
+                    drawn[chosen == k] = drawn[chosen == k] @ factor.T
+        drawn += self.mean[chosen, :, 0]
         x[:, layout.numeric] = torch.where(broad, tails.quantile(place), drawn)
         for index in layout.unsettled:
             # Later columns depend on the settled value, not on the drawn one.

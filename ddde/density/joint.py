@@ -17,6 +17,9 @@ from ddde.errors import InputError
 
 # Above a fitted reference |log f| stays under this, which keeps E_q[f] easy to estimate.
 LOG_CRITIC_BOUND = 5.0
+# What a fitted reference leaves over is fine detail, which a network finds sooner among waves.
+FREQUENCIES = (2.0, 5.0)
+MAX_WAVY_NUMBERS = 40
 
 
 class JointDensity(Density):
@@ -52,7 +55,15 @@ class JointDensity(Density):
         )
         self.reference, self.epsilon = reference, epsilon
         self.heads = layout.features[-1].levels if conditional else 1
-        self.inputs = len(layout.numeric) + layout.total_levels - conditional * self.heads
+        numbers = len(layout.numeric)
+        self.frequencies = (
+            () if isinstance(reference, Box) or numbers > MAX_WAVY_NUMBERS else FREQUENCIES
+        )
+        self.inputs = (
+            numbers * (1 + 2 * len(self.frequencies))
+            + layout.total_levels
+            - conditional * self.heads
+        )
         sizes = [self.inputs, *hidden, self.heads]
         if image_shape:
             self.critic = critics.convolutional(image_shape, self.heads)
@@ -81,6 +92,12 @@ class JointDensity(Density):
             inputs = self.layout.numbers(self.reference.to_unit(x))
         else:
             inputs = self.layout.numbers(x).asinh()
+            waves = [
+                wave(frequency * inputs)
+                for frequency in self.frequencies
+                for wave in (torch.sin, torch.cos)
+            ]
+            inputs = torch.cat([inputs, *waves], 1)
         if self.layout.total_levels:
             inputs = torch.cat([inputs, self.layout.one_hot(x)], 1)[:, : self.inputs]
         y = self.critic(inputs).float()

@@ -54,12 +54,22 @@ def column_orders(layout: Layout, members: int, generator: torch.Generator) -> l
 def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dict[str, Any]:
     """Arguments for a chain: the fewer rows a column, the more dropout."""
     width = len(layout)
+    # A few columns leave time for finer detail in each.
+    detail = 2 if width <= 4 and rows >= 1000 else 1
+    ramps = 8 * detail
     return {
         "orders": column_orders(layout, 2, generator),
-        "width": 64 if rows < 1000 or width < 3 else 96 if width <= 24 and rows < 200_000 else 128,
+        "width": 64 if rows < 1000 else 96 if width <= 24 and rows < 200_000 else 128,
         "blocks": 2 if rows >= 2000 else 1,
-        "bins": 8 * min(max(round(math.sqrt(rows) / 8), 1), 32),
+        "components": 3 * detail,
+        "ramps": ramps,
+        "bins": ramps * max(round(min(math.sqrt(rows), 256) / ramps), 1),
         "dropout": round(
             min(0.3, max(0.0, 22 * (width + layout.total_levels / 25) / rows - 0.02)), 2
         ),
     }
+
+
+def weight_decay(layout: Layout) -> float:
+    """For a chain: more columns bring more inputs that are only noise to any one of them."""
+    return min(max(0.025 * len(layout), 0.05), 0.5)

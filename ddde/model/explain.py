@@ -14,6 +14,7 @@ from ddde.arrays import Array
 from ddde.data.variables import UNSEEN, Category, Constant, Number, Variable
 from ddde.density.base import in_blocks
 from ddde.model.fitted import FittedModel
+from ddde.model.scorer import Scorer
 
 SUSPECTS = 4
 GRID, ZOOM, ZOOMS = 24, 6, 2
@@ -40,7 +41,7 @@ def _blame(model: FittedModel, values: Array) -> tuple[Array, Array, Array]:
         lambda x: density.terms(x).permute(2, 0, 1), torch.as_tensor(rows.x), density.device
     )
     surprise = -terms.numpy() - (
-        0 if model.scorer is None else model.scorer.typical[..., 0].numpy()
+        model.scorer.typical[..., 0].numpy() if isinstance(model.scorer, Scorer) else 0
     )
     suspicion = np.column_stack(
         [surprise[..., span].max((1, 2), initial=-np.inf) for span in model.schema.spans]

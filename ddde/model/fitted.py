@@ -14,6 +14,7 @@ from ddde.density.base import Density, in_blocks
 from ddde.density.features import Feature, Layout
 from ddde.errors import InputError
 from ddde.model.calibration import Calibration
+from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
@@ -39,7 +40,7 @@ class FittedModel:
 
     schema: Schema
     density: Density
-    scorer: Scorer | None = None
+    scorer: Scorer | ImageScorer | None = None
     calibration: Calibration | None = None
     notes: list[str] = field(default_factory=list)
     from_array: bool = False
@@ -80,9 +81,7 @@ class FittedModel:
             return log_score, -log_score
 
         def both(block: Tensor) -> Tensor:
-            x, novelty = block[:, :-1], block[:, -1]
-            log_prob, terms = self.density.decompose(x)
-            return torch.stack([log_prob, scorer(x, terms, novelty)], 1)
+            return torch.stack(scorer(self.density, block[:, :-1], block[:, -1]), 1)
 
         results = []
         for chunk in self._chunks(values):

@@ -10,6 +10,7 @@ from ddde.errors import InputError
 from ddde.model import store
 from ddde.model.calibration import Calibration
 from ddde.model.fitted import FittedModel, layout_of
+from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer, SmoothedMixtures
 
 PLAIN_FIELDS = ("notes", "from_array", "images", "parameters")
@@ -40,8 +41,11 @@ def load(folder: Path) -> FittedModel:
         store.restore(density, "density", tensors)
         model = FittedModel(schema, density, **{name: manifest[name] for name in PLAIN_FIELDS})
         if scorer := manifest["scorer"]:
-            smoothed = SmoothedMixtures(**scorer["smoothed"])
-            model.scorer = Scorer(smoothed, scorer["orders"], len(density.layout))
+            if "smoothed" in scorer:
+                smoothed = SmoothedMixtures(**scorer["smoothed"])
+                model.scorer = Scorer(smoothed, scorer["orders"], len(density.layout))
+            else:
+                model.scorer = ImageScorer(**scorer)
             store.restore(model.scorer, "scorer", tensors)
         if manifest["kind"] == "detector":
             model.calibration = Calibration(tensors["calibration"].numpy())

@@ -111,9 +111,11 @@ class Scorer(nn.Module):
     def settings(self) -> dict[str, Any]:
         return {"smoothed": self.smoothed.settings, "orders": len(self.typical)}
 
-    def forward(self, x: Tensor, terms: Tensor, novelty: Tensor) -> Tensor:
-        """Scores (n,) from rows, their terms, and the surprise of their most novel cell."""
+    def forward(self, density: Density, x: Tensor, novelty: Tensor) -> tuple[Tensor, Tensor]:
+        """The density's log_prob and the score, each (n,); ``novelty`` is each row's largest."""
+        log_prob, terms = density.decompose(x)
         worst = (-terms - self.typical).amax(1).mean(0).maximum(novelty)
         unheard_of = novelty * (novelty > -np.log(1 - RARE))
         beyond = (-terms - self.rare).amax(1).mean(0).maximum(unheard_of)
-        return self.smoothed(x) + worst + ALARM * (beyond - 1).clamp_min(0)  # type: ignore[no-any-return]
+        distance = self.smoothed(x) if self.smoothed.columns else -log_prob
+        return log_prob, distance + worst + ALARM * (beyond - 1).clamp_min(0)

@@ -83,7 +83,9 @@ def _curve(model: FittedModel, values: Array | None) -> Figure:
     extent = _extent(model.schema.variables[0])
     xs = np.linspace(*extent, 600)
     if values is not None:
-        axes.hist(values[np.isfinite(values)], 60, extent, density=True, color="0.8", label="data")
+        axes.hist(
+            values[np.isfinite(values)], 60, range=extent, density=True, color="0.8", label="data"
+        )
     axes.plot(xs, np.exp(model.log_score(xs[:, None])), label="model")
     axes.set(xlabel=_name(model.schema.variables[0]), ylabel="density")
     axes.legend()
@@ -168,7 +170,7 @@ def side_by_side(estimators: Mapping[str, Any], rows: pd.DataFrame) -> Figure:
     for panel, (name, estimator) in zip(axes.flat, estimators.items(), strict=False):
         if len(extent) == 1:
             xs = np.linspace(*extent[0], 400)
-            panel.hist(values, 50, extent[0], density=True, color="0.8")
+            panel.hist(values, 50, range=extent[0], density=True, color="0.8")
             panel.plot(xs, np.exp(estimator.score_samples(xs[:, None])))
         else:
             contours(panel, estimator.score_samples, extent, top, size=100)

@@ -35,7 +35,7 @@ def histograms(
             axes.hist(
                 values.clip(low, high),
                 60,
-                (low, high),
+                range=(low, high),
                 weights=weights,
                 alpha=0.55,
                 label=name,

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.data import image_sets, splits
-from ddde.data.backbone import DEFAULT_BACKBONE, Backbone
+from ddde.data.backbone import DEFAULT_BACKBONE, PIXELS, Backbone
 from ddde.data.image_files import ImageFolder
 from ddde.data.schema import Schema
 from ddde.errors import InputError
@@ -116,4 +116,6 @@ class ImageFolderDataModule(ImageRowsDataModule):
         self.rows = self.backbone.read(folder)
         self.image_source = asdict(self.backbone)
         self.notes += folder.notes
+        if self.backbone.name == PIXELS:
+            self.image_shape = (3, self.backbone.side, self.backbone.side)
         super().load()

@@ -20,6 +20,8 @@ METHODS = ("auto", "chain", "mixture", "paper")
 INITIALISATION_ROWS = 50_000
 # Under a chain the reference only has to catch the tables that a few Gaussians describe.
 BLENDED_COMPONENTS = 16
+# In a few dimensions, though, many Gaussians are cheap and often the better model.
+FEW_NUMBERS = 6
 
 
 def start(settings: Any, data: PairedDataModule) -> dict[str, Density]:
@@ -54,7 +56,8 @@ def start(settings: Any, data: PairedDataModule) -> dict[str, Density]:
     )
     if method == "chain":
         return {"trained": chain}
-    reference = em.fit_reference(layout, train, data.validation, data.seed, BLENDED_COMPONENTS)
+    limit = 64 if len(layout.numeric) <= FEW_NUMBERS else BLENDED_COMPONENTS
+    reference = em.fit_reference(layout, train, data.validation, data.seed, limit)
     return {"trained": chain, "reference": reference}
 
 

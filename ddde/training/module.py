@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from ddde.density import bound, catalogue
+from ddde.density import bound, catalogue, sizing
 from ddde.density.base import Density
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
@@ -36,9 +36,9 @@ class DDDEModule(SteppedModule):
         conditional: One critic output and one moving average for each class in the last column.
         epsilon: The floor of the paper's critic.
         beta: The moving average's memory: 0.9999 for ``paper`` and 0.9 otherwise, by default.
-        learning_rate: By default 0.001 for ``paper``, which uses Adam, and 0.01 for SOAP otherwise.
+        learning_rate: By default 0.001 for ``paper``, 0.004 for ``mixture`` and 0.01 for a chain.
         adam_betas: For ``paper``.
-        weight_decay: By default none for ``paper``, and 0.4, decoupled, otherwise.
+        weight_decay: By default none for ``paper``, and otherwise sized to the data.
         decay: For ``paper``, the factor on the rate after every ``decay_epochs``.
         decay_epochs: See ``decay``.
     """
@@ -150,11 +150,13 @@ class DDDEModule(SteppedModule):
         if self.settings.method == "paper":
             return self.adam(trained, self.settings.adam_betas, decay or 0.0)
         parameters = [parameter for parameter in trained.parameters() if parameter.requires_grad]
-        return Soap(parameters, lr=0.0, weight_decay=0.4 if decay is None else decay)
+        sized = 0.05 if self._joint else sizing.weight_decay(trained.layout)
+        return Soap(parameters, lr=0.0, weight_decay=sized if decay is None else decay)
 
     def learning_rate_now(self) -> float:
         rate = float(
-            self.settings.learning_rate or (1e-3 if self.settings.method == "paper" else 1e-2)
+            self.settings.learning_rate
+            or (1e-3 if self.settings.method == "paper" else 4e-3 if self._joint else 1e-2)
         )
         if self.settings.method == "paper":
             return self.decayed(rate, self.settings.decay, self.settings.decay_epochs)

@@ -1,0 +1,78 @@
+"""``ddde benchmark images``: one-class AUROC of the default model, on pixels and on features."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ddde.api.fitting import fit_quietly
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench
+from ddde.benchmarks.one_class import by_class, cifar, knn_scores, source
+from ddde.data import image_sets
+from ddde.data.backbone import Backbone
+from ddde.density.joint import JointDensity
+from ddde.model.fitted import FittedModel
+from ddde.model.image_scorer import softened
+from ddde.training.callbacks import auroc
+from ddde.training.image_data import ImageRowsDataModule
+from ddde.training.module import DDDEModule
+
+FEATURE_ROWS = (1000, 300)
+QUICK_SIDE = 112
+
+
+def run(bench: Bench) -> None:
+    @cache
+    def inputs(name: str) -> tuple[list[Array], list[image_sets.Labelled]]:
+        kind, _, data_set = name.partition("-")
+        splits = list(image_sets.load(source(bench, data_set), bench.data_root))
+        if kind == "pixels":
+            return [image_sets.unit_pixels(split.images) for split in splits], splits
+        splits = [split.first(count) for split, count in zip(splits, FEATURE_ROWS, strict=True)]
+        backbone = Backbone(side=QUICK_SIDE) if bench.quick else Backbone()
+        pictures = [
+            [Image.fromarray(np.moveaxis(image, 0, -1).squeeze()) for image in split.images]
+            for split in splits
+        ]
+        return [backbone.rows(each, len(each)) for each in pictures], splits
+
+    def measure(set: str, digit: int, seed: int) -> dict[str, Any]:
+        (train_rows, rows), (train, test) = inputs(set)
+        data = ImageRowsDataModule(seed=seed)
+        data.rows = train_rows[train.labels == digit]
+        data.image_shape = train.images.shape[1:] if set.startswith("pixels") else None
+        model = fit_quietly(DDDEModule(), data)
+        log_density, score = model.evaluate(rows)
+        alone = log_density
+        if isinstance(model.density, JointDensity):
+            alone = FittedModel(model.schema, model.density.reference).log_score(rows)
+        scores = {
+            "DDDE score": score,
+            "density": -log_density,
+            "density, no critic": -alone,
+            "kNN": knn_scores(data.rows, rows),
+        }
+        if shape := data.image_shape:
+            scores["kNN, softened"] = knn_scores(
+                *(softened(torch.as_tensor(part), shape).numpy() for part in (data.rows, rows))
+            )
+        return {name: 100 * auroc(values, test.labels != digit) for name, values in scores.items()}
+
+    for name in bench.sets(
+        [
+            "pixels-mnist",
+            "pixels-fashion-mnist",
+            f"features-{cifar(bench)}",
+            "features-fashion-mnist",
+        ]
+    ):
+        cells = [
+            bench.cell(measure, set=name, digit=digit, seed=seed)
+            for seed in bench.seeds(1 if bench.quick else 3)
+            for digit in range(10)
+        ]
+        methods = tuple(key for key in cells[0] if key not in ("set", "digit", "seed"))
+        bench.show(f"{name} AUROC, %", by_class(cells, methods), 1)

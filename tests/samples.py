@@ -1,0 +1,56 @@
+"""Small made-up data for the tests."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+BRIEF = ("--trainer.max_epochs=2", "--data.steps_per_epoch=5")
+
+
+def expenses(rows, seed, start="2024-01-01"):
+    """A table with every kind of column. Rent is near 600 and groceries near 50."""
+    rng = np.random.default_rng(seed)
+    kind = rng.choice(["groceries", "rent", "travel"], rows, p=[0.6, 0.2, 0.2])
+    typical = pd.Series(kind).map({"groceries": 50, "rent": 600, "travel": 150}).to_numpy()
+    seconds = rng.integers(56, size=rows) * 86_400 + rng.integers(8 * 3600, 20 * 3600, rows)
+    booked = pd.Timestamp(start) + pd.to_timedelta(seconds, "s")
+    return pd.DataFrame(
+        {
+            "order id": [f"{seed * rows + i:07d}" for i in range(rows)],
+            "booked": booked,
+            "paid": booked + pd.to_timedelta(rng.integers(60, 900, rows), "s"),
+            "kind": kind,
+            "amount": (typical * rng.lognormal(0, 0.15, rows)).round(2),
+            "items": rng.poisson(2, rows),
+            "tip": np.where(
+                rng.random(rows) < 0.6, 0, rng.gamma(3, 1, rows).round(2).clip(0.01, 6)
+            ),
+            "age": np.where(rng.random(rows) < 0.1, np.nan, rng.normal(40, 8, rows).round(1)),
+            "member": rng.random(rows) < 0.3,
+            "currency": "EUR",
+        }
+    )
+
+
+def squares(count, seed, side=12):
+    """uint8 images: class 0 is bright on the left and class 1 on the right."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
+    lit = (np.arange(side) >= side // 2) == labels[:, None, None]
+    return (rng.integers(0, 60, (count, side, side)) + 180 * lit).astype(np.uint8), labels
+
+
+def write_image_set(path, colour=False):
+    (x_train, y_train), (x_test, y_test) = squares(120, 0), squares(40, 1)
+    if colour:
+        x_train, x_test = (np.repeat(x[..., None], 3, -1) for x in (x_train, x_test))
+    np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+    return path
+
+
+def write_photos(folder, count, label, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    images, labels = squares(2 * count, seed)
+    for number, image in enumerate(images[labels == label]):
+        Image.fromarray(image).save(folder / f"{label}-{number:03d}.png")
+    return folder

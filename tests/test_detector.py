@@ -1,0 +1,185 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from python_calamine import CalamineWorkbook
+
+import ddde
+from ddde.model.calibration import Calibration, discovery_threshold
+from tests.samples import expenses
+
+ADDED = ["log_density", "score", "p_value", "is_anomaly", "column", "expected"]
+
+
+def test_the_schema(detector):
+    assert detector.schema_["kind"].tolist() == [
+        "id", "timestamp", "timestamp", "category", "continuous",
+        "count", "continuous", "continuous", "boolean", "constant",
+    ]  # fmt: skip
+    assert detector.schema_["modelled as"][6].endswith("often 0, often 6")
+
+
+def test_later_dates_and_higher_ids_are_not_anomalies(detector):
+    result = detector.detect(expenses(3000, seed=5, start="2031-06-02"), 0.05)
+    assert 0.02 < result["is_anomaly"].mean() < 0.08
+    assert result.attrs["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "column", "expected"),
+    [
+        ({"amount": 2000}, "amount", r"about [45]\d\b"),
+        ({"amount": np.nan}, "amount", r"about [45]\d.*never blank"),
+        ({"kind": "casino"}, "kind", r"groceries \(unseen category"),
+        ({"currency": "USD"}, "currency", "EUR.*constant has changed"),
+        ({"items": 40}, "items", "about [12]$"),
+        ({"items": 1.5}, "items", "whole number"),
+        ({"tip": -4}, "tip", "0$"),
+        ({"paid": lambda rows: rows["booked"] - pd.Timedelta("1h")}, "paid", "after booked"),
+    ],
+)
+def test_errors_are_flagged_and_named(detector, change, column, expected):
+    rows = expenses(40, seed=1).query("kind == 'groceries'").assign(**change)
+    result = detector.detect(rows)
+    assert result.index.equals(rows.index)
+    assert np.isfinite(result[["log_density", "score"]]).all(axis=None)
+    assert result["is_anomaly"].all()
+    assert (result["column"] == column).all()
+    assert result["expected"].str.contains(expected).mean() > 0.8
+
+
+def test_600_is_ordinary_for_rent_and_odd_for_groceries(detector):
+    rows = expenses(30, seed=2).assign(amount=600)
+    assert np.mean(detector.predict(rows.assign(kind="rent")) == 1) > 0.9
+    odd = detector.detect(rows.assign(kind="groceries"))
+    assert odd["is_anomaly"].mean() > 0.9
+    assert set(odd["column"].dropna()) <= {"amount", "kind"}
+
+
+def test_samples_are_valid_rows(detector):
+    drawn = detector.sample(2000)
+    assert list(drawn) == list(expenses(5, 0))
+    assert drawn["tip"].between(0, 6).all()
+    assert (drawn["tip"] == 0).mean() == pytest.approx(0.6, abs=0.05)
+    assert drawn["age"].isna().mean() == pytest.approx(0.1, abs=0.03)
+    assert drawn["booked"].dt.hour.between(8, 19).mean() > 0.97
+    assert drawn["member"].dtype == bool
+    assert detector.detect(drawn)["is_anomaly"].mean() < 0.06
+
+
+def test_false_alarms_stay_at_the_rate_with_ties_and_blanks():
+    def table(rows, rng):
+        level = np.where(rng.random(rows) < 0.15, np.nan, rng.poisson(3, rows))
+        return pd.DataFrame(
+            {
+                "level": level,
+                "kind": rng.choice(list("abc"), rows),
+                "x": rng.normal(size=rows).round(1),
+            }
+        )
+
+    p_values = []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        model = ddde.AnomalyDetector(seed, method="mixture", critic=False).fit(table(500, rng))
+        p_values.append(model._calibration.p_values(model.anomaly_score(table(1500, rng))))
+    for rate in (0.01, 0.05):
+        each = np.mean(np.array(p_values) <= rate, axis=1)
+        assert rate / 3 < each.mean() <= rate + 2.5 * each.std() / np.sqrt(len(each))
+
+
+def test_p_values_and_discoveries_by_hand():
+    np.testing.assert_allclose(
+        Calibration.of(np.array([3, 1, 2, 2])).p_values(np.array([0, 2, 2.5, 9])),
+        [1, 0.8, 0.4, 0.2],
+    )
+    assert discovery_threshold(np.array([0.9, 0.01, 0.07, 0.06]), 0.1) == 0.07
+    assert discovery_threshold(np.array([0.9, 0.2]), 0.1) == 0
+
+
+def test_false_discovery_rate(detector):
+    rows = expenses(1000, seed=3)
+    rows.loc[:99, "amount"] *= 30
+    flagged = detector.detect(rows, false_discovery_rate=0.1)["is_anomaly"]
+    assert flagged[:100].mean() > 0.95
+    assert flagged[100:].sum() / flagged.sum() < 0.2
+
+
+def test_a_stated_share_of_anomalies_restores_recall():
+    rng = np.random.default_rng(0)
+
+    def odd(rows):
+        return rng.normal(size=(rows, 4)) * 0.7 + [4, -4, 0, 3]
+
+    history = np.concatenate([rng.normal(size=(4850, 4)), odd(150)])
+    naive, told = (
+        ddde.AnomalyDetector(0, method="mixture", critic=False, contamination=share).fit(history)
+        for share in (0, 0.03)
+    )
+    assert np.mean(naive.predict(odd(300)) == -1) < 0.5
+    assert np.mean(told.predict(odd(300)) == -1) > 0.9
+    assert np.mean(told.predict(rng.normal(size=(3000, 4))) == -1) < 0.03
+
+
+def test_a_time_split_calibrates_on_the_latest_rows():
+    rng = np.random.default_rng(0)
+    day = rng.permutation(600)
+    frame = pd.DataFrame({"day": day, "x": rng.normal(size=600) + 5 * (day >= 480)})
+    model = ddde.AnomalyDetector(0, method="mixture", critic=False, time_split="day").fit(frame)
+    assert model.detect(frame[day < 480])["p_value"].median() > 0.95
+
+
+def test_drift_is_reported(detector):
+    rows = expenses(200, seed=4)
+    assert "drifted" in detector.detect(rows.assign(age=rows["age"] + 20)).attrs["notes"][0]
+
+
+def test_a_tiny_table_scores_but_refuses_a_rate(cli):
+    expenses(30, seed=0).to_csv("tiny.csv", index=False)
+    cli("fit", "tiny.csv", "-o", "model")
+    assert "is_anomaly is blank" in cli("score", "model", "tiny.csv", "-o", "out.csv")
+    scored = pd.read_csv("out.csv")
+    assert scored["is_anomaly"].isna().all()
+    assert np.isfinite(scored["score"]).all()
+    assert "needs 99 calibration rows" in cli(
+        "score", "model", "tiny.csv", "--false-alarm-rate", 0.01, fails=True
+    )
+
+
+def test_the_saved_model_scores_identically_and_holds_no_rows(detector):
+    detector.save("model")
+    rows = expenses(200, seed=6)
+    pd.testing.assert_frame_equal(
+        ddde.load("model").detect(rows), detector.detect(rows), check_exact=True
+    )
+    manifest = Path("model/model.json").read_text()
+    assert "0000017" not in manifest
+    assert len(json.dumps(json.loads(manifest)["schema"])) < 5000
+
+
+def test_the_scored_file_and_its_report_keep_text_as_text(cli, detector):
+    detector.save("model")
+    hostile = ["=1+1", "<script>alert(1)</script>", "{=SUM(A1)}", "-2+3"]
+    rows = expenses(300, seed=0).iloc[:, ::-1].assign(score=-1.5, note="")
+    rows.loc[:3, "kind"] = hostile
+    rows.to_csv("today.csv", index=False)
+    printed = cli("score", "model", "today.csv", "-o", "out.csv", "--report", "report.html")
+    assert "about 3 expected by chance" in printed
+    scored = pd.read_csv("out.csv", dtype=str)
+    assert list(scored) == [*rows.rename(columns={"score": "input_score"}), *ADDED]
+    assert scored["order id"].tolist() == rows["order id"].tolist()
+    assert scored["kind"][[0, 3]].tolist() == ["'=1+1", "'-2+3"]
+    assert scored["input_score"][0] == "-1.5"
+    np.testing.assert_allclose(scored["score"].astype(float), detector.anomaly_score(rows))
+    page = Path("report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert "http" not in page.replace("http-equiv", "").split("base64")[0]
+
+    cli("score", "model", "today.csv", "-o", "out.xlsx")
+    header, *body = CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0).to_python()
+    assert [row[header.index("kind")] for row in body[:4]] == hostile
+    assert body[7][header.index("order id")] == "0000007"
+    assert "also an input" in cli("score", "model", "today.csv", "-o", "./today.csv", fails=True)

@@ -1,0 +1,156 @@
+import struct
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+from PIL import Image
+from safetensors.torch import save_file
+
+from ddde.data import image_files, image_sets
+from ddde.data.backbone import Backbone
+from ddde.data.image_files import ImageFolder, open_upright
+from tests.samples import BRIEF, squares, write_image_set, write_photos
+
+
+@pytest.fixture
+def tiny_backbone(tmp_path):
+    save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "tiny.safetensors")
+    return Backbone("test_resnet", str(tmp_path / "tiny.safetensors"), 32)
+
+
+def test_every_kind_of_file_gives_the_same_picture():
+    levels = squares(1, 0)[0][0][:8]
+    grey = Image.fromarray(levels)
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    grey.convert("RGBA").save("rgba.png")
+    grey.convert("CMYK").save("cmyk.tiff")
+    grey.convert("P").save("palette.gif")
+    Image.fromarray(levels.astype(np.uint16) * 257).save("deep.png")
+    grey.rotate(90, expand=True).save("turned.png", exif=sideways)
+    for path in ImageFolder(Path()).paths:
+        np.testing.assert_array_equal(
+            open_upright(path, 32), grey.convert("RGB"), err_msg=path.name
+        )
+
+
+def test_a_folder_of_photos(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(image_files, "MAX_PIXELS", 5000)
+    write_photos(tmp_path / "photos", 120, 0)
+    new = write_photos(write_photos(tmp_path / "new", 20, 0, seed=1), 3, 1)
+    (new / "notes.txt").write_text("not a picture")
+    (new / "broken.jpg").write_bytes(b"\xff\xd8 cut short")
+    Image.new("L", (100, 100)).save(new / "huge.png")
+    cli("fit", "photos", "-o", "model", "--backbone", "pixels", "--data.side=8")
+    printed = cli(
+        "score",
+        "model",
+        "new",
+        "-o",
+        "out.csv",
+        "--false-alarm-rate",
+        0.05,
+        "--report",
+        "report.html",
+    )
+    assert all(
+        text in printed
+        for text in (
+            "1 files that are not images",
+            "broken.jpg: corrupt",
+            "huge.png: over the limit",
+        )
+    )
+    scored = pd.read_csv("out.csv")
+    assert list(scored)[:2] == ["path", "log_density"]
+    assert scored["is_anomaly"][20:].all()
+    assert scored["is_anomaly"][:20].sum() <= 4
+    assert Path("report.html").read_text().count("data:image/jpeg") == 23
+
+
+def test_features_are_cached_but_never_stale(tiny_backbone, tmp_path, monkeypatch):
+    folder = ImageFolder(write_photos(tmp_path / "photos", 4, 0))
+    first, embedded, embed = tiny_backbone.read(folder), [], tiny_backbone._embed
+    monkeypatch.setattr(
+        tiny_backbone, "_embed", lambda batch: embedded.append(len(batch)) or embed(batch)
+    )
+    Image.new("L", (12, 12), 200).save(folder.paths[2])
+    second = tiny_backbone.read(folder)
+    assert embedded == [1]
+    assert (first == second).all(1).tolist() == [True, True, False, True]
+    np.testing.assert_allclose(np.linalg.norm(second, axis=1), 1, rtol=1e-5)
+
+
+def test_local_weights_must_stay_the_same(cli, tiny_backbone, tmp_path):
+    write_photos(tmp_path / "photos", 20, 0)
+    cli(
+        "fit",
+        "photos",
+        "-o",
+        "model",
+        "--backbone=test_resnet",
+        "--weights",
+        tiny_backbone.weights,
+        "--data.side=32",
+        *BRIEF,
+    )
+    assert len(cli("score", "model", "photos").splitlines()) == 21
+    save_file(
+        timm.create_model("test_resnet")
+        .apply(lambda m: getattr(m, "reset_parameters", int)())
+        .state_dict(),
+        tiny_backbone.weights,
+    )
+    assert "differ from those" in cli("score", "model", "photos", fails=True)
+
+
+def test_a_missing_backbone_names_the_alternatives(cli, tmp_path):
+    message = cli(
+        "fit", write_photos(tmp_path / "photos", 6, 0), "--backbone=no_such_model", fails=True
+    )
+    assert all(
+        option in message for option in ("--backbone NAME", "--weights FILE", "--backbone pixels")
+    )
+
+
+def test_an_existing_torchvision_root_is_read(tmp_path):
+    images, labels = squares(6, 0, side=28)
+    raw = tmp_path / "MNIST" / "raw"
+    raw.mkdir(parents=True)
+    for split in ("train", "t10k"):
+        (raw / f"{split}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4i", 2051, 6, 28, 28) + images.tobytes()
+        )
+        (raw / f"{split}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2i", 2049, 6) + bytes(labels.tolist())
+        )
+    train, _ = image_sets.load("mnist", tmp_path)
+    np.testing.assert_array_equal(train.images[:, 0], images)
+    np.testing.assert_array_equal(train.labels, labels)
+
+
+def test_the_one_class_callback_draws_its_pictures(cli, tmp_path):
+    settings = ("--data.paper_protocol=false", "--model.method=auto", "--model.critic=mlp", *BRIEF)
+    printed = cli(
+        "fit",
+        "-c",
+        "paper/one-class-mnist",
+        f"--data.name={write_image_set(tmp_path / 's.npz')}",
+        "-o",
+        "run",
+        *settings,
+    )
+    assert "Test AUROC: 1.000" in printed
+    assert {path.stem for path in Path("run/plots").iterdir()} == {"roc", "scores", "extremes"}
+
+
+@pytest.mark.slow
+def test_the_default_backbone_downloads_and_separates(cli, tmp_path):
+    write_photos(tmp_path / "photos", 40, 0)
+    write_photos(write_photos(tmp_path / "new", 5, 0, seed=1), 5, 1)
+    cli("fit", "photos", "-o", "model")
+    cli("score", "model", "new", "-o", "out.csv")
+    scores = pd.read_csv("out.csv")["score"]
+    assert scores[5:].mean() > scores[:5].mean()

@@ -1,0 +1,78 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import ddde
+from ddde.model import store
+
+FORMATS = Path(__file__).parent / "formats"
+MODELS = sorted(path.parent for path in FORMATS.glob("*/*/model.json"))
+
+
+def test_every_format_has_a_fixture():
+    assert {path.parent.name for path in MODELS} == {
+        str(version + 1) for version in range(store.FORMAT)
+    }
+
+
+@pytest.mark.parametrize("folder", MODELS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_released_models_give_their_released_results(cli, folder, monkeypatch, tmp_path):
+    monkeypatch.chdir(folder.parent)
+    out = tmp_path / "out.csv"
+    cli("predict", folder, "photos" if folder.name == "images" else "rows.csv", "-o", out)
+    expected = pd.read_csv(folder / "expected.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(out)[list(expected)], expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_released_checkpoint_opens():
+    for path in FORMATS.glob("*/last.ckpt"):
+        module = ddde.DDDEModule.load_from_checkpoint(path, weights_only=True)
+        stored = torch.load(path, weights_only=True)["state_dict"]
+        torch.testing.assert_close(module.state_dict(), stored)
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda m, w: m.unlink(), "holds no model"),
+        (lambda m, w: w.unlink(), "missing, cut short"),
+        (lambda m, w: w.write_bytes(w.read_bytes()[:-9]), "missing, cut short"),
+        (lambda m, w: m.write_text(m.read_text()[:99]), "damaged"),
+        (lambda m, w: m.write_text('{"format": "layers-model"}'), "not a ddde model"),
+        (lambda m, w: edit(m, ddde_format=99), "upgrade ddde"),
+        (lambda m, w: edit(m, density={"kind": "os.system"}), "damaged"),
+    ],
+)
+def test_a_bad_folder_gets_a_clear_error(damage, message):
+    folder = Path(shutil.copytree(FORMATS / "1" / "auto", "model"))
+    damage(folder / store.MANIFEST, folder / store.WEIGHTS)
+    with pytest.raises(ddde.InputError, match=message):
+        ddde.load(folder)
+
+
+@pytest.mark.parametrize("deaths", [(0,), (1,), (2,), (2, 1), (2, 2), (2, 3)])
+def test_a_save_that_dies_at_any_rename_leaves_a_whole_model(monkeypatch, deaths):
+    folder, replace = Path("model"), Path.replace
+    store.write(folder, {"value": 0}, {"value": torch.tensor(0)})
+    for value, survived in enumerate(deaths, 1):
+        chances = iter(range(survived))
+
+        def dying(source, target, chances=chances):
+            if next(chances, None) is None:
+                raise OSError("No space left on device")
+            return replace(source, target)
+
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr(Path, "replace", dying)
+            store.write(folder, {"value": value}, {"value": torch.tensor(value)})
+        with store.reading(folder) as (manifest, tensors):
+            np.testing.assert_equal(manifest["value"], tensors["value"].item())

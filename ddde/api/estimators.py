@@ -32,7 +32,7 @@ def plain_array(X: Any) -> Any:
     return X.detach().cpu().double().numpy() if isinstance(X, torch.Tensor) else X
 
 
-class TableEstimator(BaseEstimator):
+class TableEstimator(BaseEstimator):  # type: ignore[misc]
     """What the two estimators share. After ``fit``, ``model_`` is the fitted model."""
 
     method: Any
@@ -80,7 +80,7 @@ class TableEstimator(BaseEstimator):
     def _adopt(self, model: FittedModel) -> Self:
         self.model_ = model
         self.n_features_in_ = len(model.schema.kinds)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if not model.from_array:
             self.feature_names_in_ = np.array(list(model.schema.kinds), dtype=object)
         return self
@@ -127,7 +127,7 @@ class TableEstimator(BaseEstimator):
         folder.save(self.model_, Path(path))
 
 
-class DDDE(DensityMixin, TableEstimator):
+class DDDE(DensityMixin, TableEstimator):  # type: ignore[misc]
     """A density estimator. An array's columns are continuous; a DataFrame's kinds are inferred.
 
     Args:

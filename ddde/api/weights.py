@@ -130,7 +130,7 @@ def normalised(log_weights: Array, groups: Array | None = None) -> Array:
     series = pd.Series(log_weights)
     by = np.zeros(len(series)) if groups is None else groups
     relative = pd.Series(np.exp(series - series.groupby(by).transform("max")))
-    return (relative / relative.groupby(by).transform("mean")).to_numpy(copy=True)
+    return np.array(relative / relative.groupby(by).transform("mean"))
 
 
 def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
@@ -151,7 +151,7 @@ def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
             dict.fromkeys(map(str, range(rows.shape[1])), "continuous"),
         )
     frame = tables.tidy(X)
-    kinds, spelling = inference.infer_kinds(frame, overrides, cells.Spelling(), unix_times=False)
+    kinds, spelling = inference.infer_kinds(frame, overrides, cells.Spelling(), numeric_times=False)
     schema = inference.fit_schema(frame, kinds, spelling, atoms=False)
     check = check_labels(
         schema,

@@ -14,7 +14,7 @@ from ddde.resolution import resolution, robust_scale
 FOLDS = 5
 
 
-class Baseline(DensityMixin, BaseEstimator):
+class Baseline(DensityMixin, BaseEstimator):  # type: ignore[misc]
     """Checks input and names columns; a subclass supplies ``_fit``, ``_log_density`` and ``_draw``.
 
     A one-dimensional array is read as one column.

@@ -85,7 +85,7 @@ class Gaussian(Baseline):
 
     def conditional(self, given: Mapping[int, float]) -> "Gaussian":
         """The other columns (a) given values b: μa + Σab Σbb⁻¹ (b - μb), Σaa - Σab Σbb⁻¹ Σba."""
-        known = list(given)
+        known = np.array(list(given))
         rest = np.delete(np.arange(len(self.mean_)), known)
         cross = self.covariance_[np.ix_(rest, known)]
         gain = np.linalg.solve(self.covariance_[np.ix_(known, known)], cross.T).T

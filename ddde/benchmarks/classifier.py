@@ -10,7 +10,7 @@ from ddde.benchmarks.classifiers import error, trained
 from ddde.training.labelled_data import ImageSetDataModule
 
 # Each method's setting and the strengths to choose from. The quick budget tries the first two.
-METHODS = {
+METHODS: dict[str, tuple[Any, tuple[float, ...]]] = {
     "ERM": ("none", (0.0,)),
     "dropout": ("dropout", (0.2, 0.5, 0.1, 0.35)),
     "label smoothing": ("label_smoothing", (0.1, 0.3, 0.05, 0.5)),
@@ -37,7 +37,7 @@ def run(bench: Bench) -> None:
         if method.startswith("DDDE"):
             weights = weighting.Weighting(
                 setting, strength, QUICK_DENSITY_STEPS if bench.quick else None
-            )  # type: ignore[arg-type]
+            )
             weighting.apply(weights, weighting.judge(weights, data), data)
         elif strength:
             settings[setting] = strength

@@ -1,5 +1,6 @@
 """``ddde benchmark density``: test log-likelihood and fit time on seven tables, beside peers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ddde
@@ -8,7 +9,7 @@ from ddde.benchmarks import density_sets
 from ddde.benchmarks.bench import Bench, means, timed
 from ddde.benchmarks.flow import SplineFlow
 
-METHODS = {
+METHODS: dict[str, Callable[[int], Any]] = {
     "Gaussian": lambda seed: baselines.Gaussian(),
     "KDE": lambda seed: baselines.KDE(),
     "Gaussian mixture": lambda seed: baselines.GaussianMixture(seed),

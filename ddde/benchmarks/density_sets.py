@@ -28,7 +28,7 @@ def _read(name: str, root: Path) -> Array:
         frame = pd.read_csv(tables / "parkinsons.csv").iloc[:, -16:]
     else:
         frame = pd.read_csv(tables / "california_housing.csv").select_dtypes("number").dropna()
-    return frame.to_numpy(dtype=float)
+    return np.asarray(frame, dtype=float)
 
 
 def split(name: str, root: Path, seed: int) -> tuple[Array, Array]:

@@ -25,8 +25,9 @@ def run(bench: Bench) -> None:
         epochs = QUICK_EPOCHS if bench.quick else trainer["max_epochs"]
         batches = {name: toy[name] for name in ("batch_size", "uniform_size")}
         data = OneClassDataModule("mnist", str(bench.data_root), digit, seed=seed, **batches)
+        settings["decay_epochs"] = epochs // 4
         model = fit_quietly(
-            DDDEModule(**settings | {"decay_epochs": epochs // 4}),
+            DDDEModule(**settings),
             data,
             epochs,
             limit_val_batches=0,

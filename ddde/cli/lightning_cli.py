@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import yaml
 from jsonargparse import set_parsing_settings
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ddde.api.fitting import default_epochs
 from ddde.api.weighting import Weighting

@@ -33,6 +33,8 @@ DATE = (
     rf"|(\d{{1,2}}[a-z.]*[- /])?{MONTH}[-, /]+\d{{2,4}}|{MONTH} \d{{1,2}}[a-z]*,? \d{{4}})"
 )
 ZONE = r"(:\d\d(?:[.,]\d+)?) ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
+# Spreadsheets count days from 1899; this range is the years 1990 to 2049.
+SERIAL_DAYS, SERIAL_1970 = (32_874, 54_789), 25_569
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,12 @@ def text(column: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def keys(column: pd.Series, spelling: Spelling, boolean: bool = False) -> pd.Series:
-    """Category keys: equal for cells that differ only in case, spacing or a trailing ``.0``."""
+    """Category keys: equal for cells that differ only in case, spacing, a full stop or a ``.0``."""
     codes, distinct = pd.factorize(column.astype("str"), use_na_sentinel=False)
     cleaned = text(pd.Series(distinct), spelling).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-    cleaned = cleaned.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
+    cleaned = cleaned.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True).str.replace(
+        r"(\pL{2})\.$", r"\1", regex=True
+    )
     if boolean:
         cleaned = cleaned.replace(BOOLEANS)
     return cleaned.iloc[codes].set_axis(column.index).rename(column.name)
@@ -114,7 +118,7 @@ def numbers(
         table_marks: The decimal marks that the table's other columns show, which settle ``1,234``.
     """
     if is_typed_number(column) or types.is_bool_dtype(column):
-        values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        values: Array = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
         values = _read_numbers(column, spelling, table_marks)
     if spelling.missing:
@@ -181,19 +185,19 @@ def date_order(column: pd.Series, spelling: Spelling) -> Literal["dmy", "mdy"] |
 
 
 def seconds(column: pd.Series, spelling: Spelling) -> Array:
-    """Seconds since 1970 on the clock as written, NaN for blanks. Numbers are Unix times."""
+    """Seconds since 1970 on the clock as written, NaN for blanks. Numbers are Unix times or spreadsheet days."""
     if types.is_datetime64_any_dtype(column):
         times = column.dt.tz_localize(None)
     elif number_share(column.iloc[:1000], spelling) == 1:
         values = numbers(column, spelling)
-        if (values < 1e8).any():
-            refuse(column, values < 1e8, "is not a date or a Unix time")
-        return np.where(values > 1e11, values / 1000, values)
+        serial = (values >= SERIAL_DAYS[0]) & (values < SERIAL_DAYS[1])
+        if (bad := (values < 1e8) & ~serial).any():
+            refuse(column, bad, "is not a date or a Unix time")
+        unix = np.where(values > 1e11, values / 1000, values)
+        return np.where(serial, np.rint((values - SERIAL_1970) * 86_400), unix)
     else:
         times = _read_times(column, spelling)
-    return ((times - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(seconds=1)).to_numpy(
-        float, na_value=np.nan
-    )
+    return np.asarray((times - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(seconds=1), dtype=float)
 
 
 def _read_times(column: pd.Series, spelling: Spelling) -> pd.Series:

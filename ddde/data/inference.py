@@ -20,7 +20,7 @@ MAX_CELL_SCALE = 100
 
 
 def infer_kinds(
-    frame: pd.DataFrame, overrides: Mapping[str, str], spelling: Spelling, unix_times: bool
+    frame: pd.DataFrame, overrides: Mapping[str, str], spelling: Spelling, numeric_times: bool
 ) -> tuple[dict[str, Kind], Spelling]:
     """Each column's kind, and the spelling that the table turned out to use."""
     result: dict[str, Any] = dict.fromkeys(frame.columns)
@@ -43,7 +43,7 @@ def infer_kinds(
             continue
         if cell_type == "number":
             result[name] = kinds.of_numbers(
-                name, cells.numbers(frame[name], spelling, marks), unix_times
+                name, cells.numbers(frame[name], spelling, marks), numeric_times
             )
         elif cell_type == "time":
             result[name] = "timestamp"

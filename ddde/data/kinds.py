@@ -38,7 +38,7 @@ def cell_type(column: pd.Series, spelling: Spelling) -> str:
     return "time" if cells.time_share(probe, spelling) >= TYPED_SHARE else "text"
 
 
-def of_numbers(name: str, values: Array, unix_times: bool) -> Kind:
+def of_numbers(name: str, values: Array, numeric_times: bool) -> Kind:
     """The kind of a numeric column, its values in file order."""
     known = values[~np.isnan(values)]
     distinct, count = np.unique(known), len(known)
@@ -47,8 +47,20 @@ def of_numbers(name: str, values: Array, unix_times: bool) -> Kind:
     span = distinct[-1] - distinct[0]
     recent = any(unit <= distinct[0] and distinct[-1] < 2.5 * unit for unit in (1e9, 1e12))
     rising = bool((np.diff(known) >= 0).all() or (np.diff(known) <= 0).all())
-    if unix_times and recent and (rising or TIME_WORDS & set(_words(name))):
+    if numeric_times and recent and (rising or TIME_WORDS & set(_words(name))):
         return "timestamp"
+    if (
+        numeric_times
+        and cells.SERIAL_DAYS[0] <= distinct[0]
+        and distinct[-1] < cells.SERIAL_DAYS[1]
+    ):
+        # Fractions that are all whole seconds of a day, yet not round decimals, are no accident.
+        clock = (
+            np.abs(distinct * 86_400 % 1 - 0.5).min() > 0.49
+            and (distinct.round(3) != distinct).any()
+        )
+        if clock or {"date", "datetime"} & set(_words(name)):
+            return "timestamp"
     if (distinct != np.rint(distinct)).any() or np.abs(distinct).max() > 2**63:
         return "continuous"
     if distinct.tolist() == [0, 1]:
@@ -65,6 +77,8 @@ def of_numbers(name: str, values: Array, unix_times: bool) -> Kind:
 def of_text(name: str, keys: pd.Series) -> Kind:
     """The kind of a column of category keys."""
     counts = keys[keys != ""].value_counts()
+    if not len(counts) and _words(name)[0] == "unnamed":
+        return "ignore"
     if len(counts) <= 1:
         return "constant"
     if set(counts.index) <= set(cells.BOOLEANS):

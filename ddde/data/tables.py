@@ -77,15 +77,20 @@ def _delimited(path: Path) -> Iterator[pd.DataFrame]:
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
     )
     for batch in batches:
-        yield _without_empty_rows(batch.to_pandas().set_axis(names, axis=1))
+        yield _data_rows(batch.to_pandas().set_axis(names, axis=1))
 
 
-def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    empty = np.ones(len(frame), dtype=bool)
+def _data_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without what a spreadsheet adds to a table: rows of blanks or dashes, and a closing total."""
+    extra = np.ones(len(frame), dtype=bool)
     for _, column in frame.items():
-        if empty.any():
-            empty &= (column.isna() | (column.astype("str").str.strip() == "")).to_numpy()
-    return frame[~empty] if empty.any() else frame
+        if extra.any():
+            extra &= (column.isna() | (column.astype("str").str.strip(" -") == "")).to_numpy()
+    frame = frame[~extra] if extra.any() else frame
+    totals = (
+        frame.iloc[:, 0].astype("str").str.fullmatch(r" *((grand )?totals?|sum):? *", case=False)
+    )
+    return frame[:-1] if totals.sum() == 1 and totals.iloc[-1] else frame
 
 
 def _workbook(path: Path) -> Iterator[pd.DataFrame]:
@@ -96,7 +101,7 @@ def _workbook(path: Path) -> Iterator[pd.DataFrame]:
         for row in next(filter(None, sheets), [])
     ]
     names, first_row = header.locate([[str(cell) for cell in row] for row in grid[:HEAD_ROWS]])
-    frame = _without_empty_rows(pd.DataFrame(grid[first_row:], columns=names, dtype=object))
+    frame = _data_rows(pd.DataFrame(grid[first_row:], columns=names, dtype=object))
     yield frame.mask(frame == "").convert_dtypes()
 
 

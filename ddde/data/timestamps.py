@@ -21,9 +21,9 @@ EPOCH_WEEKDAY = 3
 
 def part(name: str, seconds: Array, first: Array) -> Array:
     if name == "hour":
-        return seconds % DAY // HOUR
+        return np.asarray(seconds % DAY // HOUR)
     if name == "weekday":
-        return (seconds // DAY + EPOCH_WEEKDAY) % 7
+        return np.asarray((seconds // DAY + EPOCH_WEEKDAY) % 7)
     # Rounding to the millisecond removes float noise, so that equal distances stay equal.
     return np.round(seconds - first, 3)
 

@@ -28,7 +28,7 @@ def describe(density: Density) -> dict[str, Any]:
 
 def build(description: dict[str, Any], layout: Layout) -> Density:
     """The inverse of :func:`describe`; the tensors are then loaded into the result."""
-    settings = {
+    settings: dict[str, Any] = {
         name: build(value, layout) if isinstance(value, dict) and "kind" in value else value
         for name, value in description.items()
     }

@@ -61,7 +61,7 @@ class ColumnHead:
         self.precision = (-log_scales.clamp(MIN_LOG_SCALE, MAX_LOG_SCALE)).exp()
         self.centre, self.spread, self.histogram = centre, spread, histogram
         if self.knots:
-            self.f = log_f.clamp(-LOG_CRITIC_LIMIT, LOG_CRITIC_LIMIT).exp()
+            self.f: Tensor = log_f.clamp(-LOG_CRITIC_LIMIT, LOG_CRITIC_LIMIT).exp()
 
     def _reference(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """u and q at x (columns, rows), each (members, columns, rows)."""

@@ -31,4 +31,4 @@ def convolutional(shape: Sequence[int], outputs: int) -> nn.Sequential:
         height, width = height // 2, width // 2
     size = channels[-1] * height * width
     layers += [nn.Flatten(), nn.Linear(size, size), nn.Dropout(0.5), nn.Linear(size, outputs)]
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)

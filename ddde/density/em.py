@@ -147,7 +147,8 @@ def _whiten(covariance: Tensor, size: Tensor, floor: Tensor) -> Tensor:
     diagonal = floor + 1e-9 * pooled.diagonal() + 1e-12
     factor = torch.linalg.cholesky(covariance.lerp(pooled, prior.double()) + diagonal.diag())
     identity = torch.eye(len(floor), dtype=factor.dtype)
-    return torch.linalg.solve_triangular(factor, identity, upper=False).float()
+    inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False)
+    return inverse.float()
 
 
 def most_components(layout: Layout, rows: int) -> int:

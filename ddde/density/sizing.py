@@ -44,7 +44,7 @@ def column_orders(layout: Layout, members: int, generator: torch.Generator) -> l
         for index, feature in enumerate(layout.features)
         if index not in gates
     ]
-    orders = []
+    orders: list[list[int]] = []
     while len(orders) < members:
         orders += [[index for unit in way for index in unit] for way in (units, units[::-1])]
         units = [units[i] for i in torch.randperm(len(units), generator=generator)]

@@ -56,7 +56,7 @@ class OneClassDataModule(ImageRowsDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.name, self.root, self.normal_class, self.unit_cube = (
+        self.set_name, self.root, self.normal_class, self.unit_cube = (
             name,
             root,
             normal_class,
@@ -65,7 +65,7 @@ class OneClassDataModule(ImageRowsDataModule):
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:
-        train, test = image_sets.load(self.name, Path(self.root))
+        train, test = image_sets.load(self.set_name, Path(self.root))
         if self.normal_class not in train.labels:
             raise InputError(
                 f"There is no class {self.normal_class}; the labels are {np.unique(train.labels)}."

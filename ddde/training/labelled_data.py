@@ -109,7 +109,7 @@ class ImageSetDataModule(LabelledDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.name, self.root, self.rows, self.validation_rows, self.noise = (
+        self.set_name, self.root, self.rows, self.validation_rows, self.noise = (
             name,
             root,
             rows,
@@ -119,7 +119,7 @@ class ImageSetDataModule(LabelledDataModule):
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:
-        train, test = image_sets.load(self.name, Path(self.root))
+        train, test = image_sets.load(self.set_name, Path(self.root))
         classes, labels = np.unique(train.labels[: self.rows], return_inverse=True)
         rng = np.random.default_rng(self.seed)
         self.flipped = rng.permutation(len(labels)) < self.noise * len(labels)
@@ -208,7 +208,7 @@ class LabelledFilesDataModule(LabelledDataModule):
         if len(frame) < total:
             self.notes.append(f"Used {len(frame):,} labelled rows of {total:,}.")
         overrides = self.overrides | {label: "ignore"}
-        kinds, spelling = inference.infer_kinds(frame, overrides, self.spelling, unix_times=True)
+        kinds, spelling = inference.infer_kinds(frame, overrides, self.spelling, numeric_times=True)
         schema = inference.fit_schema(frame, kinds, spelling)
         names = beside(frame, pd.DataFrame({"row": frame.index + 1}))
         return schema, schema.parse(frame, spelling), names, frame[label]

@@ -37,7 +37,7 @@ class RowsDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         probe = self.train[:: 1 + len(self.train) // 1000].contiguous().numpy()
-        return {"rows": len(self.train), "digest": hashlib.sha256(probe).hexdigest()}
+        return {"rows": len(self.train), "digest": hashlib.sha256(probe.tobytes()).hexdigest()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict != self.state_dict():

@@ -82,7 +82,7 @@ class TableDataModule(PairedDataModule):
         frame, rng = self._read(), np.random.default_rng(self.seed)
         overrides = dict.fromkeys(frame.columns, "continuous") if self.all_continuous else {}
         column_kinds, spelling = inference.infer_kinds(
-            frame, overrides | self.overrides, self.spelling, unix_times=self.calibrates
+            frame, overrides | self.overrides, self.spelling, numeric_times=self.calibrates
         )
         size = splits.calibration_size(len(frame)) * self.calibrates
         fitted, held_out = splits.hold_out(len(frame), size, rng, self._times(frame, spelling))

@@ -1,0 +1,25 @@
+"""Measuring whole commands, start-up included."""
+
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from ddde.errors import InputError
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_gigabytes: float
+
+
+def python(*arguments: object) -> Cost:
+    """The wall time and peak resident memory of a fresh interpreter."""
+    command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise InputError(f"{' '.join(command)} failed.")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * unit / 1e9)

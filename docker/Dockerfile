@@ -1,0 +1,25 @@
+ARG BASE=pytorch/pytorch:2.14.1-cuda12.6-cudnn9-runtime
+FROM ${BASE}
+
+# The base image's Python may be marked as managed by its distribution.
+ENV PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+
+# Dependencies first, so that a change to the code does not install them again.
+WORKDIR /opt/ddde
+COPY pyproject.toml ./
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
+    && python -m pip install --requirement requirements.txt
+
+COPY README.md ./
+COPY configs configs
+COPY ddde ddde
+RUN python -m pip install --no-deps . \
+    && mkdir -p /workspace/data /workspace/runs \
+    && chown -R 1000:1000 /workspace
+
+# Compose runs as the host's user, who has no name or home here. Caches live on the runs mount.
+ENV USER=ddde HOME=/tmp XDG_CACHE_HOME=/workspace/runs/.cache
+USER 1000:1000
+WORKDIR /workspace
+ENTRYPOINT ["ddde"]
+CMD ["fit", "-c", "paper/gmm"]

@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    wanted = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", ROOT], check=True)
+        [wanted] = tmp_path.glob("ddde-*.whl")
+    subprocess.run([*pip, "install", "--no-deps", "--target", "site", wanted], check=True)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    where = [sys.executable, "-c", "from ddde.training.configs import CONFIGS; print(CONFIGS)"]
+    assert subprocess.check_output(where, env=environment, text=True).strip() == str(
+        tmp_path / "site/ddde/configs"
+    )
+    subprocess.run(
+        ["site/bin/ddde", "fit", "-c", "paper/gmm", "-o", "run", "--trainer.max_epochs=1"],
+        env=environment,
+        check=True,
+    )
+    assert Path("run/model.json").exists()
+    assert Path("site/ddde/py.typed").exists()
+    assert Path("site/ddde/reports/report.html.jinja").exists()

@@ -1,5 +1,24 @@
 """The error for anything that the user, rather than the program, has to fix."""
 
+from collections.abc import Callable
+from typing import Any
+
 
 class InputError(ValueError):
     """Bad data, arguments or files. The command line prints its message alone, on one line."""
+
+
+def _check(settings: dict[str, Any], allowed: Callable[[float], bool], rule: str) -> None:
+    for name, given in settings.items():
+        values = given if isinstance(given, list | tuple) else [given]
+        if not all(value is None or allowed(value) for value in values):
+            raise InputError(f"{name} must be {rule}; got {given}.")
+
+
+def check_positive(**settings: Any) -> None:
+    """Each setting is None, a number or several numbers."""
+    _check(settings, lambda value: value > 0, "above 0")
+
+
+def check_shares(**settings: Any) -> None:
+    _check(settings, lambda value: 0 <= value < 1, "at least 0 and below 1")

@@ -110,6 +110,9 @@ def test_runs_are_never_replaced_unasked(cli):
         (["-c", "typo.yaml"], "methd"),
         (["-c", "paper/none"], "paper/gmm"),
         (["--resume"], "holds no run"),
+        ([*TOY, "--model.learning_rate=-1"], "learning_rate must be above 0"),
+        ([*TOY, "--model.conditional=true"], "category as the last column"),
+        ([*TOY, "--trainer.accelerator=tpu"], "trainer setting"),
         ([*TOY, "--model.learning_rate=1e30"], "diverged"),
     ],
 )
@@ -121,6 +124,14 @@ def test_mistakes_give_one_line_and_no_model(cli, points, arguments, message):
     )
     assert message in cli("fit", *arguments, "-o", "run", fails=True)
     assert not Path("run/model.json").exists()
+
+
+def test_a_damaged_checkpoint_and_a_stray_rank_are_refused(cli, monkeypatch):
+    cli("fit", *TOY, "-o", "run")
+    Path("run/checkpoints/last.ckpt").write_bytes(b"PK cut short")
+    assert "damaged" in cli("fit", "-o", "run", "--resume", fails=True)
+    monkeypatch.setenv("RANK", "1")
+    assert "first rank" in cli("fit", *TOY, "-o", "run", fails=True)
 
 
 def test_names_are_not_read_as_config_syntax(cli, points):

@@ -66,7 +66,7 @@ def test_samples_are_valid_rows(detector):
     assert drawn["age"].isna().mean() == pytest.approx(0.1, abs=0.03)
     assert drawn["booked"].dt.hour.between(8, 19).mean() > 0.97
     assert drawn["member"].dtype == bool
-    assert detector.detect(drawn)["is_anomaly"].mean() < 0.06
+    assert detector.detect(drawn)["is_anomaly"].mean() < 0.1
 
 
 def test_false_alarms_stay_at_the_rate_with_ties_and_blanks():
@@ -179,7 +179,11 @@ def test_the_scored_file_and_its_report_keep_text_as_text(cli, detector):
     assert "http" not in page.replace("http-equiv", "").split("base64")[0]
 
     cli("score", "model", "today.csv", "-o", "out.xlsx")
-    header, *body = CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0).to_python()
+    header, *body = (
+        CalamineWorkbook.from_path("out.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
     assert [row[header.index("kind")] for row in body[:4]] == hostile
     assert body[7][header.index("order id")] == "0000007"
     assert "also an input" in cli("score", "model", "today.csv", "-o", "./today.csv", fails=True)

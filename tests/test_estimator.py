@@ -78,6 +78,14 @@ def test_awkward_data_gets_finite_bounded_densities(change):
     assert np.isfinite(model.sample(100)).all()
 
 
+def test_a_tightly_predicted_column_keeps_falling_with_distance():
+    x, noise = normal(600, 2).T
+    model = ddde.DDDE("chain", random_state=0).fit(np.column_stack([x, x + 1e-3 * noise]))
+    assert (
+        np.diff(model.score_samples([[0, 10.0**power] for power in range(2, 30, 3)])) < -1
+    ).all()
+
+
 def test_rounding_buys_no_likelihood():
     rows = np.rint(2 * normal(1500, 2))
     assert (
@@ -111,15 +119,14 @@ def test_the_joint_critic_is_kept_where_it_helps():
 
 def test_an_untrusted_normaliser_is_never_called_a_density(cli):
     rng = np.random.default_rng(0)
-    np.save("wide.npy", toys.random_mixture(32, rng).sample(1000, rng))
+    np.save("wide.npy", toys.random_mixture(128, rng).sample(1000, rng))
     printed = cli(
         "fit",
         "wide.npy",
         "-o",
         "run",
         "--model.method=paper",
-        "--model.hidden=[64,64]",
-        "--model.learning_rate=0.02",
+        "--model.hidden=[128,128]",
         "--trainer.max_epochs=30",
     )
     assert "unnormalised" in printed
@@ -128,7 +135,7 @@ def test_an_untrusted_normaliser_is_never_called_a_density(cli):
     assert "log_density" not in pd.read_csv("out.csv")
     assert "unnormalised_log_score" in pd.read_csv("out.csv")
     with pytest.raises(ValueError, match="no log-density"):
-        ddde.load("run").score_samples(pd.DataFrame(normal(2, 32)))
+        ddde.load("run").score_samples(pd.DataFrame(normal(2, 128)))
 
 
 def test_scoring_a_saved_model_loads_neither_lightning_nor_wandb(detector):

@@ -114,9 +114,7 @@ def test_two_torchrun_nodes(cli):
             "--master-addr=127.0.0.1",
             f"--master-port={port}",
         )
-        return started(
-            *RUNS["paper"], "-o", "run", "--trainer.num_nodes=2", RECORD, launcher=launcher
-        )
+        return started(*RUNS["paper"], "-o", "run", RECORD, launcher=launcher)
 
     with node(0) as first, node(1) as second:
         assert (first.wait(240), second.wait(240)) == (0, 0)

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -64,14 +64,16 @@ def _with_labels(data: LabelledDataModule) -> Array:
 
 
 def _paper_density(
-    weighting: Weighting, data: LabelledDataModule, saved: Path | None
+    weighting: Weighting, data: LabelledDataModule, saved: Path | None, **training: Any
 ) -> FittedModel:
     conditional = weighting.kind == "conditional"
     if saved is None:
         # Four stretches, with the rate cut after each, as the toy recipe's 200 epochs have.
         steps = weighting.density_steps or 200 * (len(data.train) // 32 + 1)
         module = DDDEModule("paper", conditional=conditional, decay_epochs=1)
-        return fit_quietly(module, _JointRows(data, max(steps // 4, 1)), 4, limit_val_batches=0)
+        return fit_quietly(
+            module, _JointRows(data, max(steps // 4, 1)), 4, limit_val_batches=0, **training
+        )
     model = folder.load(saved)
     labels = getattr(model.schema.variables[-1], "labels", None)
     same_shape = labels == data.classes and len(model.schema.variables) == data.values.shape[1] + 1
@@ -87,12 +89,18 @@ def judge(
     data: LabelledDataModule,
     saved: Path | None = None,
     keep: Path | None = None,
+    **training: Any,
 ) -> LabelCheck:
-    """Each row's log-weight before normalising. The density is read from ``saved`` or fitted."""
+    """Each row's log-weight before normalising. The density is read from ``saved`` or fitted.
+
+    Args:
+        keep: A folder to save the density in.
+        training: Options for :func:`~ddde.training.quiet.train_quietly`.
+    """
     if weighting.kind == "none":
         return LabelCheck(np.zeros(len(data.labels)), data.labels)
     if weighting.kind != "posterior":
-        model = _paper_density(weighting, data, saved)
+        model = _paper_density(weighting, data, saved, **training)
         if keep:
             folder.save(model, keep)
         return LabelCheck(model.log_score(_with_labels(data)).clip(-1e9), data.labels)

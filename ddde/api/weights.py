@@ -63,13 +63,13 @@ def _reduced(schema: Schema, values: Array) -> tuple[Layout, Tensor]:
 
 
 def _class_densities(
-    layout: Layout, x: Tensor, labels: Array, usable: Array, fold: Array, seed: int
+    layout: Layout, x: Tensor, labels: Array, fits: Array, usable: Array, fold: Array, seed: int
 ) -> Array:
     """log p(x | c) for every row and class, from the usable rows of the other folds."""
     result = np.empty((len(x), labels.max() + 1))
     for held in np.unique(fold):
         for label in range(result.shape[1]):
-            others = (labels == label) & (fold != held)
+            others = fits & (labels == label) & (fold != held)
             rows = x[others & usable] if (others & usable).sum() >= 5 else x[others]
             components = int(np.clip(len(rows) // (8 * len(layout) + 20), 1, 8))
             ridge = 0.02 + len(layout.numeric) / len(rows) / 2
@@ -119,7 +119,9 @@ def check_labels(
         usable = fits
         # The second round's densities are fitted without the labels that the first round doubted.
         for _ in range(2):
-            check = _judge(_class_densities(layout, x, index, usable, fold, seed), index, fits)
+            check = _judge(
+                _class_densities(layout, x, index, fits, usable, fold, seed), index, fits
+            )
             usable = fits & (check.log_right > np.log(0.5))
     result.log_right[judged], result.likeliest[judged] = check.log_right, large[check.likeliest]
     return result

@@ -48,7 +48,10 @@ class Gaussian(Baseline):
         }
         if self.estimate not in estimators:
             raise InputError(f"estimate is {self.estimate!r}; use one of {', '.join(estimators)}.")
-        centre, scale, _ = column_units(rows)
+        centre, scale, step = column_units(rows)
+        if self.estimate == "robust":
+            # Spread over their resolution, tied rows cannot form a core with no volume.
+            rows = rows + step * np.random.default_rng(0).uniform(-0.5, 0.5, rows.shape)
         fitted = estimators[self.estimate].fit((rows - centre) / scale)
         covariance = fitted.covariance_
         if np.linalg.eigvalsh(covariance)[0] < RIDGE:

@@ -1,6 +1,7 @@
 """A histogram in one to three dimensions."""
 
 import numpy as np
+from scipy import stats
 
 from ddde.arrays import Array
 from ddde.baselines.base import Baseline, column_units, folds
@@ -11,9 +12,10 @@ MAX_CELLS = 250_000
 
 
 class Histogram(Baseline):
-    """Equal bins over each column's range, smoothed by one extra row spread over all cells.
+    """Equal bins over each column's range, none narrower than the column's resolution.
 
-    The density is zero outside the range. No bin is narrower than the column's resolution.
+    One extra row's mass is spread everywhere, as a Cauchy density on each column, so that an empty
+    cell or a row outside the range is unlikely but not impossible.
 
     Args:
         bins: Bins a column, or None to choose by cross-validated likelihood.
@@ -28,7 +30,8 @@ class Histogram(Baseline):
             raise InputError(f"Histogram takes at most {MAX_COLUMNS} columns, not {width}.")
         step = column_units(rows)[2]
         self.low_, self.span_ = rows.min(0) - step / 2, np.ptp(rows, axis=0) + step
-        finest = np.rint(self.span_ / step).astype(int)
+        finest = np.rint(np.minimum(self.span_ / step, MAX_CELLS)).astype(int)
+        self.tail_ = stats.cauchy(self.low_ + self.span_ / 2, self.span_ / 2)
 
         def held_out(bins: int) -> float:
             total = 0.0
@@ -47,7 +50,7 @@ class Histogram(Baseline):
     def _count(self, rows: Array, shape: Array) -> None:
         self.shape_ = shape
         counts = np.bincount(self._cell(rows), minlength=shape.prod())
-        self.mass_ = (counts + 1 / len(counts)) / (len(rows) + 1)
+        self.mass_, self.tail_share_ = counts / len(rows), 1 / (len(rows) + 1)
 
     def _cell(self, rows: Array) -> Array:
         index = (np.clip((rows - self.low_) / self.span_, 0, 1) * self.shape_).astype(int)
@@ -55,10 +58,19 @@ class Histogram(Baseline):
 
     def _log_density(self, rows: Array) -> Array:
         inside = ((rows >= self.low_) & (rows <= self.low_ + self.span_)).all(1)
-        value = np.log(self.mass_[self._cell(rows)]) - np.log(self.span_ / self.shape_).sum()
-        return np.where(inside, value, -np.inf)
+        binned = inside * self.mass_[self._cell(rows)] * (1 - self.tail_share_)
+        with np.errstate(divide="ignore"):
+            value = np.log(binned) - np.log(self.span_ / self.shape_).sum()
+        return np.asarray(
+            np.logaddexp(value, self.tail_.logpdf(rows).sum(1) + np.log(self.tail_share_))
+        )
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         cells = rng.choice(len(self.mass_), count, p=self.mass_)
         index = np.column_stack(np.unravel_index(cells, tuple(self.shape_)))
-        return np.asarray(self.low_ + (index + rng.random(index.shape)) * self.span_ / self.shape_)
+        binned = self.low_ + (index + rng.random(index.shape)) * self.span_ / self.shape_
+        return np.where(
+            rng.random((count, 1)) < self.tail_share_,
+            np.asarray(self.tail_.rvs(index.shape, rng)),
+            np.asarray(binned),
+        )

@@ -2,12 +2,13 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
-from ddde.cli.lightning_cli import Experiment
+from ddde.cli.lightning_cli import Experiment, check_checkpoint
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.model import folder as model_folder
@@ -23,6 +24,7 @@ def _restore(experiment: Experiment, options: Namespace) -> None:
     module, data = experiment.model, experiment.datamodule
     data.setup(options.command)
     if experiment.config.ckpt_path:
+        check_checkpoint(Path(experiment.config.ckpt_path))
         return
     if options.folder is None:
         raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
@@ -45,7 +47,9 @@ def evaluate(options: Namespace) -> None:
     configs = [config_path(name) for name in options.config or ()]
     if options.folder:
         RunFolder(options.folder).require_run()
-        configs.insert(0, RunFolder(options.folder).config)
+        if configs:
+            raise InputError("Give a run's folder or -c CONFIG, not both.")
+        configs = [RunFolder(options.folder).config]
     if not configs:
         raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
     if changed := [setting for setting in options.settings if setting.startswith("--model")]:
@@ -55,12 +59,13 @@ def evaluate(options: Namespace) -> None:
         "--trainer.devices=1",
         "--trainer.num_nodes=1",
         "--trainer.strategy=auto",
+        "--trainer.accelerator=auto",
         "--trainer.limit_val_batches=null",
     ]
     with lightning_hushed():
         experiment = Experiment(configs, [*single, *options.settings])
         _restore(experiment, options)
-        run = getattr(experiment.build_trainer(), options.command)
+        run = getattr(experiment.trainer, options.command)
         arguments: dict[str, Any] = {} if options.command == "predict" else {"verbose": False}
         module, data = experiment.model, experiment.datamodule
         outputs = run(

@@ -1,14 +1,15 @@
 """``ddde fit``."""
 
+import atexit
+import signal
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import wandb
 import yaml
 
-from ddde.cli import results
-from ddde.cli.lightning_cli import Experiment, as_literal, data_settings, is_first_rank
+from ddde.cli import ranks, results
+from ddde.cli.lightning_cli import Experiment, as_literal, check_checkpoint, data_settings
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.files import replacing
@@ -48,9 +49,13 @@ def _experiment(options: Namespace) -> Experiment:
     return experiment
 
 
+def _as_yaml(experiment: Experiment) -> str:
+    return as_literal(yaml.safe_dump(experiment.resolved(), sort_keys=False, allow_unicode=True))
+
+
 def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
     """A checkpoint's state belongs to its settings. Only the trainer's and W&B's may change."""
-    before, now = Experiment([folder.config], []).resolved(), experiment.resolved()
+    before, now = yaml.safe_load(folder.config.read_bytes()), yaml.safe_load(_as_yaml(experiment))
     for section in ("seed_everything", "model", "data", "weights"):
         if before.get(section) != now.get(section):
             raise InputError(
@@ -59,10 +64,14 @@ def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
             )
 
 
-def _begin(experiment: Experiment, options: Namespace) -> tuple[RunFolder, Any]:
-    """On the first rank: check the folder and the data before anything is written."""
+def _begin(experiment: Experiment, options: Namespace) -> RunFolder:
+    """On the first rank: check the folder and the data, and only then write anything."""
     if options.resume:
         _refuse_changes(experiment, RunFolder(options.out))
+        if (checkpoint := RunFolder(options.out).checkpoint).exists():
+            check_checkpoint(checkpoint)
+        else:
+            print("The run stopped before its first checkpoint, so training starts again.")
     elif options.out and not options.overwrite:
         RunFolder(options.out).refuse_if_used()
     data, settings = experiment.datamodule, experiment.config_init.wandb
@@ -70,53 +79,35 @@ def _begin(experiment: Experiment, options: Namespace) -> tuple[RunFolder, Any]:
     results.describe(data)
     if not experiment.classifies:
         experiment.model.prepare(data)
-    name = (
-        options.data.stem
-        if options.data
-        else Path(options.config[0]).stem
-        if options.config
-        else ""
+    folder = (
+        RunFolder(options.out)
+        if options.out
+        else RunFolder.fresh((options.data or Path(options.config[0])).stem)
     )
-    folder = RunFolder(options.out) if options.out else RunFolder.fresh(name)
     if options.overwrite:
         folder.clear()
-    config = experiment.resolved()
     with replacing(folder.config) as scratch:
-        scratch.write_text(
-            as_literal(yaml.safe_dump(config, sort_keys=False, allow_unicode=True)), "utf-8"
+        scratch.write_text(_as_yaml(experiment), "utf-8")
+    if settings.enabled and experiment.config.trainer.logger in (None, True):
+        private = data.private and not settings.share_data
+        experiment.trainer.logger = logger = tracking.logger_for(
+            settings, folder.root, options.resume, private
         )
-    if not settings.enabled or experiment.config.trainer.logger not in (None, True):
-        return folder, False
-    logger = tracking.logger_for(settings, folder.root, options.resume)
-    logger.log_hyperparams(tracking.shareable(config, data.private and not settings.share_data))
-    return folder, logger
-
-
-def _run(options: Namespace) -> None:
-    experiment = _experiment(options)
-    # Other ranks write nothing, and read only the checkpoint.
-    folder, logger = (
-        _begin(experiment, options)
-        if is_first_rank()
-        else (RunFolder(options.out or Path()), False)
-    )
-    share = experiment.config_init.wandb.share_data
-    watchers = (
-        []
-        if experiment.classifies
-        else [ContourCallback(folder.plots, share), AurocCallback(folder.plots, share)]
-    )
-    trainer = experiment.build_trainer(logger, [*watchers, Resumable(folder.checkpoint)])
-    if experiment.classifies and is_first_rank():
+        logger.log_hyperparams(tracking.shareable(experiment.resolved(), private))
+    if experiment.classifies:
         results.weigh(experiment, folder, options.resume)
-    resumed = options.resume and folder.checkpoint.exists()
-    if options.resume and not resumed and is_first_rank():
-        print("The run stopped before its first checkpoint, so it starts again.")
+    return folder
+
+
+def _train(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
+    trainer = experiment.trainer
+    launcher = trainer.strategy.launcher
+    checkpoint = folder.checkpoint if resume and folder.checkpoint.exists() else None
     try:
         trainer.fit(
             experiment.model,
             datamodule=experiment.datamodule,
-            ckpt_path=folder.checkpoint if resumed else None,
+            ckpt_path=checkpoint,
             weights_only=True,
         )
     except Interrupted:
@@ -124,7 +115,34 @@ def _run(options: Namespace) -> None:
             print(
                 f"Stopped and saved. Carry on with: ddde fit -o {folder.root} --resume", flush=True
             )
+        elif trainer.local_rank and not ranks.launched_shape():
+            # Lightning kills the first rank, perhaps mid-upload, if a rank that it started fails.
+            raise SystemExit(0) from None
         raise
+    except Exception:
+        if launcher and trainer.local_rank == 0:
+            # The other ranks would hold their GPUs while they waited for this one.
+            atexit.register(launcher.kill, signal.SIGKILL)
+        raise
+
+
+def _run(options: Namespace) -> None:
+    experiment = _experiment(options)
+    trainer, first = experiment.trainer, ranks.is_first()
+    if trainer.is_global_zero and not first:
+        raise InputError(
+            "This process is not its job's first rank, but --trainer.devices and num_nodes are 1."
+        )
+    # Other ranks write nothing, and read only the checkpoint.
+    folder = _begin(experiment, options) if first else RunFolder(options.out or Path())
+    share = experiment.config_init.wandb.share_data
+    watchers = (
+        []
+        if experiment.classifies
+        else [kind(folder.plots, share) for kind in (ContourCallback, AurocCallback)]
+    )
+    trainer.callbacks += [*watchers, Resumable(folder.checkpoint)]  # type: ignore[attr-defined]
+    _train(experiment, folder, options.resume)
     if trainer.is_global_zero:
         if experiment.classifies:
             results.finish_classifier(experiment, folder)

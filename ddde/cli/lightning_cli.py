@@ -2,8 +2,10 @@
 
 import argparse
 import json
-import os
+import math
+import pickle
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,13 @@ import torch
 import yaml
 from jsonargparse import set_parsing_settings
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.strategies import DDPStrategy
 
 from ddde.api.fitting import default_epochs
 from ddde.api.weighting import Weighting
+from ddde.cli import ranks
 from ddde.errors import InputError
 from ddde.training.classifier import WeightedClassifierModule
 from ddde.training.labelled_data import LabelledDataModule
@@ -45,10 +49,12 @@ def data_settings(settings: dict[str, Any]) -> str:
     )
 
 
-def is_first_rank() -> bool:
-    """Known from the environment, before any process group exists."""
-    names = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    return not any(int(os.environ.get(name) or 0) for name in names)
+def check_checkpoint(path: Path) -> None:
+    try:
+        if "state_dict" not in torch.load(path, map_location="cpu", weights_only=True):
+            raise pickle.UnpicklingError
+    except (RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged or is not a checkpoint.") from error
 
 
 class Experiment(LightningCLI):
@@ -64,7 +70,7 @@ class Experiment(LightningCLI):
                 WeightedClassifierModule if self.classifies else DDDEModule,
                 LabelledDataModule if self.classifies else PairedDataModule,
                 save_config_callback=None,
-                trainer_defaults=TRAINER_DEFAULTS,
+                trainer_defaults=TRAINER_DEFAULTS | ranks.launched_shape(),
                 seed_everything_default=0,
                 parser_kwargs={"parser_mode": "omegaconf+", "exit_on_error": False},
                 subclass_mode_data=True,
@@ -73,7 +79,9 @@ class Experiment(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
             )
-        except (argparse.ArgumentError, yaml.YAMLError, TypeError) as error:
+        except InputError:
+            raise
+        except (argparse.ArgumentError, yaml.YAMLError, TypeError, ValueError) as error:
             raise InputError(f"Bad config: {error}") from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -84,33 +92,36 @@ class Experiment(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         data = self.config.data.init_args
-        data.seed = data.seed or int(self.config.seed_everything)
+        if data.seed is None:
+            data.seed = int(self.config.seed_everything)
         for name in ("path", "root"):
             if data.get(name):
                 data[name] = str(Path(data[name]).absolute())
 
-    def instantiate_trainer(self, **kwargs: Any) -> Any:
-        """Put off until :meth:`build_trainer`, since its logger and callbacks need the run's folder."""
-
-    def build_trainer(self, logger: Any = False, callbacks: Sequence[Callback] = ()) -> Trainer:
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        """Without the W&B logger and the callbacks that need a folder; ``ddde fit`` adds those."""
         settings = dict(vars(self.config_init.trainer))
         given = settings["callbacks"] or []
         bar = [Progress()] if settings["enable_progress_bar"] is not False else []
         settings |= {
-            "callbacks": [*bar, *(given if isinstance(given, list) else [given]), *callbacks],
+            "callbacks": [*bar, *(given if isinstance(given, list) else [given])],
             "enable_progress_bar": False,
-            "logger": logger if settings["logger"] in (None, True) else settings["logger"],
+            "logger": False if settings["logger"] in (None, True) else settings["logger"],
         }
         if settings["accelerator"] == "auto":
             # Apple's GPUs lack float64, which scoring needs.
             settings["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = default_epochs(self.model)
+        if settings["precision"] not in (None, 32, "32", "32-true", "bf16-mixed"):
+            raise InputError("--trainer.precision must be 32-true or bf16-mixed.")
+        if settings["strategy"] == "auto" and math.prod(ranks.launched_shape().values()) > 1:
+            # The first rank fits references and densities before it joins the others.
+            settings["strategy"] = DDPStrategy(timeout=timedelta(hours=12))
         try:
-            self.trainer = Trainer(**settings)
-        except (MisconfigurationException, ValueError, TypeError) as error:
+            return Trainer(**settings)
+        except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise InputError(f"Bad trainer setting: {error}") from error
-        return self.trainer
 
     def resolved(self) -> dict[str, Any]:
         """The whole config as plain data."""

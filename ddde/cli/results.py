@@ -100,7 +100,16 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         f"Reusing the density in {saved}" if saved else f"Fitting the {settings.kind} density",
         flush=True,
     )
-    check = weighting.judge(settings, data, saved, folder.density)
+    device = experiment.trainer.strategy.root_device
+    check = weighting.judge(
+        settings,
+        data,
+        saved,
+        folder.density,
+        checkpoint=folder.density_checkpoint,
+        accelerator=device.type,
+        devices=[device.index] if device.type == "cuda" else 1,
+    )
     weighting.apply(settings, check, data)
     suspects = weighting.suspects(settings, check, data)
     table_files.write([suspects], folder.suspects)

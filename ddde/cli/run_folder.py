@@ -34,6 +34,10 @@ class RunFolder:
         return self.root / "checkpoints" / "last.ckpt"
 
     @property
+    def density_checkpoint(self) -> Path:
+        return self.root / "checkpoints" / "density.ckpt"
+
+    @property
     def plots(self) -> Path:
         return self.root / "plots"
 
@@ -62,6 +66,7 @@ class RunFolder:
         """Remove what an earlier run left, except its model, which stays until a new one is whole."""
         stale = [
             self.checkpoint,
+            self.density_checkpoint,
             self.suspects,
             self.density / store.MANIFEST,
             *self.plots.glob("contour-*.png"),

@@ -1,9 +1,9 @@
-"""Cells as people type them, turned into numbers, times and category keys."""
+"""Cells as people type them, turned into numbers and category keys."""
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,28 +13,20 @@ from pandas.api import types
 from ddde.arrays import Array
 from ddde.errors import InputError
 
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "<na>", "\\n", "-", "--", "?", ".")
+BLANKS = (
+    "", "na", "n/a", "nan", "nat", "null", "<na>", "\\n", "-", "--", "?", ".",
+    "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "0000-00-00", "0000-00-00 00:00:00",
+)  # fmt: skip
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
     ("false", "f", "no", "n", "0"), "false"
 )
-# Currency signs, and the spaces and apostrophes that group thousands.
-DECORATION = "[$€£¥₹]|[ '\u2019\u00a0\u202f]"
+CURRENCY = r" ?([$€£¥₹]|\b(usd|eur|gbp|chf)\b) ?"
+GROUPING = "[ '\u2019]([0-9]{3})"
 NUMBER = {
     mark: rf"[+-]?(((\d+|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{mark}\d*)?|\{mark}\d+)"
     r"(e[+-]?\d+)?%?|inf(inity)?)"
     for mark, group in (".,", ",.")
 }
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
-CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?"
-DAY_AND_MONTH = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.]\d{2,4}"
-DATE = (
-    r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(19|20)\d\d-(0\d|1[012])|\d{1,2}[-/.]\d{1,2}[-/.](\d\d){1,2}"
-    rf"|(\d{{1,2}}[a-z.]*[- /])?{MONTH}[-, /]+\d{{2,4}}|{MONTH} \d{{1,2}}[a-z]*,? \d{{4}})"
-)
-ZONE = r"(:\d\d(?:[.,]\d+)?) ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
-# Spreadsheets count days from 1899; this range is the years 1990 to 2049.
-SERIAL_DAYS, SERIAL_1970 = (32_874, 54_789), 25_569
 
 
 @dataclass(frozen=True)
@@ -44,6 +36,15 @@ class Spelling:
     missing: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
+
+
+def listed(values: Any) -> list[str]:
+    """None, one name or marker, or several of them, as a list of text."""
+    return (
+        []
+        if values is None
+        else [str(value) for value in np.atleast_1d(np.array(values, dtype=object))]
+    )
 
 
 def name_key(name: object) -> str:
@@ -73,25 +74,36 @@ def text(column: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def keys(column: pd.Series, spelling: Spelling, boolean: bool = False) -> pd.Series:
-    """Category keys: equal for cells that differ only in case, spacing, a full stop or a ``.0``."""
+    """Category keys: equal for cells that differ in case, spacing, a full stop or padding zeros."""
     codes, distinct = pd.factorize(column.astype("str"), use_na_sentinel=False)
-    cleaned = text(pd.Series(distinct), spelling).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-    cleaned = cleaned.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True).str.replace(
-        r"(\pL{2})\.$", r"\1", regex=True
-    )
+    cleaned = text(pd.Series(distinct), spelling)
+    for pattern, replacement in (
+        (r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2"),
+        (r"^(-?\d+),(\d+)$", r"\1.\2"),
+        (r"([a-z]{2})\.$", r"\1"),
+    ):
+        cleaned = cleaned.str.replace(pattern, replacement, regex=True)
     if boolean:
         cleaned = cleaned.replace(BOOLEANS)
     return cleaned.iloc[codes].set_axis(column.index).rename(column.name)
 
 
 def _bare(column: pd.Series, spelling: Spelling) -> pd.Series:
-    cleaned = text(column, spelling).replace("none", "").str.replace(DECORATION, "", regex=True)
-    return cleaned.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    """Without currency, the spaces and apostrophes that group thousands, or accountants' signs."""
+    cleaned = text(column, spelling).replace("none", "").str.replace("\u2212", "-")
+    for pattern, replacement in (
+        (CURRENCY, ""),
+        (GROUPING, r"\1"),
+        (r"^\((.*)\)$|^(\d.*)-$", r"-\1\2"),
+        (" %", "%"),
+    ):
+        cleaned = cleaned.str.replace(pattern, replacement, regex=True)
+    return cleaned
 
 
 def number_share(column: pd.Series, spelling: Spelling) -> float:
     """The share of filled cells that are numbers. Zero-padded codes are not."""
-    if is_typed_number(column):
+    if is_typed_number(column) or types.is_timedelta64_dtype(column):
         return 1.0
     bare = _bare(column, spelling)
     filled = bare[bare != ""]
@@ -117,6 +129,8 @@ def numbers(
     Args:
         table_marks: The decimal marks that the table's other columns show, which settle ``1,234``.
     """
+    if types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
     if is_typed_number(column) or types.is_bool_dtype(column):
         values: Array = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
@@ -153,76 +167,3 @@ def _read_numbers(column: pd.Series, spelling: Spelling, table_marks: frozenset[
 def _as_float(column: pd.Series) -> Array:
     arrow = pa.array(column.mask(column == ""), type=pa.large_string(), from_pandas=True)
     return np.array(arrow.cast(pa.float64()))
-
-
-def time_share(column: pd.Series, spelling: Spelling) -> float:
-    """The share of filled cells that are dates or times of day."""
-    if types.is_datetime64_any_dtype(column):
-        return 1.0
-    cleaned = text(column, spelling).str.replace(ZONE, r"\1", regex=True)
-    filled = cleaned[cleaned != ""]
-    return (
-        float(filled.str.fullmatch(f"{DATE}([t, ]+{CLOCK})?|{CLOCK}").mean())
-        if len(filled)
-        else 0.0
-    )
-
-
-def date_order(column: pd.Series, spelling: Spelling) -> Literal["dmy", "mdy"] | None:
-    """Whether the day or the month comes first, where some cell of the column shows it."""
-    cleaned = text(column, spelling)
-    parts = cleaned[cleaned.str.match(DAY_AND_MONTH)].str.extract(DAY_AND_MONTH)
-    day_first, month_first = parts["first"].astype(int) > 12, parts["second"].astype(int) > 12
-    if day_first.any() and month_first.any():
-        refuse(
-            column[parts.index],
-            month_first,
-            "has its month first, but other rows have the day first",
-        )
-    if month_first.any():
-        return "mdy"
-    return "dmy" if day_first.any() or (parts["mark"] == ".").any() else None
-
-
-def seconds(column: pd.Series, spelling: Spelling) -> Array:
-    """Seconds since 1970 on the clock as written, NaN for blanks. Numbers are Unix times or spreadsheet days."""
-    if types.is_datetime64_any_dtype(column):
-        times = column.dt.tz_localize(None)
-    elif number_share(column.iloc[:1000], spelling) == 1:
-        values = numbers(column, spelling)
-        serial = (values >= SERIAL_DAYS[0]) & (values < SERIAL_DAYS[1])
-        if (bad := (values < 1e8) & ~serial).any():
-            refuse(column, bad, "is not a date or a Unix time")
-        unix = np.where(values > 1e11, values / 1000, values)
-        return np.where(serial, np.rint((values - SERIAL_1970) * 86_400), unix)
-    else:
-        times = _read_times(column, spelling)
-    return np.asarray((times - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(seconds=1), dtype=float)
-
-
-def _read_times(column: pd.Series, spelling: Spelling) -> pd.Series:
-    cleaned = text(column, spelling).str.replace(ZONE, r"\1", regex=True)
-    cleaned = cleaned.mask(cleaned.str.fullmatch(CLOCK), "1970-01-01 " + cleaned).str.upper()
-    times = pd.to_datetime(cleaned, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-    rest = cleaned[times.isna() & (cleaned != "")]
-    if len(rest):
-        order = date_order(column, spelling) or spelling.date_order
-        parts = rest.str.extract(DAY_AND_MONTH).dropna()
-        if (
-            order is None
-            and (unclear := parts["first"].astype(int) != parts["second"].astype(int)).any()
-        ):
-            refuse(
-                column[parts.index],
-                unclear,
-                "could be day or month first; say which with --date-order",
-            )
-        for year_first, group in rest.groupby(rest.str.match(r"\d{4}")):
-            day_first = order == "dmy" and not year_first
-            read = pd.to_datetime(
-                group, format="mixed", dayfirst=day_first, errors="coerce", utc=True
-            )
-            times[group.index] = read.dt.as_unit("us")
-    if (bad := times.isna() & (cleaned != "")).any():
-        refuse(column, bad, "is not a date; list it with --missing, or set the column's --kind")
-    return times.dt.tz_localize(None)

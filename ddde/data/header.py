@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ddde.data import cells
+from ddde.data import cells, dates
 from ddde.errors import InputError
+
+PROBED_ROWS, PROBED_COLUMNS = 50, 40
 
 
 class Header(NamedTuple):
@@ -32,25 +34,65 @@ def _is_comment(row: Sequence[str]) -> bool:
     return row[0].startswith(("# ", "//")) or (row[0].startswith("#") and len(row) == 1)
 
 
-def _value_share(row: Sequence[str]) -> float:
-    """The share of a row's filled cells that are numbers or dates."""
+def _value_types(row: Sequence[str]) -> tuple[float, float]:
+    """The shares of the filled cells that are numbers, and that are dates."""
     column, spelling = pd.Series(list(row), dtype="str"), cells.Spelling()
-    return cells.number_share(
-        column.str.lstrip("0").replace("", "0").where(column != ""), spelling
-    ) + cells.time_share(column, spelling)
+    unpadded = column.str.replace(r"^0+(\d)", r"\1", regex=True)
+    return cells.number_share(unpadded, spelling), dates.time_share(column, spelling)
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _counts_columns(row: Sequence[str]) -> bool:
+    """0, 1, 2, a run of years, and a label before evenly spaced numbers are names."""
+    whole = [int(cell) for cell in row if cell.isdecimal()]
+    steps = {b - a for a, b in pairwise(whole)}
+    years = steps == {1} and 1900 <= whole[0] <= 2100
+    spaced = (
+        len(whole) == len(row) - 1 >= 3
+        and len(steps) == 1
+        and min(steps) > 0
+        and not row[0].isdecimal()
+    )
+    return whole == list(range(len(row))) or years or spaced
 
 
 def _is_data(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    """Whether a row holds values wherever the rows below do. 0, 1, 2 and runs of years are names."""
-    whole = [int(cell) for cell in row if cell.isdecimal()]
-    counts_up = bool(whole) and all(b == a + 1 for a, b in pairwise(whole))
-    if counts_up and (
-        whole == list(range(len(row))) or (len(whole) > 1 and 1900 <= whole[0] <= 2100)
-    ):
+    """Whether a row holds numbers and dates wherever the rows below do."""
+    if _counts_columns(row):
         return False
-    columns = list(zip(*body, strict=True))[:40]
-    above = [cell for cell, column in zip(row, columns, strict=False) if _value_share(column) > 0.9]
-    return _value_share(above if body else row) >= 0.999
+    if not body:
+        return sum(_value_types(row)) >= 1
+    below = [_value_types(column) for column in list(zip(*body, strict=True))[:PROBED_COLUMNS]]
+    above = [
+        [
+            cell
+            for cell, shares in zip(row, below, strict=False)
+            if shares[kind] > 0.9 and cell.strip()
+        ]
+        for kind in (0, 1)
+    ]
+    return any(above) and all(
+        _value_types(group)[kind] == 1 for kind, group in enumerate(above) if group
+    )
+
+
+def _first_row(rows: Sequence[Sequence[str]], full: list[int]) -> int:
+    """A spreadsheet pads its title rows with empty cells, so they have the right width too."""
+    most = max(_filled(rows[i]) for i in full)
+    start = next(
+        i
+        for i in full
+        if _filled(rows[i]) >= 0.75 * most or (not rows[i][0] and _filled(rows[i]) == most - 1)
+    )
+    # If that row is already data, the sparse rows above it were a header with gaps, or data too.
+    return (
+        full[0]
+        if _is_data(rows[start], [rows[i] for i in full if i > start][:PROBED_ROWS])
+        else start
+    )
 
 
 def locate(rows: Sequence[Sequence[str]]) -> Header:
@@ -63,26 +105,18 @@ def locate(rows: Sequence[Sequence[str]]) -> Header:
     ]
     if not full:
         raise InputError("The file is empty.")
-    filled = {i: sum(bool(cell.strip()) for cell in rows[i]) for i in full}
-    # A spreadsheet pads its title rows with empty cells, so they have the right width too.
-    most = max(filled.values())
-    start = next(
-        i
-        for i in full
-        if filled[i] >= min(most, max(2, 0.7 * most - 1))
-        or _value_share(rows[i]) > 0.6
-        or (most == 2 and not rows[i][0])
-    )
-    body = [rows[i] for i in full if i > start][:50]
-    above = [row for row in rows[:start] if not is_empty(row)]
+    start = _first_row(rows, full)
+    body = [rows[i] for i in full if i > start][:PROBED_ROWS]
     if not _is_data(rows[start], body):
         return Header([name.strip() for name in rows[start]], start + 1)
-    if above and _is_comment(above[-1]) and len(above[-1]) == width > 1:
-        return Header([name.lstrip("#/").strip() for name in above[-1]], start)
-    if above and not _is_comment(above[-1]):
-        count = sum(bool(cell.strip()) for cell in above[-1])
+    last = next((row for row in reversed(rows[:start]) if not is_empty(row)), None)
+    if last is None or (_is_comment(last) and (len(last) != width or width == 1)):
+        return Header([str(i) for i in range(width)], start)
+    if len(last) == width - 1 and not any(row[-1] for row in body):
+        last = [*last, ""]
+    if len(last) != width:
         raise InputError(
-            f"The header names {count} columns but the rows have {width} fields. "
+            f"The header names {_filled(last)} columns but the rows have {width} fields. "
             "Name every column, and quote values that contain the separator."
         )
-    return Header([str(i) for i in range(width)], start)
+    return Header([name.lstrip("#/").strip() for name in last], start)

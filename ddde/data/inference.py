@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.data import cells, kinds, timestamps
+from ddde.data import cells, dates, kinds, timestamps
 from ddde.data.cells import Spelling
 from ddde.data.schema import UNMODELLED, Kind, Schema, find_column, table_marks
-from ddde.data.variables import NOVEL, Category, Constant, Number, Variable
+from ddde.data.timestamps import Clock
+from ddde.data.variables import NOVEL, Category, Constant, Number
 from ddde.errors import InputError
 from ddde.resolution import resolution, robust_scale
 
@@ -27,18 +28,16 @@ def infer_kinds(
     for name, kind in overrides.items():
         if kind not in get_args(Kind):
             raise InputError(f"{kind!r} is not a kind; use one of {', '.join(get_args(Kind))}.")
-        result[find_column(str(name), list(frame.columns))] = kind
+        result[find_column(str(name), result)] = kind
     types = {
         name: kinds.cell_type(frame[name], spelling)
         for name, kind in result.items()
         if kind not in UNMODELLED
     }
     marks = table_marks([frame[name] for name in types if types[name] == "number"], spelling)
-    if len(marks) == 1 and spelling.decimal is None and "," in marks:
-        spelling = replace(spelling, decimal=",")
     for name, cell_type in types.items():
         if cell_type == "time" and not spelling.date_order:
-            spelling = replace(spelling, date_order=cells.date_order(frame[name], spelling))
+            spelling = replace(spelling, date_order=dates.date_order(frame[name], spelling))
         if result[name]:
             continue
         if cell_type == "number":
@@ -49,6 +48,8 @@ def infer_kinds(
             result[name] = "timestamp"
         else:
             result[name] = kinds.of_text(name, cells.keys(frame[name], spelling))
+    if spelling.decimal is None and len(marks) == 1:
+        spelling = replace(spelling, decimal="," if "," in marks else ".")
     return result, spelling
 
 
@@ -62,52 +63,41 @@ def fit_schema(
     """
     numeric = [name for name, kind in column_kinds.items() if kind in ("continuous", "count")]
     marks = table_marks([frame[name] for name in numeric], spelling)
-    variables: list[Variable] = []
-    first: Array | None = None
+    clocks = {
+        name: Clock.read(frame[name], spelling)
+        for name, kind in column_kinds.items()
+        if kind == "timestamp"
+    }
+    anchor = timestamps.choose_anchor(clocks)
+    schema = Schema(dict(column_kinds), [], spelling)
     for name, kind in column_kinds.items():
         column = frame[name]
         if kind in ("continuous", "count"):
-            variables.append(
-                fit_number(name, cells.numbers(column, spelling, marks), kind == "count", atoms)
-            )
+            values = cells.numbers(column, spelling, marks)
+            schema.variables.append(fit_number(name, values, kind == "count", atoms))
+        elif name == anchor:
+            seconds = clocks[name].seconds
+            schema.anchor, schema.last_time = name, float(np.nanmax(seconds))
+            schema.variables += [
+                _cycle(name, part, seconds) for part in timestamps.recurring_parts(seconds)
+            ]
         elif kind == "timestamp":
-            seconds = cells.seconds(column, spelling)
-            if np.isnan(seconds).all():
-                column_kinds = column_kinds | {name: "ignore"}
-            elif first is None:
-                first = seconds
-                variables += [
-                    _cycle(name, part, seconds) for part in timestamps.recurring_parts(seconds)
-                ]
-            elif _keeps_pace(seconds, first):
-                gaps = timestamps.part("since", seconds, first)
-                variables.append(replace(fit_number(name, gaps, False, atoms), part="since"))
-            else:
-                column_kinds = column_kinds | {name: "ignore"}
-        elif (
-            kind == "constant" and (value := _constant_number(column, spelling, marks)) is not None
-        ):
-            variables.append(Constant(name, value=value))
+            if anchor is not None and timestamps.keeps_pace(clocks[name], clocks[anchor]):
+                gaps = clocks[name].part("since", clocks[anchor])
+                schema.variables.append(replace(fit_number(name, gaps, False, atoms), part="since"))
+        elif kind == "constant" and kinds.cell_type(column, spelling) == "number":
+            values = cells.numbers(column, spelling, marks)
+            schema.variables.append(
+                Constant(
+                    name, value=float(np.nanmedian(values)), blanks=bool(np.isnan(values).any())
+                )
+            )
         elif kind not in UNMODELLED:
-            variables.append(fit_category(name, column, spelling))
-    last = 0.0 if first is None else float(np.nanmax(first))
-    schema = Schema(column_kinds, variables, replace(spelling, decimal=None), last)
+            schema.variables.append(fit_category(name, column, spelling))
     if not schema.features:
         found = ", ".join(f"{name} ({kind})" for name, kind in list(column_kinds.items())[:20])
         raise InputError(f"No column varies in a way that can be modelled: {found}. Set a --kind.")
     return schema
-
-
-def _keeps_pace(seconds: Array, first: Array) -> bool:
-    """False where just one of two columns is fixed, as an export date is: their distance only grows."""
-    return bool((np.nanmax(seconds) > np.nanmin(seconds)) == (np.nanmax(first) > np.nanmin(first)))
-
-
-def _constant_number(column: pd.Series, spelling: Spelling, marks: frozenset[str]) -> float | None:
-    if kinds.cell_type(column, spelling) != "number":
-        return None
-    values = cells.numbers(column, spelling, marks)
-    return None if np.isnan(values).any() else float(np.median(values))
 
 
 def _cycle(name: str, part: str, seconds: Array) -> Category:

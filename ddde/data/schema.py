@@ -1,6 +1,6 @@
 """A table's schema: from a user's cells to standardised rows, and from sampled rows back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     novelty: Array
 
 
-def find_column(name: str, columns: Sequence[str]) -> str:
+def find_column(name: str, columns: Collection[str]) -> str:
     """The column of this name, whatever its letter case and spacing."""
     if name in columns:
         return name
@@ -46,12 +46,17 @@ def find_column(name: str, columns: Sequence[str]) -> str:
     return matches[0]
 
 
-def table_marks(columns: Sequence[pd.Series], spelling: Spelling) -> frozenset[str]:
-    """The decimal marks that these numeric columns show between them."""
+def table_marks(
+    columns: Sequence[pd.Series], spelling: Spelling, usual: str | None = None
+) -> frozenset[str]:
+    """The decimal marks that these numeric columns show between them, or else the ``usual`` one."""
     typed = [column.iloc[:2000] for column in columns if not cells.is_typed_number(column)]
-    if not any(column.astype("str").str.contains(",", regex=False).any() for column in typed):
+    if usual != "," and not any(
+        column.astype("str").str.contains(",", regex=False).any() for column in typed
+    ):
         return frozenset()
-    return frozenset(mark for column in typed for mark in cells.decimal_evidence(column, spelling))
+    shown = frozenset(mark for column in typed for mark in cells.decimal_evidence(column, spelling))
+    return shown or frozenset(usual or ())
 
 
 @dataclass
@@ -59,13 +64,16 @@ class Schema:
     """Each column's kind, and the variables that the modelled columns give.
 
     Attributes:
-        spelling: The user's missing-value markers, and the date order of the training file.
-        last_time: The latest value of the first timestamp column, near which samples are dated.
+        spelling: The user's markers of a blank, and how the training file wrote numbers and dates,
+            which settles what a later file leaves open.
+        anchor: The timestamp column that the others are measured from.
+        last_time: The anchor's latest value, near which samples are dated.
     """
 
     kinds: dict[str, Kind]
     variables: list[Variable]
     spelling: Spelling = field(default_factory=Spelling)
+    anchor: str | None = None
     last_time: float = 0.0
 
     @classmethod
@@ -99,10 +107,6 @@ class Schema:
         """Each variable's coordinates."""
         return self._coordinates[1]
 
-    @property
-    def time_columns(self) -> list[str]:
-        return [name for name, kind in self.kinds.items() if kind == "timestamp"]
-
     def parse(self, frame: pd.DataFrame, spelling: Spelling | None = None) -> Array:
         """The variables' values (n, variables) from a tidy table, matching columns by name."""
         given = spelling or Spelling()
@@ -111,26 +115,23 @@ class Schema:
             given.decimal,
             given.date_order or self.spelling.date_order,
         )
-        names = {variable.column for variable in self.variables}
-        names.update(self.time_columns[:1] if names & set(self.time_columns) else ())
-        present = dict.fromkeys(frame.columns)
-        columns = {name: frame[find_column(name, present)] for name in self.kinds if name in names}  # type: ignore[arg-type]
-        times = {
-            name: cells.seconds(columns[name], spelling)
-            for name in self.time_columns
-            if name in names
-        }
+        timed = {variable.column for variable in self.variables if variable.part != "value"}
+        timed |= {self.anchor} if timed and self.anchor else set()
+        needed, present = (
+            timed | {variable.column for variable in self.variables},
+            dict.fromkeys(frame.columns),
+        )
+        columns = {name: frame[find_column(name, present)] for name in self.kinds if name in needed}
+        clocks = {name: timestamps.Clock.read(columns[name], spelling) for name in timed}
         numeric = [
             v.column for v in self.variables if v.part == "value" and not isinstance(v, Category)
         ]
-        marks = table_marks([columns[name] for name in numeric], spelling)
+        marks = table_marks([columns[name] for name in numeric], spelling, self.spelling.decimal)
         values = np.empty((len(frame), len(self.variables)), order="F")
         for i, variable in enumerate(self.variables):
             column = columns[variable.column]
             if variable.part != "value":
-                values[:, i] = timestamps.part(
-                    variable.part, times[variable.column], times[self.time_columns[0]]
-                )
+                values[:, i] = clocks[variable.column].part(variable.part, clocks[str(self.anchor)])
             elif isinstance(variable, Category):
                 values[:, i] = variable.index_of(column, spelling)
             else:
@@ -167,7 +168,8 @@ class Schema:
                 columns[variable.column] = whole.astype("Int64" if whole.hasnans else "int64").array
             else:
                 columns[variable.column] = values
-        columns |= timestamps.assemble(self.time_columns, parts, self.last_time, len(x), rng)
+        if self.anchor is not None:
+            columns |= timestamps.assemble(self.anchor, parts, self.last_time, len(x), rng)
         return pd.DataFrame(columns, index=pd.RangeIndex(len(x)))
 
     def to_json(self) -> dict[str, Any]:
@@ -181,7 +183,13 @@ class Schema:
             VARIABLES[v["type"]](**{key: value for key, value in v.items() if key != "type"})
             for v in stored["variables"]
         ]
-        return cls(stored["kinds"], variables, Spelling(**stored["spelling"]), stored["last_time"])
+        return cls(
+            stored["kinds"],
+            variables,
+            Spelling(**stored["spelling"]),
+            stored["anchor"],
+            stored["last_time"],
+        )
 
     def summary(self) -> pd.DataFrame:
         """One row a column: its kind, and what is modelled."""
@@ -189,7 +197,7 @@ class Schema:
         for variable in self.variables:
             note = notes[variable.column]
             if variable.part != "value":
-                note.append(variable.part.replace("since", f"time since {self.time_columns[0]}"))
+                note.append(variable.part.replace("since", f"time since {self.anchor}"))
             elif isinstance(variable, Category) and len(variable.levels) > 1:
                 note.append(f"{len(variable.levels)} levels")
             elif isinstance(variable, Number):

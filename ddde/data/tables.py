@@ -7,9 +7,11 @@ A chunk's index counts data rows from 0.
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ddde.arrays import Array
-from ddde.data import header
+from ddde.data import cells, header
 from ddde.errors import InputError
 
 MAX_COLUMNS = 5000
@@ -29,6 +31,8 @@ CHUNK_CELLS = 2_000_000
 BLOCK_BYTES = 2**24
 SEPARATORS = "\t;|,"
 HEAD_ROWS = 200
+# Two or more numbers, other than one number with its thousands set apart.
+SPACED_NUMBERS = r"(?!-?\d{1,3}( \d{3})+(\.\d+)?$)[-+.\d][-+.\de]*( [-+.\d][-+.\de]*)+"
 
 
 def _delimited(path: Path) -> Iterator[pd.DataFrame]:
@@ -46,6 +50,12 @@ def _delimited(path: Path) -> Iterator[pd.DataFrame]:
         return count if width > 1 else 0
 
     separator = max(SEPARATORS, key=agreement)
+    if (
+        not agreement(separator)
+        and lines
+        and re.fullmatch(SPACED_NUMBERS, lines[len(lines) // 2].strip())
+    ):
+        separator = " "
     reader = csv.reader(lines, delimiter=separator)
     rows, line_numbers = [], [0]
     for row in reader:
@@ -57,7 +67,7 @@ def _delimited(path: Path) -> Iterator[pd.DataFrame]:
         raise InputError("There is a header but no rows.")
 
     def ragged(row: pyarrow.csv.InvalidRow) -> str:
-        note = row.text.startswith("#") and row.actual_columns == 1
+        note = row.text.startswith(("#", "(", "```")) and row.actual_columns == 1
         return "skip" if note or not row.text.strip(SEPARATORS + " ") else "error"
 
     positions = [str(i) for i in range(len(names))]
@@ -76,8 +86,16 @@ def _delimited(path: Path) -> Iterator[pd.DataFrame]:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
     )
+    # An unclosed quote is legal CSV, and swallows the rows after it into one cell.
+    field = f"[^\\n{separator}]*"
+    swallowed = rf"\n(?:(?:{field}[{separator}]){{{min(len(names) - 1, 100)}}}.*\n){{2}}"
     for batch in batches:
-        yield _data_rows(batch.to_pandas().set_axis(names, axis=1))
+        frame = batch.to_pandas().set_axis(names, axis=1)
+        for _, column in frame.items():
+            broken = column[column.str.contains("\n", regex=False)]
+            if len(broken) and (bad := broken.str.contains(swallowed)).any():
+                cells.refuse(broken, bad, "opens a quote that runs over the rows below it")
+        yield _data_rows(frame)
 
 
 def _data_rows(frame: pd.DataFrame) -> pd.DataFrame:
@@ -90,19 +108,25 @@ def _data_rows(frame: pd.DataFrame) -> pd.DataFrame:
     totals = (
         frame.iloc[:, 0].astype("str").str.fullmatch(r" *((grand )?totals?|sum):? *", case=False)
     )
-    return frame[:-1] if totals.sum() == 1 and totals.iloc[-1] else frame
+    closes = len(frame) > 1 and totals.sum() == 1 and totals.iloc[-1]
+    return frame[:-1] if closes and (len(frame) > 10 or (frame.iloc[-1] == "").any()) else frame
 
 
 def _workbook(path: Path) -> Iterator[pd.DataFrame]:
     book = CalamineWorkbook.from_path(path)
-    sheets = (book.get_sheet_by_name(name).to_python() for name in book.sheet_names)
+    # The largest sheet: the first is often a cover.
+    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
     grid = [
         [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
-        for row in next(filter(None, sheets), [])
+        for row in max(sheets, key=lambda sheet: sheet.height * sheet.width).to_python()
     ]
     names, first_row = header.locate([[str(cell) for cell in row] for row in grid[:HEAD_ROWS]])
     frame = _data_rows(pd.DataFrame(grid[first_row:], columns=names, dtype=object))
-    yield frame.mask(frame == "").convert_dtypes()
+    typed = frame.mask(frame == "").convert_dtypes()
+    yield pd.concat(
+        [column.astype("str") if column.dtype == object else column for _, column in typed.items()],
+        axis=1,
+    )
 
 
 def _parquet(path: Path) -> Iterator[pd.DataFrame]:
@@ -111,16 +135,27 @@ def _parquet(path: Path) -> Iterator[pd.DataFrame]:
     for batch in file.iter_batches(CHUNK_CELLS // len(file.schema_arrow), use_threads=False):
         # Nullable integers: as floats, long ids with a blank among them would lose digits.
         frame = batch.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
-        yield frame.reset_index() if any(frame.index.names) else frame
+        named = [name for name in frame.index.names if name is not None and name not in frame]
+        yield frame.reset_index(named) if named else frame
 
 
 def _json_lines(path: Path) -> Iterator[pd.DataFrame]:
-    with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as lines:
-        columns: dict[str, None] = {}
-        records = (json.loads(line) for line in lines if line.strip())
-        while chunk := list(islice(records, 50_000)):
-            columns |= {key: None for record in chunk for key in record}
-            yield pd.DataFrame(chunk, columns=list(columns), dtype=object).convert_dtypes()
+    def records() -> Iterator[dict[str, Any]]:
+        with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.strip():
+                    continue
+                if not line.lstrip().startswith("{") or not line.rstrip().endswith("}"):
+                    raise InputError(
+                        f"Line {number} is not one JSON object; JSON Lines has one a line."
+                    )
+                # As text, like a CSV's cells: a column's type cannot then change between chunks.
+                yield json.loads(line, parse_int=str, parse_float=str)
+
+    columns, rows = list({key: None for record in records() for key in record}), records()
+    _check_width(len(columns))
+    while chunk := list(islice(rows, CHUNK_CELLS // max(len(columns), 40))):
+        yield pd.DataFrame(chunk, columns=columns, dtype=object).astype("str")
 
 
 def _numpy(path: Path) -> Iterator[pd.DataFrame]:
@@ -137,6 +172,7 @@ READERS: dict[str, Callable[[Path], Iterator[pd.DataFrame]]] = {
     ".pq": _parquet,
     ".npy": _numpy,
     ".jsonl": _json_lines,
+    ".json": _json_lines,
     ".ndjson": _json_lines,
     ".xlsx": _workbook,
     ".xls": _workbook,
@@ -157,6 +193,8 @@ def tidy(frame: pd.DataFrame, start: int = 0) -> pd.DataFrame:
         raise InputError(f"Two columns are named {names[names.duplicated()][0]!r}.")
     frame = frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(start, start + len(frame)))
     for name, column in frame.items():
+        if column.dtype == object and pd.api.types.infer_dtype(column) == "bytes":
+            frame[name] = column.map(bytes.hex, na_action="ignore")
         if isinstance(column.dtype, pd.StringDtype) and (column.str.len() > MAX_CELL_LENGTH).any():
             raise InputError(
                 f"A cell of {name!r} is over the limit of {MAX_CELL_LENGTH:,} characters."

@@ -77,24 +77,30 @@ class Category(Variable):
         return x[:, 0] if x.shape[1] else np.zeros(len(x))
 
 
+def equal(values: Array, value: float) -> Array:
+    """Equality that survives a fraction's trip through float32."""
+    return np.isclose(values, value, rtol=0 if float(value).is_integer() else 1e-7, atol=0)
+
+
 @dataclass
 class Constant(Variable):
     """A number that never varied. Other values share a small mass that falls with distance."""
 
     value: float = 0.0
+    blanks: bool = False
 
     def features(self, start: int) -> list[dict[str, Any]]:
-        return []
+        return [{"levels": 2}] if self.blanks else []
 
     def encode(self, values: Array) -> Encoded:
-        unit = abs(self.value) or 1.0
-        novel = ~np.isclose(values, self.value, rtol=1e-12, atol=0)
+        unit, blank = abs(self.value) or 1.0, np.isnan(values)
+        novel = ~equal(values, self.value) & ~(blank & self.blanks)
         cauchy = math.log(unit / math.pi) - 2 * np.log(np.hypot(values - self.value, unit))
         price = np.where(novel, math.log(NOVEL) + np.nan_to_num(cauchy), math.log1p(-2 * NOVEL))
-        return Encoded([], price, -math.log(NOVEL) * novel)
+        return Encoded([blank] if self.blanks else [], price, -math.log(NOVEL) * novel)
 
     def decode(self, x: Array) -> Array:
-        return np.full(len(x), self.value)
+        return np.where(x.any(1), np.nan, self.value)
 
 
 @dataclass
@@ -139,7 +145,7 @@ class Number(Variable):
         x = self.standard(np.rint(values) if self.exact_mass else values)
         state = np.where(novel, np.nan, 0.0)
         for index, atom in enumerate(self.atoms, 1):
-            state[blank if atom is None else values == atom] = index
+            state[blank if atom is None else equal(values, atom)] = index
         price = np.where(state == 0, -math.log(self.scale), 0.0)
         if None in self.atoms:
             x[blank] = 0.0

@@ -153,7 +153,7 @@ class ChainDensity(Density):
             if not whole.all():
                 density = torch.where(whole[:, None], density, head.density(values))
         floor = tails.log_prob(x[:, self.layout.numeric].nan_to_num(0.0).T, step, whole[:, None])
-        # Beyond the clamps above the network's density is constant, so only the floor counts.
+        # Where the network's density has underflowed, only the floor counts.
         main = density.clamp_min(1e-30).log().where(density > 1e-12, -torch.inf)
         return torch.logaddexp(
             main.to(x.dtype) + math.log1p(-FLOOR_SHARE), floor + math.log(FLOOR_SHARE)

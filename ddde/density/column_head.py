@@ -70,7 +70,11 @@ class ColumnHead:
         below = self.logistic_weight * z.sigmoid()
         cdf, pdf = self.histogram.at(x)
         weight = self.histogram_weight[:, 0]
-        density = (below * (-z).sigmoid() * self.precision).sum(1) / self.spread
+        slope = below * (-z).sigmoid() * self.precision
+        if not z.requires_grad:
+            # Past the clamp the slope would stay constant, and the density would stop falling.
+            slope *= z.abs() < 30
+        density = slope.sum(1) / self.spread
         return below.sum(1) + weight * cdf, density + weight * pdf
 
     def _segment(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -29,7 +29,7 @@ def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
         for row, index, value, is_novel in zip(chunk, blamed, expected, novel, strict=True):
             variable = model.schema.variables[index]
             columns.append(variable.column)
-            phrase = _phrase(variable, value, model.schema.time_columns)
+            phrase = _phrase(variable, value, model.schema.anchor)
             phrases.append(f"{phrase} ({_novelty(variable, row[index])})" if is_novel else phrase)
     return columns, phrases
 
@@ -114,7 +114,7 @@ def _repair(model: FittedModel, values: Array, index: int) -> tuple[Array, Array
     return best, best_score
 
 
-def _phrase(variable: Variable, value: float, time_columns: list[str]) -> str:
+def _phrase(variable: Variable, value: float, anchor: str | None) -> str:
     if isinstance(variable, Category):
         label = variable.labels[int(value)]
         return "blank" if label is None else str(label)
@@ -129,7 +129,7 @@ def _phrase(variable: Variable, value: float, time_columns: list[str]) -> str:
         )
         size, unit = next((size, unit) for least, size, unit in units if abs(value) >= least)
         side = "after" if value >= 0 else "before"
-        return f"about {abs(value) / size:.0f} {unit} {side} {time_columns[0]}"
+        return f"about {abs(value) / size:.0f} {unit} {side} {anchor}"
     if isinstance(variable, Number) and value not in variable.atoms:
         digits = 0 if variable.whole else 2 - math.floor(math.log10(variable.scale))
         return f"about {round(value, digits) + 0.0:.12g}"

@@ -56,11 +56,7 @@ def _delimited(chunks: Iterable[pd.DataFrame], file: TextIO, separator: str) -> 
 
 
 def _parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
-    texts = (
-        chunk.astype(dict.fromkeys(chunk.columns[chunk.dtypes == "object"], "str"))
-        for chunk in chunks
-    )
-    tables = (pa.Table.from_pandas(chunk, preserve_index=False) for chunk in texts)
+    tables = (pa.Table.from_pandas(chunk, preserve_index=False) for chunk in chunks)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         for table in chain([first], tables):

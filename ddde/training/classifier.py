@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
+from ddde.errors import check_positive, check_shares
 from ddde.model.classifier import classifier_network
 from ddde.training.stepped import SteppedModule, average_into
 
@@ -45,6 +46,12 @@ class WeightedClassifierModule(SteppedModule):
         polyak: float = 0.999,
     ) -> None:
         super().__init__()
+        check_positive(
+            hidden=hidden, learning_rate=learning_rate, decay=decay, decay_epochs=decay_epochs
+        )
+        check_shares(
+            dropout=dropout, label_smoothing=label_smoothing, adam_betas=adam_betas, polyak=polyak
+        )
         self.save_hyperparameters(ignore="classifier", logger=False)
         self.settings: Any = self.hparams
         self.networks = nn.ModuleDict()

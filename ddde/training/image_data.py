@@ -75,8 +75,9 @@ class OneClassDataModule(ImageRowsDataModule):
         tested, odd = image_sets.unit_pixels(test.images), test.labels != self.normal_class
         self.monitored = (tested, odd)
         if self.unit_cube:
-            # These rows only show the normaliser how high the critic rises on the data.
-            self.keep(Schema.plain(rows.shape[1]), rows, rows[:512], tested[~odd])
+            # The paper's method chooses nothing on validation rows, so the class's test images can
+            # serve to show the normaliser how high the critic rises.
+            self.keep(Schema.plain(rows.shape[1]), rows, tested[~odd][:512], tested[~odd])
         else:
             self.split(
                 shared_unit_schema(rows), rows, tested[~odd], np.random.default_rng(self.seed)

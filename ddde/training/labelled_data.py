@@ -14,7 +14,7 @@ from ddde.data import cells, image_sets, inference, tables
 from ddde.data.backbone import DEFAULT_BACKBONE, Backbone
 from ddde.data.image_files import ImageFolder
 from ddde.data.schema import Schema, find_column
-from ddde.errors import InputError
+from ddde.errors import InputError, check_positive
 from ddde.model.classifier import network_inputs
 from ddde.model.detection import beside
 from ddde.training.batches import Blocks, StepBatches
@@ -42,8 +42,9 @@ class LabelledDataModule(RowsDataModule):
     image_source: dict[str, Any] | None = None
     image_shape: tuple[int, ...] | None = None
 
-    def __init__(self, batch_size: int = 100, seed: int = 0) -> None:
+    def __init__(self, batch_size: int = 100, seed: int | None = None) -> None:
         super().__init__(seed)
+        check_positive(batch_size=batch_size)
         self.batch_size = batch_size
         self.notes: list[str] = []
 

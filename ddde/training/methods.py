@@ -28,6 +28,14 @@ def start(settings: Any, data: PairedDataModule) -> dict[str, Density]:
     """The density to train, under "trained", and for ``auto`` the "reference" to blend it with."""
     layout, train = Layout(data.layout.features), data.train
     method = settings.method
+    if settings.conditional and not (method == "paper" and layout.features[-1].levels):
+        raise InputError(
+            "A conditional critic needs the paper method, and a category as the last column."
+        )
+    if method != "paper" and data.unit_cube and data.of_images:
+        raise InputError(
+            f"The {method} method needs held-out rows; add --data.paper_protocol false."
+        )
     if method == "paper":
         if settings.critic == "conv" and data.image_shape is None:
             raise InputError("The convolutional critic needs images; use --model.critic mlp.")

@@ -13,7 +13,7 @@ from ddde.density.base import Density
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
 from ddde.density.soap import Soap
-from ddde.errors import InputError
+from ddde.errors import InputError, check_positive, check_shares
 from ddde.training import methods
 from ddde.training.paired import PairedDataModule
 from ddde.training.stepped import SteppedModule, average_into
@@ -67,8 +67,15 @@ class DDDEModule(SteppedModule):
             raise InputError(f"method is {method!r}; use one of {', '.join(methods.METHODS)}.")
         if critic == ("none" if method == "paper" else "conv"):
             raise InputError(f"The {method} method cannot run with critic {critic!r}.")
-        if not (epsilon > 0 and (beta is None or 0 < beta < 1)):
-            raise InputError("epsilon must be above 0, and beta between 0 and 1.")
+        check_positive(
+            epsilon=epsilon,
+            beta=beta,
+            learning_rate=learning_rate,
+            decay=decay,
+            decay_epochs=decay_epochs,
+            hidden=hidden,
+        )
+        check_shares(beta=beta, adam_betas=adam_betas)
         self.save_hyperparameters(logger=False)
         self.settings: Any = self.hparams
         self.parts = nn.ModuleDict()
@@ -114,6 +121,8 @@ class DDDEModule(SteppedModule):
         self.log_ema = torch.full((getattr(trained, "heads", 1),), -math.inf)
 
     def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.conclusion = None
         if self.conclusion:
             return
         if self.trainer.is_global_zero:
@@ -212,7 +221,9 @@ class DDDEModule(SteppedModule):
         """The final density, normalised afresh, and notes for its user."""
         if self.conclusion is None:
             self.eval()
-            chosen = self.part("best") if self.best_likelihood > -math.inf else self.density
+            chosen = copy.deepcopy(
+                self.part("best") if self.best_likelihood > -math.inf else self.density
+            )
             reference = self.part("reference") if "reference" in self.parts else None
             self.conclusion = methods.conclude(
                 chosen, reference, data.validation, self.needs_training

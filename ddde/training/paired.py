@@ -11,7 +11,7 @@ from ddde.data import splits, toys
 from ddde.data.schema import Schema
 from ddde.density import sizing
 from ddde.density.features import FLOAT32_LIMIT
-from ddde.errors import InputError
+from ddde.errors import InputError, check_positive
 from ddde.model.contamination import likely_normal
 from ddde.model.fitted import layout_of
 from ddde.training.batches import Blocks, StepBatches
@@ -30,7 +30,7 @@ class PairedDataModule(RowsDataModule):
         batch_size: N_D on each device. Without it, the batch and the epoch are sized to the data.
         uniform_size: N_U on each device; twice the batch by default.
         steps_per_epoch: One pass over the rows by default, when ``batch_size`` is given.
-        seed: Decides the splits, the batches and the initial weights.
+        seed: Decides the splits, the batches and the initial weights; the run's by default.
 
     Attributes:
         unit_cube: Whether the rows live in the unit cube, which is then the paper's box.
@@ -51,9 +51,12 @@ class PairedDataModule(RowsDataModule):
         batch_size: int | None = None,
         uniform_size: int | None = None,
         steps_per_epoch: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         super().__init__(seed)
+        check_positive(
+            batch_size=batch_size, uniform_size=uniform_size, steps_per_epoch=steps_per_epoch
+        )
         self.batch_size, self.uniform_size = batch_size, uniform_size
         self.steps_per_epoch = steps_per_epoch
         self.needs_uniforms = True
@@ -130,6 +133,7 @@ class ToyDataModule(PairedDataModule):
 
     def __init__(self, name: toys.ToyName = "gmm", rows: int = 2048, **batches: Any) -> None:
         super().__init__(**batches)
+        check_positive(rows=rows)
         self.truth, self.rows = toys.toy(name), rows
 
     def load(self) -> None:

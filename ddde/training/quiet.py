@@ -4,11 +4,14 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+
+from ddde.training.checkpoints import Interrupted, Resumable
 
 
 @contextmanager
@@ -39,13 +42,21 @@ def fast_arithmetic() -> Iterator[None]:
 
 
 def train_quietly(
-    module: LightningModule, data: LightningDataModule, epochs: int, **options: Any
+    module: LightningModule,
+    data: LightningDataModule,
+    epochs: int,
+    checkpoint: Path | None = None,
+    **options: Any,
 ) -> None:
-    """Fit on one device, a GPU if there is one, leaving no files and no change to random state."""
+    """Fit on one device, a GPU if there is one, with no change to random state.
+
+    It writes no file unless given a ``checkpoint`` to keep, and to carry on from if it exists.
+    """
     defaults: dict[str, Any] = {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
         "devices": 1,
         "logger": False,
+        "callbacks": [Resumable(checkpoint)] if checkpoint else [],
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
@@ -57,9 +68,10 @@ def train_quietly(
     with lightning_hushed(), fast_arithmetic(), torch.random.fork_rng(devices=gpus):
         trainer = Trainer(max_epochs=epochs, **defaults | options)
         try:
-            trainer.fit(module, datamodule=data)
+            saved = checkpoint if checkpoint and checkpoint.exists() else None
+            trainer.fit(module, datamodule=data, ckpt_path=saved, weights_only=True)
+        except Interrupted:
+            raise
         except SystemExit:
-            # Lightning turns Ctrl-C into an exit, which would take a notebook's kernel with it.
-            if trainer.received_sigterm:
-                raise
-            raise KeyboardInterrupt from None
+            # Lightning exits with 0 on SIGTERM, and on Ctrl-C would take a notebook's kernel down.
+            raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from None

@@ -23,9 +23,9 @@ class RowsDataModule(LightningDataModule):
     private = True
     train: Tensor
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int | None = None) -> None:
         super().__init__()
-        self.seed, self._loaded = seed, False
+        self.seed, self._loaded = seed or 0, False
 
     def load(self) -> None:
         raise NotImplementedError

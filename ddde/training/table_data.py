@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.data import cells, inference, kinds, splits, tables
+from ddde.data import cells, dates, inference, kinds, splits, tables
 from ddde.data.schema import find_column
 from ddde.errors import InputError
 from ddde.training.paired import PairedDataModule
@@ -59,9 +59,9 @@ class TableDataModule(PairedDataModule):
             time_split,
             contamination,
         )
-        unmodelled = [*(ignore or ()), *([] if label is None else [label])]
+        unmodelled = [*cells.listed(ignore), *cells.listed(label)]
         self.overrides = dict(kinds or {}) | dict.fromkeys(unmodelled, "ignore")
-        self.spelling = cells.Spelling(tuple(map(str, missing or ())), decimal, date_order)
+        self.spelling = cells.Spelling(tuple(cells.listed(missing)), decimal, date_order)
 
     def _read(self) -> pd.DataFrame:
         if self.frame is not None:
@@ -99,7 +99,7 @@ class TableDataModule(PairedDataModule):
             return None
         column = frame[find_column(self.time_split, list(frame.columns))]
         is_number = kinds.cell_type(column, spelling) == "number"
-        return cells.numbers(column, spelling) if is_number else cells.seconds(column, spelling)
+        return cells.numbers(column, spelling) if is_number else dates.seconds(column, spelling)
 
     def _monitor(self, labels: pd.Series) -> None:
         keys = cells.keys(labels, self.spelling, boolean=True)

@@ -10,6 +10,7 @@ import wandb
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
+from ddde.errors import InputError
 from ddde.files import replacing
 from ddde.model import store
 
@@ -23,14 +24,14 @@ class Tracking:
 
     Args:
         enabled: Whether to log to W&B.
-        project: The W&B project.
+        project: The W&B project: WANDB_PROJECT or "ddde" by default.
         group: The run's group.
         share_data: Also log plots, pictures and column names from your own files.
         log_model: Upload the model, which holds column names and category values, as an artifact.
     """
 
     enabled: bool = True
-    project: str = "ddde"
+    project: str | None = None
     group: str | None = None
     share_data: bool = False
     log_model: bool = False
@@ -49,7 +50,7 @@ def run_arguments(tracking: Tracking, folder: Path) -> dict[str, Any]:
     # Console capture and host metadata would upload the printed schema and the command line.
     settings = wandb.Settings(console="off", x_disable_meta=True, disable_git=True, save_code=False)
     return {
-        "project": os.environ.get("WANDB_PROJECT", tracking.project),
+        "project": tracking.project or os.environ.get("WANDB_PROJECT") or "ddde",
         "group": tracking.group,
         "name": folder.resolve().name,
         "dir": str(folder),
@@ -58,7 +59,9 @@ def run_arguments(tracking: Tracking, folder: Path) -> dict[str, Any]:
     }
 
 
-def logger_for(tracking: Tracking, folder: Path, resume: bool) -> WandbLogger:
+def logger_for(
+    tracking: Tracking, folder: Path, resume: bool, private: bool = False
+) -> WandbLogger:
     """A logger whose run id is kept in the folder, so that a resumed run continues it."""
     id_file = folder / "wandb-id"
     # A sweep's agent chooses the id.
@@ -66,10 +69,17 @@ def logger_for(tracking: Tracking, folder: Path, resume: bool) -> WandbLogger:
     run_id = id_file.read_text().strip() if resume and id_file.exists() else fresh
     with replacing(id_file) as scratch:
         scratch.write_text(run_id)
-    arguments = run_arguments(tracking, folder)
-    run = wandb.init(
-        id=run_id, resume="allow" if arguments["mode"] == "online" else None, **arguments
-    )
+    try:
+        # A folder is often named after the user's file.
+        arguments = run_arguments(tracking, folder) | ({"name": None} if private else {})
+        run = wandb.init(
+            id=run_id, resume="allow" if arguments["mode"] == "online" else None, **arguments
+        )
+    except (wandb.Error, ValueError) as error:
+        raise InputError(
+            f"W&B could not start ({str(error)[:200]}). Carry on offline with: "
+            f"WANDB_MODE=offline ddde fit -o {folder} --resume"
+        ) from error
     run.define_metric("*", step_metric="trainer/global_step")
     return WandbLogger(experiment=run, save_dir=folder)
 

@@ -34,7 +34,7 @@ from ddde.training.table_data import TableDataModule
 ROWS, COLUMNS = 100_000, 10
 # The neighbour searches cost the same for every row, so they are timed on this many and scaled up.
 SEARCHED_ROWS = 1000
-STEP_EPOCHS, REPEATS = 8, 5
+STEP_EPOCHS, REPEATS = 20, 5
 Ratios = dict[str, tuple[float, float]]
 
 

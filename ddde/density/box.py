@@ -43,8 +43,9 @@ class Box(Reference):
 
     def from_uniform(self, uniform: Tensor) -> Tensor:
         x = self.low + self.width * uniform[:, :-1]
-        categorical = self.layout.categorical
-        x[:, categorical] = x[:, categorical].floor().minimum(self.width[categorical] - 1)
+        if self.layout.total_levels:
+            levels = self.layout.categorical
+            x[:, levels] = x[:, levels].floor().minimum(self.width[levels] - 1)
         for index in self.layout.unsettled:
             x[:, index] = self.layout.settle(index, x[:, index], x)
         return x

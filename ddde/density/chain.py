@@ -105,12 +105,20 @@ class ChainDensity(Density):
         bias[:, k + 1 : 2 * k + 1] = 0.5 * (torch.arange(k) - (k - 1) / 2)[:, None]
         bias[:, 2 * k + 1 : 3 * k + 1] = -0.8
 
+    def _asinh(self, x: Tensor) -> Tensor:
+        """torch's own is not vectorised on CPUs, and would be a tenth of the time to score."""
+        return (
+            x.asinh()
+            if self.training
+            else (x.square() + 1).sqrt_().add_(x.abs()).log_().copysign_(x)
+        )
+
     def _inputs(self, values: Tensor, residual: Tensor, columns: slice = slice(None)) -> Tensor:
         """Network inputs (members, ramps + 2, columns, rows) from values (columns, rows)."""
         edges = self.edges[columns, :: (self.edges.shape[1] - 1) // self.ramps].T[..., None]
         ramps = ((values - edges[:-1]) / edges.diff(dim=0)).clamp_(0, 1).sub_(0.5)
-        shared = torch.cat([values.asinh()[None], ramps]).expand(len(residual), -1, -1, -1)
-        return torch.cat([residual.asinh()[:, None], shared], 1)
+        shared = torch.cat([self._asinh(values)[None], ramps]).expand(len(residual), -1, -1, -1)
+        return torch.cat([self._asinh(residual)[:, None], shared], 1)
 
     def terms(self, x: Tensor) -> Tensor:
         """log p(x_j | earlier) for every member and feature, (members, d, n)."""

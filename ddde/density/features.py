@@ -70,6 +70,8 @@ class Layout(nn.Module):
 
     def active(self, x: Tensor) -> Tensor:
         """Which coordinates add a term to the log-density, (n, d)."""
+        if not self.total_levels:
+            return ~x.isnan()
         return ~x.isnan() & ((self.gate < 0) | (x[:, self.gate] == 0))
 
     def jitter(self, x: Tensor, uniform: Tensor) -> Tensor:
@@ -78,7 +80,8 @@ class Layout(nn.Module):
 
     def numbers(self, x: Tensor) -> Tensor:
         """The numeric coordinates as finite float32, (n, numbers)."""
-        return x[:, self.numeric].nan_to_num(0.0).clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()
+        numbers = x[:, self.numeric] if self.total_levels else x
+        return numbers.nan_to_num(0.0).clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()
 
     def level_index(self, x: Tensor) -> Tensor:
         """Each category's position among all categories' levels, (n, categories)."""

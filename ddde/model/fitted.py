@@ -1,5 +1,6 @@
 """A fitted model: a schema, a density and, for a detector, a scorer and its calibration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,15 +56,18 @@ class FittedModel:
     def _chunks(self, values: Array) -> list[Array]:
         return np.array_split(values, 1 + values.size // CHUNK_CELLS)
 
+    def _in_blocks(self, function: Callable[[Tensor], Tensor], x: Array) -> Array:
+        # Larger blocks spread each call's overhead, until they outgrow the processor's cache.
+        size = 2048 if len(self.density.layout) <= 12 else 512
+        return in_blocks(function, torch.as_tensor(x), self.density.device, size).numpy()
+
     def log_score(self, values: Array) -> Array:
         """The log-density in the user's units, up to a constant if the density has a caveat."""
         results = []
         for chunk in self._chunks(values):
             rows = self.schema.encode(chunk)
-            standard = in_blocks(
-                self.density.log_prob, torch.as_tensor(rows.x), self.density.device
-            )
-            results.append(standard.numpy() + rows.log_price)
+            standard = self._in_blocks(self.density.log_prob, rows.x)
+            results.append(standard + rows.log_price)
         return np.concatenate(results)
 
     def log_density(self, values: Array) -> Array:
@@ -86,8 +90,7 @@ class FittedModel:
         results = []
         for chunk in self._chunks(values):
             rows = self.schema.encode(chunk)
-            block = torch.as_tensor(np.column_stack([rows.x, rows.novelty.max(1)]))
-            results.append(in_blocks(both, block, self.density.device).numpy())
+            results.append(self._in_blocks(both, np.column_stack([rows.x, rows.novelty.max(1)])))
             results[-1][:, 0] += rows.log_price
         log_score, score = np.concatenate(results).T
         return log_score, score

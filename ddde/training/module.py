@@ -196,7 +196,7 @@ class DDDEModule(SteppedModule):
         if self.trainer.world_size > 1:
             shared = bound.log_mean(self.trainer.strategy.all_gather(shared))
         beta = self.settings.beta or (0.9999 if self.settings.method == "paper" else 0.9)
-        self.log_ema = bound.moving_average(self.log_ema, shared, beta)
+        self.log_ema.copy_(bound.moving_average(self.log_ema, shared, beta))
         log_a = self.log_ema if self.settings.objective == "dv" else torch.zeros_like(shared)
         if joint.heads == 1:
             return bound.linearised_bound(log_f[: len(rows)], log_mean_f, log_a)

@@ -47,6 +47,22 @@ class RowsDataModule(LightningDataModule):
 class SteppedModule(LightningModule):
     """Takes its rate and its dropout seed from the step, and stops a diverged run."""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this forty times a step, and nn.Module's checks make that 4% of a small step.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return (
+            batch
+            if device.type == "cpu"
+            else super().transfer_batch_to_device(batch, device, dataloader_idx)
+        )
+
     @property
     def data(self) -> Any:
         return self.trainer.datamodule  # type: ignore[attr-defined]

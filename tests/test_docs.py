@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+
 from tests.samples import expenses, write_photos
 
 ROOT = Path(__file__).parents[1]

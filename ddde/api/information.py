@@ -20,6 +20,7 @@ from ddde.density.base import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.ratio import LogRatio
 from ddde.errors import InputError
+from ddde.model.fitted import standardised
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
 from ddde.training.quiet import train_quietly
@@ -83,9 +84,7 @@ def _critic(schema: Schema, p: list[Array], q: list[Array], seed: int) -> LogRat
     """Train on the first of each pair of row sets and stop on the second."""
     data = _Given(batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed)
     data.keep(schema, p[0], p[1], p[1])
-    q_train, q_stop = (
-        torch.as_tensor(schema.encode(rows).x).clamp(-1e6, 1e6).float() for rows in q
-    )
+    q_train, q_stop = (standardised(schema, rows) for rows in q)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         untrained = LogRatio(data.layout, data.train, q_train, data.validation, q_stop)

@@ -25,7 +25,7 @@ from ddde.density import em
 from ddde.density.base import in_blocks
 from ddde.density.features import Feature, Layout
 from ddde.errors import InputError
-from ddde.model.fitted import layout_of
+from ddde.model.fitted import layout_of, standardised
 from ddde.training.quiet import fast_arithmetic
 
 FOLDS = 5
@@ -44,13 +44,8 @@ class LabelCheck(NamedTuple):
 def _reduced(schema: Schema, values: Array) -> tuple[Layout, Tensor]:
     """The categories, and the numbers or, where there are many, their principal components."""
     layout = layout_of(schema)
-    x = torch.cat(
-        [
-            torch.as_tensor(schema.encode(part).x).clamp(-30, 30).float()
-            for part in np.array_split(values, 1 + len(values) // 8192)
-        ]
-    )
-    numbers = layout.numbers(x)
+    x = standardised(schema, values)
+    numbers = layout.numbers(x).clamp(-30, 30)
     if numbers.shape[1] > COMPONENTS:
         # By range, not deviation: a pixel that is nearly always black would otherwise dominate.
         numbers = (numbers - numbers.mean(0)) / (numbers.amax(0) - numbers.amin(0)).clamp_min(1e-6)

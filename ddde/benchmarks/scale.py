@@ -13,7 +13,7 @@ from ddde.data.toys import Bananas
 from ddde.reports import table_files
 
 COLUMNS, CHUNK = 20, 100_000
-SETS = {"1m-parquet": (1, ".parquet"), "10m-parquet": (10, ".parquet"), "1m-csv": (1, ".csv")}
+SETS = {"1m-parquet": (1, ".parquet"), "10m-parquet": (10, ".parquet"), "2m-csv": (2, ".csv")}
 
 
 def run(bench: Bench) -> None:
@@ -33,7 +33,14 @@ def run(bench: Bench) -> None:
             table_files.write((pd.DataFrame(chunk).add_prefix("x") for chunk in chunks), data)
             costs = {
                 "fit": commands.python(
-                    "-m", "ddde", "fit", data, "-o", model, "--wandb.enabled=false"
+                    "-m",
+                    "ddde",
+                    "fit",
+                    data,
+                    "-o",
+                    model,
+                    "--wandb.enabled=false",
+                    "--trainer.enable_progress_bar=false",
                 ),
                 "score": commands.python("-m", "ddde", "score", model, data, "-o", out),
             }

@@ -15,7 +15,7 @@ from ddde.density.base import in_blocks
 from ddde.density.critics import perceptron
 from ddde.errors import InputError
 from ddde.model import store
-from ddde.model.fitted import layout_of
+from ddde.model.fitted import layout_of, standardised
 
 
 def classifier_network(sizes: Sequence[int], dropout: float = 0.0) -> nn.Module:
@@ -23,11 +23,7 @@ def classifier_network(sizes: Sequence[int], dropout: float = 0.0) -> nn.Module:
 
 
 def network_inputs(schema: Schema, values: Array) -> Tensor:
-    layout = layout_of(schema)
-    blocks = (values[start : start + 8192] for start in range(0, max(len(values), 1), 8192))
-    return torch.cat(
-        [layout.network_inputs(torch.as_tensor(schema.encode(block).x)) for block in blocks]
-    )
+    return layout_of(schema).network_inputs(standardised(schema, values))
 
 
 @dataclass

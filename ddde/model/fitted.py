@@ -12,7 +12,7 @@ from torch import Tensor
 from ddde.arrays import Array
 from ddde.data.schema import Schema
 from ddde.density.base import Density, in_blocks
-from ddde.density.features import Feature, Layout
+from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
 from ddde.model.calibration import Calibration
 from ddde.model.image_scorer import ImageScorer
@@ -24,6 +24,18 @@ CHUNK_CELLS = 2_000_000
 
 def layout_of(schema: Schema) -> Layout:
     return Layout([Feature(**feature) for feature in schema.features])
+
+
+def _chunks(values: Array) -> list[Array]:
+    return np.array_split(values, 1 + values.size // CHUNK_CELLS)
+
+
+def standardised(schema: Schema, values: Array) -> Tensor:
+    """Rows to train on, as float32."""
+    chunks = (
+        schema.encode(chunk).x.clip(-FLOAT32_LIMIT, FLOAT32_LIMIT) for chunk in _chunks(values)
+    )
+    return torch.cat([torch.as_tensor(chunk).float() for chunk in chunks])
 
 
 @dataclass
@@ -53,9 +65,6 @@ class FittedModel:
         """What :meth:`log_score` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
 
-    def _chunks(self, values: Array) -> list[Array]:
-        return np.array_split(values, 1 + values.size // CHUNK_CELLS)
-
     def _in_blocks(self, function: Callable[[Tensor], Tensor], x: Array) -> Array:
         # Larger blocks spread each call's overhead, until they outgrow the processor's cache.
         size = 2048 if len(self.density.layout) <= 12 else 512
@@ -64,7 +73,7 @@ class FittedModel:
     def log_score(self, values: Array) -> Array:
         """The log-density in the user's units, up to a constant if the density has a caveat."""
         results = []
-        for chunk in self._chunks(values):
+        for chunk in _chunks(values):
             rows = self.schema.encode(chunk)
             standard = self._in_blocks(self.density.log_prob, rows.x)
             results.append(standard + rows.log_price)
@@ -88,7 +97,7 @@ class FittedModel:
             return torch.stack(scorer(self.density, block[:, :-1], block[:, -1]), 1)
 
         results = []
-        for chunk in self._chunks(values):
+        for chunk in _chunks(values):
             rows = self.schema.encode(chunk)
             results.append(self._in_blocks(both, np.column_stack([rows.x, rows.novelty.max(1)])))
             results[-1][:, 0] += rows.log_price

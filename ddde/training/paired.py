@@ -10,10 +10,9 @@ from ddde.arrays import Array
 from ddde.data import splits, toys
 from ddde.data.schema import Schema
 from ddde.density import sizing
-from ddde.density.features import FLOAT32_LIMIT
 from ddde.errors import InputError, check_positive
 from ddde.model.contamination import likely_normal
-from ddde.model.fitted import layout_of
+from ddde.model.fitted import layout_of, standardised
 from ddde.training.batches import Blocks, StepBatches
 from ddde.training.stepped import RowsDataModule
 
@@ -80,9 +79,7 @@ class PairedDataModule(RowsDataModule):
     def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:
         """Take each split as the schema's values (n, variables)."""
         self.schema, self.layout = schema, layout_of(schema)
-        self.train = (
-            torch.as_tensor(schema.encode(train).x).clamp_(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()
-        )
+        self.train = standardised(schema, train)
         self.validation_values, self.test_values = validation, test
         self.validation = self._held_out(validation)[0]
 

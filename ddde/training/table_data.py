@@ -90,9 +90,14 @@ class TableDataModule(PairedDataModule):
             frame.iloc[fitted], column_kinds, spelling, not self.all_continuous
         )
         values = schema.parse(frame, spelling)
-        self.split(schema, values[fitted], values[held_out], rng)
         if self.label is not None:
-            self._monitor(frame[find_column(self.label, list(frame.columns))].iloc[held_out])
+            self.monitored = (
+                values[held_out],
+                self._anomalous(frame[find_column(self.label, frame.columns)].iloc[held_out]),
+            )
+        del frame
+        values, test = values[fitted], values[held_out]
+        self.split(schema, values, test, rng)
 
     def _times(self, frame: pd.DataFrame, spelling: cells.Spelling) -> Array | None:
         if self.time_split is None:
@@ -101,8 +106,8 @@ class TableDataModule(PairedDataModule):
         is_number = kinds.cell_type(column, spelling) == "number"
         return cells.numbers(column, spelling) if is_number else dates.seconds(column, spelling)
 
-    def _monitor(self, labels: pd.Series) -> None:
+    def _anomalous(self, labels: pd.Series) -> Array:
         keys = cells.keys(labels, self.spelling, boolean=True)
         normal = keys.isin(NORMAL_LABELS)
         odd = ~normal if normal.any() else keys != keys.mode()[0]
-        self.monitored = (self.test_values, odd.to_numpy())
+        return np.asarray(odd)

@@ -73,15 +73,14 @@ def compare(numeric: pd.DataFrame, seed: int = 0) -> Comparison:
         fitted = time.perf_counter()
         scores = estimator.score_samples(test)
         best = scores if best is None else best
-        with np.errstate(invalid="ignore"):
-            results[name] = {
-                "log-likelihood": scores.mean(),
-                "±": scores.std() / np.sqrt(len(test)),
-                "against DDDE": (scores - best).mean(),
-                "± (paired)": (scores - best).std() / np.sqrt(len(test)),
-                "fit s": fitted - start,
-                "score s": time.perf_counter() - fitted,
-            }
+        results[name] = {
+            "log-likelihood": scores.mean(),
+            "±": scores.std() / np.sqrt(len(test)),
+            "against DDDE": (scores - best).mean(),
+            "± (paired)": (scores - best).std() / np.sqrt(len(test)),
+            "fit s": fitted - start,
+            "score s": time.perf_counter() - fitted,
+        }
     return Comparison(
         pd.DataFrame(results).T.sort_values("log-likelihood", ascending=False), estimators, numeric
     )

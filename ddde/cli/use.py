@@ -132,8 +132,6 @@ def compare(options: Namespace) -> None:
         f"{len(result.rows):,} complete rows of {', '.join(result.rows.columns)}; a fifth held out, in nats a row:"
     )
     print(result.table.to_markdown(floatfmt=".3f", tablefmt="simple"))
-    if not np.isfinite(result.table["log-likelihood"]).all():
-        print("-inf: some held-out row lies where that estimator has zero density.")
     if result.rows.shape[1] <= 2:
         path = options.out or Path(f"{options.data.stem}-compare.png")
         _save_plot(density_plots.side_by_side(result.estimators, result.rows), path)

@@ -99,7 +99,11 @@ def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | N
         bins = np.arange(len(labels) + 1) - 0.5
         ticks = range(0, len(labels), 1 + len(labels) // 10)
         axes.set_xticks(
-            ticks, [literal(labels[i])[:12] for i in ticks], rotation=40, ha="right", fontsize=7
+            ticks,
+            ["blank" if labels[i] is None else literal(labels[i])[:12] for i in ticks],
+            rotation=40,
+            ha="right",
+            fontsize=7,
         )
     elif isinstance(variable, Number):
         low, high = _extent(variable)

@@ -78,5 +78,5 @@ def run(bench: Bench) -> None:
         "published, quoted": PUBLISHED,
     }
     bench.show(
-        "Test error, %", pd.DataFrame(columns, index=list(PUBLISHED)).astype(object).fillna("")
+        "Test error, %", pd.DataFrame(columns, index=list(PUBLISHED)).astype("str").fillna("")
     )

@@ -13,7 +13,7 @@ from ddde.data.toys import Bananas
 from ddde.reports import table_files
 
 COLUMNS, CHUNK = 20, 100_000
-SETS = {"1m-parquet": (1, ".parquet"), "10m-parquet": (10, ".parquet"), "2m-csv": (2, ".csv")}
+SETS = {"1m-parquet": (1, ".parquet"), "10m-parquet": (10, ".parquet")}
 
 
 def run(bench: Bench) -> None:

@@ -48,7 +48,7 @@ def _blame(model: FittedModel, values: Array) -> tuple[Array, Array, Array]:
     )
     suspicion = np.where(rows.novelty > 0, np.inf, suspicion)
     suspects = np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS]
-    current = model.log_score(values).clip(-1e300)
+    current = model.log_score(values, small=True).clip(-1e300)
     gain, best = np.full(values.shape, -np.inf), np.zeros(values.shape)
     for index in np.unique(suspects):
         chosen = (suspects == index).any(1)
@@ -85,9 +85,9 @@ def _repair(model: FittedModel, values: Array, index: int) -> tuple[Array, Array
         for group in np.array_split(candidates, 1 + candidates.shape[1] // 32, axis=1):
             trial = np.repeat(values, group.shape[1], axis=0)
             trial[:, index] = group.ravel()
-            scores = (model.log_score(trial) + _log_width(variable, trial[:, index])).reshape(
-                group.shape
-            )
+            scores = (
+                model.log_score(trial, small=True) + _log_width(variable, trial[:, index])
+            ).reshape(group.shape)
             better = scores.max(1) > best_score
             best[better] = group[better, scores.argmax(1)[better]]
             best_score[better] = scores.max(1)[better]

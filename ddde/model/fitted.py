@@ -65,17 +65,23 @@ class FittedModel:
         """What :meth:`log_score` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
 
-    def _in_blocks(self, function: Callable[[Tensor], Tensor], x: Array) -> Array:
+    def _in_blocks(
+        self, function: Callable[[Tensor], Tensor], x: Array, small: bool = False
+    ) -> Array:
         # Larger blocks spread each call's overhead, until they outgrow the processor's cache.
-        size = 2048 if len(self.density.layout) <= 12 else 512
+        size = 512 if small or len(self.density.layout) > 12 else 2048
         return in_blocks(function, torch.as_tensor(x), self.density.device, size).numpy()
 
-    def log_score(self, values: Array) -> Array:
-        """The log-density in the user's units, up to a constant if the density has a caveat."""
+    def log_score(self, values: Array, small: bool = False) -> Array:
+        """The log-density in the user's units, up to a constant if the density has a caveat.
+
+        Args:
+            small: Pad to small blocks, for a caller that makes many calls with few rows.
+        """
         results = []
         for chunk in _chunks(values):
             rows = self.schema.encode(chunk)
-            standard = self._in_blocks(self.density.log_prob, rows.x)
+            standard = self._in_blocks(self.density.log_prob, rows.x, small)
             results.append(standard + rows.log_price)
         return np.concatenate(results)
 

@@ -32,7 +32,11 @@ def logged_bytes(folder):
     )
 
 
-def test_a_run_reads_back(cli):
+def test_a_run_reads_back(cli, monkeypatch):
+    # The client's background process starts in another folder than the run's.
+    wandb.setup()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
     settings = (
         "--trainer.check_val_every_n_epoch=1",
         "--trainer.log_every_n_steps=5",

@@ -53,7 +53,8 @@ def run_arguments(tracking: Tracking, folder: Path) -> dict[str, Any]:
         "project": tracking.project or os.environ.get("WANDB_PROJECT") or "ddde",
         "group": tracking.group,
         "name": folder.resolve().name,
-        "dir": str(folder),
+        # Absolute, because the client's background process keeps the folder that it started in.
+        "dir": str(folder.resolve()),
         "mode": mode(),
         "settings": settings,
     }

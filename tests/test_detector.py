@@ -136,6 +136,14 @@ def test_drift_is_reported(detector):
     assert "drifted" in detector.detect(rows.assign(age=rows["age"] + 20)).attrs["notes"][0]
 
 
+def test_unusually_typical_rows_are_not_drift(detector):
+    rows = expenses(400, seed=4)
+    assert (
+        detector.detect(rows.iloc[detector.anomaly_score(rows).argsort()[:200]]).attrs["notes"]
+        == []
+    )
+
+
 def test_a_tiny_table_scores_but_refuses_a_rate(cli):
     expenses(30, seed=0).to_csv("tiny.csv", index=False)
     cli("fit", "tiny.csv", "-o", "model")

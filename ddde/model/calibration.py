@@ -62,7 +62,8 @@ class Calibration:
         if count < 20:
             return notes
         # The mean p-value is the Mann-Whitney statistic of these rows against the calibration rows.
-        shift = abs(p_values.mean() - 0.5 - 0.5 / (rows + 1) - self._tied_share / 2)
+        # Only a fall counts: the training rows themselves score as more typical than held-out ones.
+        shift = 0.5 + 0.5 / (rows + 1) + self._tied_share / 2 - p_values.mean()
         if shift > max(0.08, 4 * math.sqrt((1 / count + 1 / rows) / 12)):
             notes.append(
                 f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "

@@ -6,6 +6,7 @@ from ddde.arrays import Array
 
 # Relative to the scale. Finer steps would be lost in float32.
 FINEST = 1e-4
+MAX_PLACES = 6
 
 
 def robust_scale(values: Array) -> float:
@@ -23,3 +24,13 @@ def resolution(values: Array, scale: float) -> float:
     """The median gap between distinct values: how finely the column was recorded."""
     gaps = np.diff(np.unique(values))
     return max(float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 0.0, FINEST * scale)
+
+
+def decimal_grid(values: Array) -> float:
+    """The largest decimal, such as 0.05 or 25, that all values are multiples of; 0 if there is none."""
+    for places in range(MAX_PLACES + 1):
+        if np.abs(values).max() >= 1e14 / 10**places:
+            break
+        if np.allclose(values.round(places), values, rtol=1e-15, atol=0):
+            return float(np.gcd.reduce(np.rint(values * 10**places).astype(np.int64)) / 10**places)
+    return 0.0

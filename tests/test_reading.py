@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ddde.data import inference, tables
+from ddde.data import inference, readers, tables
 from ddde.data.cells import Spelling
 from ddde.errors import InputError
 
@@ -150,7 +150,7 @@ def test_options_settle_what_is_ambiguous():
 
 
 def test_a_large_file_is_sampled_evenly(monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_CELLS", 1000)
+    monkeypatch.setattr(readers, "CHUNK_CELLS", 1000)
     pd.DataFrame({"x": np.arange(20_000)}).to_parquet("big.parquet")
     frame, total = tables.read_sample(Path("big.parquet"), 20_000, 0)
     assert (len(frame), total) == (2000, 20_000)

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from ddde.data import inference, tables
-from ddde.data.cells import Spelling
 from ddde.errors import InputError
 
 ROWS = 600
@@ -14,7 +13,7 @@ TIMES = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(ORDER * 2, "h"))
 
 def schema_of(**columns):
     frame = tables.tidy(pd.DataFrame(columns).assign(noise=NOISE))
-    return inference.fit_schema(frame, *inference.infer_kinds(frame, {}, Spelling(), True))
+    return inference.fit_schema(frame, *inference.infer_kinds(frame, inference.Hints(), True))
 
 
 def parse(schema, **columns):

@@ -26,11 +26,9 @@ class Comparison(NamedTuple):
     rows: pd.DataFrame
 
 
-def numeric_rows(
-    frame: pd.DataFrame, overrides: dict[str, str], spelling: cells.Spelling
-) -> pd.DataFrame:
+def numeric_rows(frame: pd.DataFrame, hints: inference.Hints) -> pd.DataFrame:
     """The complete rows of the columns that hold measurements."""
-    kinds, spelling = inference.infer_kinds(frame, overrides, spelling, numeric_times=False)
+    kinds, spelling = inference.infer_kinds(frame, hints, numeric_times=False)
     names = [name for name, kind in kinds.items() if kind in ("continuous", "count")]
     if not names:
         raise InputError("There are no numeric columns to compare on.")

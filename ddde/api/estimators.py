@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
 from ddde.data import tables
 from ddde.data.splits import MIN_ROWS
@@ -21,23 +21,16 @@ from ddde.model import calibration, detection, folder
 from ddde.model.fitted import FittedModel
 
 
-def seed_from(random_state: Any) -> int:
-    """One seed from an int, a NumPy generator or None, without touching global random state."""
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    return int(np.random.default_rng(random_state).integers(2**31))
-
-
-def plain_array(X: Any) -> Any:
-    return X.detach().cpu().double().numpy() if isinstance(X, torch.Tensor) else X
-
-
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
     """What the two estimators share. After ``fit``, ``model_`` is the fitted model."""
 
     method: Any
+    critic: bool
     random_state: Any
     logger: Any
+    ignore: Any
+    kinds: Any
+    missing: Any
     model_: FittedModel
 
     def __sklearn_tags__(self) -> Tags:
@@ -58,17 +51,24 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
                 f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return pd.DataFrame(rows, dtype=float)
+        return pd.DataFrame(rows, dtype=float, copy=False)
 
-    def _fit(self, X: Any, calibrates: bool, critic: bool, **table_options: Any) -> Self:
+    def _fit(self, X: Any, calibrates: bool, **table_options: Any) -> Self:
         # Imported here, so that loading and scoring never load Lightning.
         from ddde.api.fitting import fit_quietly
         from ddde.training.module import DDDEModule
         from ddde.training.table_data import TableDataModule
 
-        module = DDDEModule(self.method, critic="mlp" if critic else "none")
+        module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
         from_array = not isinstance(X, pd.DataFrame)
-        data = TableDataModule(seed=seed_from(self.random_state), **table_options)
+        data = TableDataModule(
+            None,
+            self.ignore,
+            self.kinds,
+            self.missing,
+            seed=seed_from(self.random_state),
+            **table_options,
+        )
         data.frame = tables.tidy(self._array(X, reset=True) if from_array else X)
         data.calibrates, data.all_continuous = calibrates, from_array and not calibrates
         model = fit_quietly(module, data, logger=self.logger or False)
@@ -149,18 +149,12 @@ class DDDE(DensityMixin, TableEstimator):  # type: ignore[misc]
         missing: Sequence[Any] | None = None,
         logger: Any = None,
     ) -> None:
-        self.method, self.random_state, self.critic, self.logger = (
-            method,
-            random_state,
-            critic,
-            logger,
-        )
+        self.method, self.critic = method, critic
+        self.random_state, self.logger = random_state, logger
         self.ignore, self.kinds, self.missing = ignore, kinds, missing
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        return self._fit(
-            X, False, self.critic, ignore=self.ignore, kinds=self.kinds, missing=self.missing
-        )
+        return self._fit(X, calibrates=False)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-density."""
@@ -190,18 +184,15 @@ class AnomalyDetector(TableEstimator):
         missing: Sequence[Any] | None = None,
         logger: Any = None,
     ) -> None:
-        self.method, self.random_state, self.critic, self.logger = (
-            method,
-            random_state,
-            critic,
-            logger,
-        )
+        self.method, self.critic = method, critic
+        self.random_state, self.logger = random_state, logger
         self.ignore, self.kinds, self.missing = ignore, kinds, missing
         self.contamination, self.time_split = contamination, time_split
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        names = ("ignore", "kinds", "missing", "contamination", "time_split")
-        return self._fit(X, True, self.critic, **{name: getattr(self, name) for name in names})
+        return self._fit(
+            X, calibrates=True, contamination=self.contamination, time_split=self.time_split
+        )
 
     def anomaly_score(self, X: Any) -> Array:
         """Higher for stranger rows, (n,)."""

@@ -11,12 +11,13 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_array
 
-from ddde.api.estimators import DDDE, plain_array, seed_from
+from ddde.api.estimators import DDDE
+from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
 from ddde.data.inference import fit_number
 from ddde.data.schema import Schema
 from ddde.data.variables import Variable
-from ddde.density.base import in_blocks
+from ddde.density.blocks import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.ratio import LogRatio
 from ddde.errors import InputError
@@ -80,8 +81,11 @@ class _Given(PairedDataModule):
         pass
 
 
-def _critic(schema: Schema, p: list[Array], q: list[Array], seed: int) -> LogRatio:
-    """Train on the first of each pair of row sets and stop on the second."""
+def _critics(schema: Schema, p: list[Array], q: list[Array], seed: int) -> list[LogRatio]:
+    """The critic before and after training on the first of each pair of row sets.
+
+    Training stops on the second.
+    """
     data = _Given(batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed)
     data.keep(schema, p[0], p[1], p[1])
     q_train, q_stop = (standardised(schema, rows) for rows in q)
@@ -96,7 +100,7 @@ def _critic(schema: Schema, p: list[Array], q: list[Array], seed: int) -> LogRat
     # The held-out bound is noisy, and the best of ten checks flatters it: ask for a clear gain.
     before, after = (_held_out(critic, data.validation, q_stop) for critic in (untrained, trained))
     on_p, on_q = (new - old for new, old in zip(after, before, strict=True))
-    return trained if on_p.mean() > 2 * _stderr(on_p, on_q) else untrained
+    return [untrained, trained if on_p.mean() > 2 * _stderr(on_p, on_q) else untrained]
 
 
 def _held_out(critic: LogRatio, p: torch.Tensor, q: torch.Tensor) -> tuple[Array, Array]:
@@ -134,14 +138,16 @@ def _bound(
     for fold in range(FOLDS):
         p_parts = _parts(p, fold, seed)
         q_parts = reference(fold, p_parts)
-        critic = _critic(schema, p_parts[:2], q_parts[:2], seed + fold)
-        results.append(
-            _held_out(
-                critic, *(torch.as_tensor(schema.encode(part[2]).x) for part in (p_parts, q_parts))
-            )
-        )
-    on_p, on_q = (np.concatenate(parts) for parts in zip(*results, strict=True))
-    value, ceiling = float(on_p.mean()), math.log(count)
+        scored = [torch.as_tensor(schema.encode(parts[2]).x) for parts in (p_parts, q_parts)]
+        critics = _critics(schema, p_parts[:2], q_parts[:2], seed + fold)
+        results.append([_held_out(critic, *scored) for critic in critics])
+    # Both are lower bounds. A few stopping rows can pass a critic that has memorised Q, whose
+    # bound then collapses on the scored rows.
+    bounds = [
+        list(map(np.concatenate, zip(*folds, strict=True))) for folds in zip(*results, strict=True)
+    ]
+    on_p, on_q = max(bounds, key=lambda bound: bound[0].mean())
+    value, ceiling = max(float(on_p.mean()), 0.0), math.log(count)
     saturated = value > max(ceiling - SATURATION_MARGIN, ceiling / 2)
     return Estimate(min(value, ceiling), _stderr(on_p, on_q), saturated)
 

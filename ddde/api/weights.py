@@ -17,12 +17,12 @@ from scipy import optimize, special
 from sklearn.utils.validation import check_array
 from torch import Tensor
 
-from ddde.api.estimators import plain_array, seed_from
+from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
-from ddde.data import cells, inference, tables
+from ddde.data import inference, tables
 from ddde.data.schema import Schema
 from ddde.density import em
-from ddde.density.base import in_blocks
+from ddde.density.blocks import in_blocks
 from ddde.density.features import Feature, Layout
 from ddde.errors import InputError
 from ddde.model.fitted import layout_of, standardised
@@ -140,15 +140,13 @@ def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
     )[0]
     if len(labels) != len(X) or (labels < 0).any():
         raise InputError(f"y needs one label for each of the {len(X)} rows, and none blank.")
-    overrides: dict[str, str] = {}
-    if not isinstance(X, pd.DataFrame):
+    if isinstance(X, pd.DataFrame):
+        frame, hints = tables.tidy(X), inference.Hints()
+    else:
         rows = check_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite="allow-nan")
-        X, overrides = (
-            pd.DataFrame(rows, dtype=float),
-            dict.fromkeys(map(str, range(rows.shape[1])), "continuous"),
-        )
-    frame = tables.tidy(X)
-    kinds, spelling = inference.infer_kinds(frame, overrides, cells.Spelling(), numeric_times=False)
+        frame = tables.tidy(pd.DataFrame(rows, dtype=float))
+        hints = inference.Hints().otherwise_continuous(frame)
+    kinds, spelling = inference.infer_kinds(frame, hints, numeric_times=False)
     schema = inference.fit_schema(frame, kinds, spelling, atoms=False)
     check = check_labels(
         schema,

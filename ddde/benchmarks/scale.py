@@ -13,35 +13,23 @@ from ddde.data.toys import Bananas
 from ddde.reports import table_files
 
 COLUMNS, CHUNK = 20, 100_000
-SETS = {"1m-parquet": (1, ".parquet"), "10m-parquet": (10, ".parquet")}
+SETS = {"1m-csv": 10**6, "1m-parquet": 10**6, "10m-parquet": 10**7}
+QUIET = ("--wandb.enabled=false", "--trainer.enable_progress_bar=false")
 
 
 def run(bench: Bench) -> None:
     def measure(set: str) -> dict[str, Any]:
-        (millions, suffix), rng = SETS[set], np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         bench.folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=bench.folder) as scratch:
-            data, model, out = (
-                Path(scratch, f"data{suffix}"),
-                Path(scratch, "model"),
-                Path(scratch, f"out{suffix}"),
-            )
+            file = set.replace("-", ".")
+            data, model, out = (Path(scratch, name) for name in (file, "model", f"scored-{file}"))
             chunks = (
-                Bananas(COLUMNS).sample(CHUNK, rng).round(6)
-                for _ in range(millions * 10**6 // CHUNK)
+                Bananas(COLUMNS).sample(CHUNK, rng).round(6) for _ in range(SETS[set] // CHUNK)
             )
             table_files.write((pd.DataFrame(chunk).add_prefix("x") for chunk in chunks), data)
             costs = {
-                "fit": commands.python(
-                    "-m",
-                    "ddde",
-                    "fit",
-                    data,
-                    "-o",
-                    model,
-                    "--wandb.enabled=false",
-                    "--trainer.enable_progress_bar=false",
-                ),
+                "fit": commands.python("-m", "ddde", "fit", data, "-o", model, *QUIET),
                 "score": commands.python("-m", "ddde", "score", model, data, "-o", out),
             }
         return {

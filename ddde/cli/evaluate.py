@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ddde.cli.lightning_cli import Experiment, check_checkpoint
+from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.model import folder as model_folder
@@ -22,9 +22,9 @@ from ddde.training.quiet import lightning_hushed
 def _restore(experiment: Experiment, options: Namespace) -> None:
     """Give the module a checkpoint's weights, or the folder's finished model."""
     module, data = experiment.model, experiment.datamodule
-    data.setup(options.command)
     if experiment.config.ckpt_path:
-        check_checkpoint(Path(experiment.config.ckpt_path))
+        experiment.follow(Path(experiment.config.ckpt_path))
+        data.setup(options.command)
         return
     if options.folder is None:
         raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
@@ -37,6 +37,8 @@ def _restore(experiment: Experiment, options: Namespace) -> None:
     else:
         model = model_folder.load(options.folder)
         module.conclusion, schema = (model.density, model.notes), model.schema
+    experiment.keep_units(schema.spelling.units)
+    data.setup(options.command)
     if schema.variables != data.schema.variables:
         raise InputError(
             f"This is not the data that {options.folder} was fitted on; use ddde score for new data."

@@ -8,8 +8,8 @@ from pathlib import Path
 import wandb
 import yaml
 
-from ddde.cli import ranks, results
-from ddde.cli.lightning_cli import Experiment, as_literal, check_checkpoint, data_settings
+from ddde.cli import fit_classifier, ranks, results
+from ddde.cli.lightning_cli import Experiment, as_literal, data_settings
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.files import replacing
@@ -68,9 +68,7 @@ def _begin(experiment: Experiment, options: Namespace) -> RunFolder:
     """On the first rank: check the folder and the data, and only then write anything."""
     if options.resume:
         _refuse_changes(experiment, RunFolder(options.out))
-        if (checkpoint := RunFolder(options.out).checkpoint).exists():
-            check_checkpoint(checkpoint)
-        else:
+        if not RunFolder(options.out).checkpoint.exists():
             print("The run stopped before its first checkpoint, so training starts again.")
     elif options.out and not options.overwrite:
         RunFolder(options.out).refuse_if_used()
@@ -95,7 +93,7 @@ def _begin(experiment: Experiment, options: Namespace) -> RunFolder:
         )
         logger.log_hyperparams(tracking.shareable(experiment.resolved(), private))
     if experiment.classifies:
-        results.weigh(experiment, folder, options.resume)
+        fit_classifier.weigh(experiment, folder, options.resume)
     return folder
 
 
@@ -133,6 +131,8 @@ def _run(options: Namespace) -> None:
         raise InputError(
             "This process is not its job's first rank, but --trainer.devices and num_nodes are 1."
         )
+    if options.resume and (checkpoint := RunFolder(options.out).checkpoint).exists():
+        experiment.follow(checkpoint)
     # Other ranks write nothing, and read only the checkpoint.
     folder = _begin(experiment, options) if first else RunFolder(options.out or Path())
     share = experiment.config_init.wandb.share_data
@@ -145,7 +145,7 @@ def _run(options: Namespace) -> None:
     _train(experiment, folder, options.resume)
     if trainer.is_global_zero:
         if experiment.classifies:
-            results.finish_classifier(experiment, folder)
+            fit_classifier.finish(experiment, folder)
         else:
             results.finish_density(experiment, folder, watchers)
         results.finish_tracking(experiment, folder)

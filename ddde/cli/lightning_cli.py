@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -47,14 +48,6 @@ def data_settings(settings: dict[str, Any]) -> str:
     return "--config=" + json.dumps({"data": {"init_args": settings}}, ensure_ascii=False).replace(
         "${", "\\\\${"
     )
-
-
-def check_checkpoint(path: Path) -> None:
-    try:
-        if "state_dict" not in torch.load(path, map_location="cpu", weights_only=True):
-            raise pickle.UnpicklingError
-    except (RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
-        raise InputError(f"{path} is damaged or is not a checkpoint.") from error
 
 
 class Experiment(LightningCLI):
@@ -122,6 +115,28 @@ class Experiment(LightningCLI):
             return Trainer(**settings)
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise InputError(f"Bad trainer setting: {error}") from error
+
+    def keep_units(self, units: dict[str, str] | None) -> None:
+        """Read the table with the units that its run found. A run of format 1 found none."""
+        data: Any = self.datamodule
+        if hasattr(data, "hints"):
+            data.hints = replace(
+                data.hints, spelling=replace(data.hints.spelling, units=units or {})
+            )
+
+    def follow(self, checkpoint: Path) -> None:
+        """Refuse a damaged checkpoint, and read the data as its run did."""
+        try:
+            saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+            if "state_dict" not in saved:
+                raise pickle.UnpicklingError
+        except (RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
+            raise InputError(f"{checkpoint} is damaged or is not a checkpoint.") from error
+        self.keep_units(saved.get("units"))
+
+    def log(self, metrics: dict[str, float]) -> None:
+        for logger in self.trainer.loggers:
+            logger.log_metrics(metrics, self.trainer.global_step)
 
     def resolved(self) -> dict[str, Any]:
         """The whole config as plain data."""

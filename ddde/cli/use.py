@@ -10,6 +10,7 @@ import numpy as np
 from ddde.api.scoring import Scoring, Source
 from ddde.data import tables
 from ddde.data.cells import Spelling
+from ddde.data.inference import Hints
 from ddde.errors import InputError
 from ddde.model import detection, folder, store
 from ddde.model.classifier import FittedClassifier
@@ -124,10 +125,10 @@ def compare(options: Namespace) -> None:
     from ddde.reports import density_plots
 
     frame, _ = tables.read_sample(options.data, 10 * PLOTTED_CELLS, options.seed)
-    overrides = dict(options.kind or ()) | dict.fromkeys(options.ignore or (), "ignore")
-    result = comparing.compare(
-        comparing.numeric_rows(frame, overrides, _spelling(options)), options.seed
+    hints = Hints.given(
+        options.ignore, options.kind, options.missing, options.decimal, options.date_order
     )
+    result = comparing.compare(comparing.numeric_rows(frame, hints), options.seed)
     print(
         f"{len(result.rows):,} complete rows of {', '.join(result.rows.columns)}; a fifth held out, in nats a row:"
     )

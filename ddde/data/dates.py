@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.api import types
 
 from ddde.arrays import Array
-from ddde.data.cells import Spelling, number_share, numbers, refuse, text
+from ddde.data.cells import REMEDY, Spelling, number_share, numbers, refuse, text
 
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 CLOCK = r"([01]?\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?"
@@ -128,5 +128,5 @@ def _read_times(column: pd.Series, spelling: Spelling) -> pd.Series:
             )
             times[group.index] = read.dt.as_unit("us")
     if (bad := times.isna() & (cleaned != "")).any():
-        refuse(column, bad, "is not a date; list it with --missing, or set the column's --kind")
+        refuse(column, bad, f"is not a date; {REMEDY}")
     return times.dt.tz_localize(None)

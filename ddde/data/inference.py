@@ -1,8 +1,8 @@
 """Building a schema from a table."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,26 +14,49 @@ from ddde.data.schema import UNMODELLED, Kind, Schema, find_column, table_marks
 from ddde.data.timestamps import Clock
 from ddde.data.variables import NOVEL, Category, Constant, Number
 from ddde.errors import InputError
-from ddde.resolution import resolution, robust_scale
+from ddde.resolution import decimal_grid, resolution, robust_scale
 
 MAX_LEVELS = 1000
 MAX_CELL_SCALE = 100
+# Fewer rows could all be positive by luck.
+SIGN_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a user says about a table: some columns' kinds, and how its cells are written."""
+
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    spelling: Spelling = field(default_factory=Spelling)
+
+    @classmethod
+    def given(cls, ignore: Any, kinds: Any, missing: Any, decimal: Any, date_order: Any) -> Self:
+        """From the options of these names, any of which may be None."""
+        spelling = Spelling(tuple(cells.listed(missing)), decimal, date_order)
+        return cls(dict(kinds or {}), spelling).ignoring(ignore)
+
+    def ignoring(self, columns: Any) -> Self:
+        return replace(self, kinds={**self.kinds, **dict.fromkeys(cells.listed(columns), "ignore")})
+
+    def otherwise_continuous(self, frame: pd.DataFrame) -> Self:
+        return replace(self, kinds={**dict.fromkeys(frame.columns, "continuous"), **self.kinds})
 
 
 def infer_kinds(
-    frame: pd.DataFrame, overrides: Mapping[str, str], spelling: Spelling, numeric_times: bool
+    frame: pd.DataFrame, hints: Hints, numeric_times: bool
 ) -> tuple[dict[str, Kind], Spelling]:
     """Each column's kind, and the spelling that the table turned out to use."""
+    spelling = hints.spelling
     result: dict[str, Any] = dict.fromkeys(frame.columns)
-    for name, kind in overrides.items():
+    for name, kind in hints.kinds.items():
         if kind not in get_args(Kind):
             raise InputError(f"{kind!r} is not a kind; use one of {', '.join(get_args(Kind))}.")
         result[find_column(str(name), result)] = kind
-    types = {
-        name: kinds.cell_type(frame[name], spelling)
-        for name, kind in result.items()
-        if kind not in UNMODELLED
-    }
+    modelled = [name for name, kind in result.items() if kind not in UNMODELLED]
+    if spelling.units is None:
+        units = {name: cells.usual_unit(kinds.probe_of(frame[name]), spelling) for name in modelled}
+        spelling = replace(spelling, units={cells.name_key(k): v for k, v in units.items() if v})
+    types = {name: kinds.cell_type(frame[name], spelling) for name in modelled}
     marks = table_marks([frame[name] for name in types if types[name] == "number"], spelling)
     for name, cell_type in types.items():
         if cell_type == "time" and not spelling.date_order:
@@ -142,6 +165,8 @@ def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
             float(distinct[0]) if distinct[0] in special else 0.0 if distinct[0] >= 0 else None
         )
         number.cap = float(distinct[-1]) if distinct[-1] in special else None
+        number.never_negative = bool(distinct[0] >= 0 and len(known) >= SIGN_ROWS)
+        number.grid = 0.0 if number.exact_mass else decimal_grid(distinct)
     number.atoms = [*special, None] if blank.any() else [*special]
     ordinary = known[~np.isin(known, special)]
     number.centre, number.scale = (

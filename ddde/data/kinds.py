@@ -51,10 +51,15 @@ def _perhaps_id(name: object) -> bool:
     )
 
 
+def probe_of(column: pd.Series) -> pd.Series:
+    """Filled cells spread through the column."""
+    filled = column.dropna()
+    return filled.iloc[:: max(1, len(filled) // PROBE_ROWS)]
+
+
 def cell_type(column: pd.Series, spelling: Spelling) -> str:
-    """One of number, time and text, judged on rows spread through the column."""
-    probe = column.dropna()
-    probe = probe.iloc[:: max(1, len(probe) // PROBE_ROWS)]
+    """One of number, time and text."""
+    probe = probe_of(column)
     if not len(probe):
         return "text"
     share = cells.number_share(probe, spelling)

@@ -114,6 +114,7 @@ class Schema:
             (*self.spelling.missing, *given.missing),
             given.decimal,
             given.date_order or self.spelling.date_order,
+            self.spelling.units,
         )
         timed = {variable.column for variable in self.variables if variable.part != "value"}
         timed |= {self.anchor} if timed and self.anchor else set()
@@ -201,7 +202,8 @@ class Schema:
             elif isinstance(variable, Category) and len(variable.levels) > 1:
                 note.append(f"{len(variable.levels)} levels")
             elif isinstance(variable, Number):
-                note.append(f"{variable.low:.6g} to {variable.high:.6g}")
+                unit = self.spelling.unit(variable.column) or ""
+                note.append(f"{variable.low:.6g} to {variable.high:.6g} {unit}".rstrip())
                 note += ["blanks" if atom is None else f"often {atom:g}" for atom in variable.atoms]
         rows = [
             (name, kind, ", ".join(notes[name]) or ("" if kind == "constant" else "passes through"))

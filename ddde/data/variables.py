@@ -14,6 +14,7 @@ import pandas as pd
 
 from ddde.arrays import Array
 from ddde.data import cells
+from ddde.resolution import MAX_PLACES
 
 NOVEL = 1e-6
 UNSEEN = -1
@@ -115,6 +116,8 @@ class Number(Variable):
         atoms: Values with a probability of their own, such as zero or a cap. None is a blank.
         low, high: The usual range, in which explanations look for an expected value.
         floor, cap: Bounds that samples respect.
+        grid: Samples are rounded to multiples of this, as the recorded values were.
+        never_negative: Whether a negative value is novel.
     """
 
     centre: float = 0.0
@@ -127,6 +130,9 @@ class Number(Variable):
     high: float = 1.0
     floor: float | None = None
     cap: float | None = None
+    # These two leave the density as it is.
+    grid: float = field(default=0.0, compare=False)
+    never_negative: bool = field(default=False, compare=False)
 
     def standard(self, values: Any) -> Any:
         with np.errstate(over="ignore"):
@@ -153,6 +159,8 @@ class Number(Variable):
             price += np.where(novel, math.log(NOVEL), math.log1p(-NOVEL))
         if self.whole:
             novel = novel | ((state == 0) & (values != np.rint(values)))
+        if self.never_negative:
+            novel = novel | (values < 0)
         return Encoded([state, x] if self.atoms else [x], price, -math.log(NOVEL) * novel)
 
     def decode(self, x: Array) -> Array:
@@ -163,6 +171,8 @@ class Number(Variable):
             # Reflection keeps the little mass that spills past a bound from piling up on it.
             values = values if self.cap is None else self.cap - abs(values - self.cap)
             values = values if self.floor is None else self.floor + abs(values - self.floor)
+        if self.grid:
+            values = (np.rint(values / self.grid) * self.grid).round(MAX_PLACES) + 0.0
         values = np.clip(values, self.floor, self.cap)
         for index, atom in enumerate(self.atoms, 1):
             values[x[:, 0] == index] = np.nan if atom is None else atom

@@ -1,11 +1,9 @@
 """The contract that every density meets."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from ddde.density.bound import log_mean
 from ddde.density.features import Layout
@@ -48,22 +46,6 @@ class Density(nn.Module):
     def rand(self, generator: torch.Generator, *shape: int) -> Tensor:
         """Uniforms strictly inside (0, 1), from a CPU generator so that devices agree."""
         return torch.rand(shape, generator=generator).clamp_min(2.0**-25).to(self.device)
-
-
-@torch.no_grad()
-def in_blocks(
-    function: Callable[[Tensor], Tensor], x: Tensor, device: torch.device, size: int = 512
-) -> Tensor:
-    """Apply a row-wise function in blocks of one fixed size, returning float64 on the CPU.
-
-    Matrix kernels round differently for different shapes. Padding the last block keeps a row's
-    result independent of the rows scored with it.
-    """
-    results = []
-    for block in x.split(size):
-        padded = pad(block, (0, 0, 0, size - len(block))).to(device)
-        results.append(function(padded)[: len(block)].cpu().double())
-    return torch.cat(results)
 
 
 class Reference(Density):

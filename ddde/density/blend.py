@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ddde.density.base import Density, in_blocks
+from ddde.density.base import Density
+from ddde.density.blocks import in_blocks
 from ddde.density.features import Layout
 
 # A part must earn its scoring time with this many nats.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ddde.density import tails
 from ddde.density.base import Density
+from ddde.density.blocks import side_by_side
 from ddde.density.bound import log_mean
 from ddde.density.column_head import ColumnHead, Histogram
 from ddde.density.features import Layout
@@ -22,7 +23,12 @@ from ddde.density.regression import sequential_regression
 
 FLOOR_SHARE = 1e-5
 LOGIT_LIMIT = 15.0
-SAMPLE_BLOCK = 8192
+SAMPLE_BLOCK = 8000
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """torch's own is not vectorised on CPUs, and would be a tenth of the time to score."""
+    return (x.square() + 1).sqrt_().add_(x.abs()).log_().copysign_(x)
 
 
 class ChainDensity(Density):
@@ -30,6 +36,7 @@ class ChainDensity(Density):
 
     Args:
         orders: For each member, the features from first to last. A gate precedes its number.
+        activation: A key of :data:`~ddde.density.masked.ACTIVATIONS`.
         knots: The critic's knots a column; 0 leaves the reference alone.
         bins: The bins of each column's histogram.
         ramps: The piecewise-linear quantile inputs a column.
@@ -52,6 +59,7 @@ class ChainDensity(Density):
         bins: int = 64,
         ramps: int = 8,
         dropout: float = 0.0,
+        activation: str = "silu",
     ) -> None:
         super().__init__(
             layout,
@@ -63,6 +71,7 @@ class ChainDensity(Density):
             bins=bins,
             ramps=ramps,
             dropout=dropout,
+            activation=activation,
         )
         self.orders, self.components, self.ramps = orders, components, ramps
         self.per_column = 3 * components + 1 + knots
@@ -73,9 +82,17 @@ class ChainDensity(Density):
         degree = torch.arange(width) * max(len(layout) - 1, 1) // width
         self.register_buffer("degree", degree, persistent=False)
         inputs = torch.cat([number_rank.repeat(1, ramps + 2), level_rank], 1)
-        self.trunk = MaskedTrunk(inputs, degree, blocks, dropout)
-        self.numbers = MaskedLinear(number_rank.repeat(1, self.per_column)[..., None] > degree)
-        self.levels = MaskedLinear(level_rank[..., None] > degree)
+        self.trunk = MaskedTrunk(inputs, degree, blocks, dropout, activation)
+        tiles = [
+            (slice(member, member + 1), slice(column, None, numbers), slice(units))
+            for member, seen in enumerate(torch.searchsorted(degree, number_rank).tolist())
+            for column, units in enumerate(seen)
+            if units
+        ]
+        self.numbers = MaskedLinear(
+            (number_rank.repeat(1, self.per_column)[..., None] > degree) / self.trunk.scale, tiles
+        )
+        self.levels = MaskedLinear((level_rank[..., None] > degree) / self.trunk.scale)
         self.skip = MaskedLinear(number_rank[..., None] > number_rank[:, None])
         self.register_buffer("edges", torch.zeros(numbers, bins + 1))
         self.register_buffer("mean", torch.zeros(numbers, 1))
@@ -105,20 +122,12 @@ class ChainDensity(Density):
         bias[:, k + 1 : 2 * k + 1] = 0.5 * (torch.arange(k) - (k - 1) / 2)[:, None]
         bias[:, 2 * k + 1 : 3 * k + 1] = -0.8
 
-    def _asinh(self, x: Tensor) -> Tensor:
-        """torch's own is not vectorised on CPUs, and would be a tenth of the time to score."""
-        return (
-            x.asinh()
-            if self.training
-            else (x.square() + 1).sqrt_().add_(x.abs()).log_().copysign_(x)
-        )
-
     def _inputs(self, values: Tensor, residual: Tensor, columns: slice = slice(None)) -> Tensor:
         """Network inputs (members, ramps + 2, columns, rows) from values (columns, rows)."""
         edges = self.edges[columns, :: (self.edges.shape[1] - 1) // self.ramps].T[..., None]
-        ramps = ((values - edges[:-1]) / edges.diff(dim=0)).clamp_(0, 1).sub_(0.5)
-        shared = torch.cat([self._asinh(values)[None], ramps]).expand(len(residual), -1, -1, -1)
-        return torch.cat([self._asinh(residual)[:, None], shared], 1)
+        ramps = (values - edges[:-1]).div_(edges.diff(dim=0)).clamp_(0, 1).sub_(0.5)
+        shared = (part.expand(len(residual), -1, -1, -1) for part in (_asinh(values)[None], ramps))
+        return torch.cat([_asinh(residual)[:, None], *shared], 1)
 
     def terms(self, x: Tensor) -> Tensor:
         """log p(x_j | earlier) for every member and feature, (members, d, n)."""
@@ -145,39 +154,45 @@ class ChainDensity(Density):
         return terms * layout.active(x).T
 
     def _number_terms(self, x: Tensor, values: Tensor, outputs: Tensor, centre: Tensor) -> Tensor:
-        step = self.layout.step[self.layout.numeric, None]
-        whole = self.layout.whole[self.layout.numeric]
+        layout = self.layout
+        step = layout.step[layout.numeric, None]
+        whole = layout.whole[layout.numeric, None] if layout.has_counts else None
+        if whole is not None:
+            # A count's cell is a difference of two nearly equal numbers, so scoring uses float64.
+            outputs, values = outputs.to(x.dtype), values.to(x.dtype)
         head = ColumnHead(outputs, centre, self.spread, Histogram(self.edges), self.components)
-        if not self.layout.has_counts:
+        if whole is None:
             density = head.density(values)
         else:
-            # A count's cell is a difference of two nearly equal numbers, so scoring uses float64.
-            if x.dtype == torch.float64:
-                head = ColumnHead(
-                    outputs.double(), centre, self.spread, head.histogram, self.components
-                )
-                values = values.double()
             density = (head.cdf(values + step / 2) - head.cdf(values - step / 2)) / step
-            if not whole.all():
-                density = torch.where(whole[:, None], density, head.density(values))
-        floor = tails.log_prob(x[:, self.layout.numeric].nan_to_num(0.0).T, step, whole[:, None])
+            if layout.has_continuous:
+                density = torch.where(whole, density, head.density(values))
+        floor = tails.log_prob(layout.exact_numbers(x).T.contiguous(), step, whole)
+        floor += math.log(FLOOR_SHARE)
+        mixed = floor.to(density.dtype).exp().add(density, alpha=1 - FLOOR_SHARE).clamp_min(1e-30)
         # Where the network's density has underflowed, only the floor counts.
-        main = density.clamp_min(1e-30).log().where(density > 1e-12, -torch.inf)
-        return torch.logaddexp(
-            main.to(x.dtype) + math.log1p(-FLOOR_SHARE), floor + math.log(FLOOR_SHARE)
-        )
+        return mixed.log().to(x.dtype).where(density > 1e-12, floor)
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
         terms = self.terms(x)
         return log_mean(terms.sum(1)), terms
 
-    @torch.no_grad()
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        x = torch.zeros(count, len(self.layout), device=self.device)
         members = torch.randint(len(self.orders), (count,), generator=generator)
-        for member in members.unique().tolist():
-            for rows in (members == member).nonzero()[:, 0].split(SAMPLE_BLOCK):
-                x[rows] = self._sample_member(member, len(rows), generator)
+        blocks = [
+            rows
+            for member in members.unique()
+            for rows in (members == member).nonzero()[:, 0].split(SAMPLE_BLOCK)
+        ]
+        # A generator for each block, so that the draws do not depend on which thread runs first.
+        seed = int(torch.randint(2**62, (), generator=generator))
+
+        def draw(rows: Tensor) -> Tensor:
+            own = torch.Generator().manual_seed(seed + int(rows[0]))
+            return self._sample_member(int(members[rows[0]]), len(rows), own)
+
+        x = torch.empty(count, len(self.layout), device=self.device)
+        x[torch.cat(blocks)] = torch.cat(side_by_side(draw, blocks, self.device))
         return x
 
     def _sample_member(self, member: int, count: int, generator: torch.Generator) -> Tensor:
@@ -214,7 +229,6 @@ class ChainDensity(Density):
             x[index] = layout.settle(index, drawn, x.T)
             centred[j] = x[index] - self.mean[j]
             residual[column] = ((x[index] - linear) / spread).clamp(-30, 30)
-            number_inputs[:, column] = self._inputs(x[index][None], residual[None, column], column)[
-                0
-            ]
+            seen = self._inputs(x[index][None], residual[None, column], column)
+            number_inputs[:, column] = seen[0]
         return x.T

@@ -9,13 +9,33 @@ The critic f is linear between evenly spaced knots in u, so E_U[f] is a trapezoi
 Tensors are (members, parameters, columns, rows): with rows last, every reduction vectorises.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, threshold
 
 LOG_CRITIC_LIMIT = 6.0
-MIN_LOG_SCALE, MAX_LOG_SCALE = -7.0, 7.0
+LOG_SCALE_LIMIT = 7.0
+# A logistic ends thirty scales out, so that no denormal number slows the arithmetic.
+LEAST_SLOPE = math.exp(-30)
+LEAST_TRIES = 2048
+
+
+def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
+    """exp(sign * x), with x cut at ±limit. On AMD processors torch's exp2 is twice as fast as exp."""
+    return x.clamp(-limit, limit).mul_(sign / math.log(2)).exp2_()
+
+
+def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
+    """torch.searchsorted(right=True), as a bisection without branches, which is twice as fast."""
+    powers = edges.shape[1].bit_length()
+    edges = pad(edges, (0, 2**powers - edges.shape[1]), value=torch.inf)
+    count = torch.zeros_like(x, dtype=torch.long)
+    for step in (2**power for power in reversed(range(powers))):
+        count.add_(edges[:, step - 1 :].gather(1, count) <= x, alpha=step)
+    return count
 
 
 class Histogram(NamedTuple):
@@ -27,7 +47,7 @@ class Histogram(NamedTuple):
         """The distribution function and the density at x, both (columns, rows)."""
         bins = self.edges.shape[1] - 1
         edges = self.edges.to(x.dtype)
-        above = torch.searchsorted(edges, x.contiguous(), right=True)
+        above = _count_reached(edges, x)
         index = (above - 1).clamp(0, bins - 1)
         left = edges.gather(1, index)
         width = edges.gather(1, index + 1) - left
@@ -58,24 +78,21 @@ class ColumnHead:
         )
         self.logistic_weight, self.histogram_weight = logits.softmax(1).split([components, 1], 1)
         self.offset = offsets
-        self.precision = (-log_scales.clamp(MIN_LOG_SCALE, MAX_LOG_SCALE)).exp()
+        self.precision = _exp(log_scales, LOG_SCALE_LIMIT, sign=-1)
         self.centre, self.spread, self.histogram = centre, spread, histogram
         if self.knots:
-            self.f: Tensor = log_f.clamp(-LOG_CRITIC_LIMIT, LOG_CRITIC_LIMIT).exp()
+            self.f: Tensor = _exp(log_f, LOG_CRITIC_LIMIT)
 
     def _reference(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """u and q at x (columns, rows), each (members, columns, rows)."""
         standard = ((x - self.centre) / self.spread)[:, None]
-        z = ((standard - self.offset) * self.precision).clamp(-30, 30)
-        below = self.logistic_weight * z.sigmoid()
+        z = (standard - self.offset) * self.precision
+        below = z.sigmoid()
+        slope = threshold(below * z.neg().sigmoid_(), LEAST_SLOPE, 0.0)
+        density = (self.logistic_weight * self.precision * slope).sum(1) / self.spread
         cdf, pdf = self.histogram.at(x)
         weight = self.histogram_weight[:, 0]
-        slope = below * (-z).sigmoid() * self.precision
-        if not z.requires_grad:
-            # Past the clamp the slope would stay constant, and the density would stop falling.
-            slope *= z.abs() < 30
-        density = slope.sum(1) / self.spread
-        return below.sum(1) + weight * cdf, density + weight * pdf
+        return (self.logistic_weight * below).sum(1) + weight * cdf, density + weight * pdf
 
     def _segment(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The knot left of u, the share of the way to the next, and f at the two."""
@@ -90,9 +107,8 @@ class ColumnHead:
         if not self.knots:
             return q
         _, share, left, right = self._segment(u)
-        trapezoid = self.f.new_full((self.knots, 1, 1), 1 / (self.knots - 1))
-        trapezoid[[0, -1]] /= 2
-        return q * left.lerp(right, share) / (self.f * trapezoid).sum(1)
+        area = self.f.sum(1) - (self.f[:, 0] + self.f[:, -1]) / 2
+        return q * left.lerp(right, share) * (self.knots - 1) / area
 
     def cdf(self, x: Tensor) -> Tensor:
         """The integral of :meth:`density` up to x."""
@@ -108,11 +124,10 @@ class ColumnHead:
         """Exact draws (rows,) for one member and one column: from q, kept with chance f / max f."""
         drawn = torch.empty_like(self.centre[0, 0])
         pending = torch.arange(len(drawn), device=drawn.device)
-        head = self
         while len(pending):
-            # Each round gives the few rows still waiting more tries, so that the loop stays short.
-            tries = pending.repeat(min(len(drawn) // len(pending), 16))
-            head = self._rows(tries)
+            # The last few rows get several tries a round, so that the loop stays short.
+            tries = pending.repeat(min(max(LEAST_TRIES // len(pending), 1), 16))
+            head = self if len(tries) == len(pending) == len(drawn) else self._rows(tries)
             pick, place, keep = torch.rand(3, len(tries), generator=generator).to(drawn.device)
             x = head._draw_reference(pick, place.clamp_min(2.0**-25))
             kept = torch.ones_like(keep, dtype=torch.bool)

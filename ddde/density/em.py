@@ -7,7 +7,7 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
-from ddde.density.base import in_blocks
+from ddde.density.blocks import in_blocks
 from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
 from ddde.density.regression import tame
@@ -96,7 +96,7 @@ class Clusters:
 
 
 def _spread_out(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Greedy k-means++ seeds. scikit-learn's would add a second to every scoring run's imports."""
+    """Greedy k-means++ seeds. Not scikit-learn's: a resumed run needs the very same seeds."""
     chosen, nearest = [0], (points - points[0]).square().sum(1)
     for _ in range(count - 1):
         tries = torch.multinomial(nearest + 1e-12, 4, replacement=True, generator=generator)

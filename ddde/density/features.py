@@ -63,6 +63,7 @@ class Layout(nn.Module):
             self.register_buffer(name, value, persistent=False)
         self.total_levels = int(sizes.sum())
         self.has_counts = any(f.whole for f in features)
+        self.has_continuous = any(not (f.whole or f.levels) for f in features)
         self.unsettled = [i for i, f in enumerate(features) if f.whole or f.gate >= 0]
 
     def __len__(self) -> int:
@@ -78,10 +79,13 @@ class Layout(nn.Module):
         """Spread each continuous value over its resolution, so that ties cannot become spikes."""
         return x + (uniform - 0.5) * (self.step * (self.active(x) & ~self.whole))
 
+    def exact_numbers(self, x: Tensor) -> Tensor:
+        """The numeric coordinates in x's own precision, with 0 for NaN, (n, numbers)."""
+        return (x[:, self.numeric] if self.total_levels else x).nan_to_num(0.0)
+
     def numbers(self, x: Tensor) -> Tensor:
         """The numeric coordinates as finite float32, (n, numbers)."""
-        numbers = x[:, self.numeric] if self.total_levels else x
-        return numbers.nan_to_num(0.0).clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()
+        return self.exact_numbers(x).clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()
 
     def level_index(self, x: Tensor) -> Tensor:
         """Each category's position among all categories' levels, (n, categories)."""

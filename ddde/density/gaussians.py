@@ -39,7 +39,7 @@ class GaussianMixture(Reference):
         """Numbers' and categories' terms, (components + 1, numbers or categories, n)."""
         layout = self.layout
         step, whole = layout.step[layout.numeric, None], layout.whole[layout.numeric]
-        values = x[:, layout.numeric].nan_to_num(0.0).T
+        values = layout.exact_numbers(x).T
         with torch.autocast(x.device.type, enabled=False):
             z = self.whiten @ (layout.numbers(x).T.contiguous() - self.mean)
         precision = self.whiten.diagonal(dim1=1, dim2=2)[..., None]
@@ -49,7 +49,7 @@ class GaussianMixture(Reference):
             upper = log_ndtr(near + half)
             cell = upper + (-(log_ndtr(near - half) - upper).clamp_max(-1e-300).expm1()).log()
             numbers[:, whole] = (cell - step[whole].log()).float()
-        broad = tails.log_prob(values, step, whole[:, None])
+        broad = tails.log_prob(values, step, whole[:, None] if layout.has_counts else None)
         numbers = torch.cat([numbers, broad[None].float()])
         active = layout.active(x).T
         levels = self.log_level[:, layout.level_index(x).T]

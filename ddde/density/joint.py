@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ddde.density import critics, normaliser
-from ddde.density.base import Density, Reference, in_blocks
+from ddde.density.base import Density, Reference
+from ddde.density.blocks import in_blocks
 from ddde.density.bound import log_elu_plus_one
 from ddde.density.box import Box
 from ddde.density.features import Layout

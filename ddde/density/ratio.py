@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ddde.density import em
-from ddde.density.base import Reference, in_blocks
+from ddde.density.base import Reference
+from ddde.density.blocks import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.features import Layout
 from ddde.density.joint import JointDensity

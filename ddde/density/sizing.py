@@ -61,6 +61,8 @@ def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dic
         "orders": column_orders(layout, 2, generator),
         "width": 64 if rows < 1000 else 96 if width <= 24 and rows < 200_000 else 128,
         "blocks": 2 if rows >= 2000 else 1,
+        # The sharper one needs many rows for each column, or it fits their noise.
+        "activation": "hardswish" if rows >= 2000 and width <= 16 else "silu",
         "components": 3 * detail,
         "ramps": ramps,
         "bins": ramps * max(round(min(math.sqrt(rows), 256) / ramps), 1),

@@ -12,12 +12,11 @@ from torch import Tensor
 SCALE = 2.0
 
 
-def log_prob(x: Tensor, step: Tensor, whole: Tensor) -> Tensor:
-    """log of (2 + z²)^(-3/2) / s at z = x / s; for counts, of its mean over the cell of ``step``."""
-    root_two = x.new_tensor(math.sqrt(2))
+def log_prob(x: Tensor, step: Tensor, whole: Tensor | None) -> Tensor:
+    """log of (2 + z²)^(-3/2) / s at z = x / s; where ``whole``, of its mean over a cell of ``step``."""
     z = x / SCALE
-    density = -3 * torch.hypot(z, root_two).log() - math.log(SCALE)
-    if not whole.any():
+    density = -3 * torch.hypot(z, z.new_full((), math.sqrt(2))).log() - math.log(SCALE)
+    if whole is None:
         return density
     # Far out the cell's mean equals the density at its centre, and the difference would cancel.
     near = -z.abs().double().clamp_max(1e3)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ddde.arrays import Array
 from ddde.data.schema import Schema
-from ddde.density.base import in_blocks
+from ddde.density.blocks import in_blocks
 from ddde.density.critics import perceptron
 from ddde.errors import InputError
 from ddde.model import store

@@ -6,9 +6,9 @@ import torch
 
 from ddde.arrays import Array
 from ddde.density import em
-from ddde.density.base import in_blocks
+from ddde.density.blocks import in_blocks
 from ddde.density.features import Layout
-from ddde.model.scorer import RIDGE, SmoothedMixtures
+from ddde.model.smoothed import RIDGE, SmoothedMixtures
 
 # Losing a few normal rows costs the fit little, while anomalies left in would be learnt as normal.
 MARGIN = 1.5

@@ -12,7 +12,7 @@ import torch
 
 from ddde.arrays import Array
 from ddde.data.variables import UNSEEN, Category, Constant, Number, Variable
-from ddde.density.base import in_blocks
+from ddde.density.blocks import in_blocks
 from ddde.model.fitted import FittedModel
 from ddde.model.scorer import Scorer
 
@@ -140,6 +140,7 @@ def _novelty(variable: Variable, value: float) -> str:
     if math.isnan(value):
         return "never blank before"
     if isinstance(variable, Number):
-        return "always a whole number before"
+        negative = variable.never_negative and value < 0
+        return "never negative before" if negative else "always a whole number before"
     many_levels = isinstance(variable, Category) and value == UNSEEN and len(variable.levels) > 1
-    return "unseen category" if many_levels else "this constant has changed"
+    return "found an unseen category" if many_levels else "this constant has changed"

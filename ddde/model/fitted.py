@@ -1,7 +1,8 @@
 """A fitted model: a schema, a density and, for a detector, a scorer and its calibration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.data.schema import Schema
-from ddde.density.base import Density, in_blocks
+from ddde.density.base import Density
+from ddde.density.blocks import in_blocks, side_by_side
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
 from ddde.model.calibration import Calibration
@@ -20,22 +22,22 @@ from ddde.model.scorer import Scorer
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
+# Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. Both are
+# whole numbers of vectors; the larger is no power of two, whose strides would collide in the cache.
+SMALL_BLOCK, LARGE_BLOCK, NARROW = 512, 5056, 12
 
 
 def layout_of(schema: Schema) -> Layout:
     return Layout([Feature(**feature) for feature in schema.features])
 
 
-def _chunks(values: Array) -> list[Array]:
-    return np.array_split(values, 1 + values.size // CHUNK_CELLS)
-
-
 def standardised(schema: Schema, values: Array) -> Tensor:
     """Rows to train on, as float32."""
-    chunks = (
-        schema.encode(chunk).x.clip(-FLOAT32_LIMIT, FLOAT32_LIMIT) for chunk in _chunks(values)
+    parts = (
+        schema.encode(chunk).x.clip(-FLOAT32_LIMIT, FLOAT32_LIMIT).astype(np.float32)
+        for chunk in np.array_split(values, 1 + values.size // CHUNK_CELLS)
     )
-    return torch.cat([torch.as_tensor(chunk).float() for chunk in chunks])
+    return torch.cat([torch.as_tensor(part) for part in parts])
 
 
 @dataclass
@@ -65,12 +67,26 @@ class FittedModel:
         """What :meth:`log_score` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
 
-    def _in_blocks(
-        self, function: Callable[[Tensor], Tensor], x: Array, small: bool = False
+    def _apply(
+        self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Array, small: bool
     ) -> Array:
-        # Larger blocks spread each call's overhead, until they outgrow the processor's cache.
-        size = 512 if small or len(self.density.layout) > 12 else 2048
-        return in_blocks(function, torch.as_tensor(x), self.density.device, size).numpy()
+        """``function(x, novelty)`` on encoded rows, (results, n). Its first result is a log_prob."""
+        device = self.density.device
+        size = SMALL_BLOCK if small or len(self.density.layout) > NARROW else LARGE_BLOCK
+
+        def on_block(block: Tensor) -> Tensor:
+            return torch.stack([*function(block[:, :-1], block[:, -1])], 1)
+
+        def on_chunk(start: int) -> Tensor:
+            rows = self.schema.encode(values[start : start + chunk])
+            inputs = torch.as_tensor(np.column_stack([rows.x, rows.novelty.max(1, initial=0)]))
+            results = in_blocks(on_block, inputs, device, size)
+            results[:, 0] += torch.as_tensor(rows.log_price)
+            return results
+
+        chunk = size * max(min(LARGE_BLOCK, CHUNK_CELLS // values.shape[1]) // size, 1)
+        starts = range(0, max(len(values), 1), chunk)
+        return torch.cat(side_by_side(on_chunk, starts, device)).numpy().T
 
     def log_score(self, values: Array, small: bool = False) -> Array:
         """The log-density in the user's units, up to a constant if the density has a caveat.
@@ -78,12 +94,7 @@ class FittedModel:
         Args:
             small: Pad to small blocks, for a caller that makes many calls with few rows.
         """
-        results = []
-        for chunk in _chunks(values):
-            rows = self.schema.encode(chunk)
-            standard = self._in_blocks(self.density.log_prob, rows.x, small)
-            results.append(standard + rows.log_price)
-        return np.concatenate(results)
+        return np.asarray(self._apply(lambda x, _: [self.density.log_prob(x)], values, small)[0])
 
     def log_density(self, values: Array) -> Array:
         if self.density.caveat:
@@ -98,16 +109,7 @@ class FittedModel:
         if (scorer := self.scorer) is None:
             log_score = self.log_score(values)
             return log_score, -log_score
-
-        def both(block: Tensor) -> Tensor:
-            return torch.stack(scorer(self.density, block[:, :-1], block[:, -1]), 1)
-
-        results = []
-        for chunk in _chunks(values):
-            rows = self.schema.encode(chunk)
-            results.append(self._in_blocks(both, np.column_stack([rows.x, rows.novelty.max(1)])))
-            results[-1][:, 0] += rows.log_price
-        log_score, score = np.concatenate(results).T
+        log_score, score = self._apply(partial(scorer, self.density), values, small=False)
         return log_score, score
 
     def sample(self, count: int, rng: np.random.Generator) -> pd.DataFrame:

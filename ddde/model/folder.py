@@ -11,7 +11,8 @@ from ddde.model import store
 from ddde.model.calibration import Calibration
 from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_scorer import ImageScorer
-from ddde.model.scorer import Scorer, SmoothedMixtures
+from ddde.model.scorer import Scorer
+from ddde.model.smoothed import SmoothedMixtures
 
 PLAIN_FIELDS = ("notes", "from_array", "images", "parameters")
 

@@ -11,77 +11,18 @@ is the largest surprise above what that column reaches in 0.3% of rows; it lets 
 outrank rows that are merely unusual.
 """
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ddde.density import em
-from ddde.density.base import Density, in_blocks
-from ddde.density.features import Feature, Layout
-from ddde.density.gaussians import GaussianMixture
-from ddde.resolution import robust_scale
+from ddde.density.base import Density
+from ddde.density.blocks import in_blocks
+from ddde.model.smoothed import SmoothedMixtures
 
-RIDGE = 0.03
-MIXTURES = 4
 RARE = 0.997
 ALARM = 8.0
-
-
-class SmoothedMixtures(nn.Module):
-    """The mean of -log q over mixtures of several sizes, on the numbers and two-level categories."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, columns: Sequence[int], sizes: Sequence[int]) -> None:
-        super().__init__()
-        self.columns = list(columns)
-        self.layout = Layout([Feature()] * len(columns))
-        self.mixtures = nn.ModuleList(GaussianMixture(self.layout, size) for size in sizes)
-        self.register_buffer("centre", torch.zeros(len(columns), dtype=torch.float64))
-        self.register_buffer("scale", torch.ones(len(columns), dtype=torch.float64))
-
-    @classmethod
-    def fit(
-        cls, layout: Layout, x: Tensor, seed: int, limit: int = 64, rescale: bool = True
-    ) -> Self:
-        gates = {feature.gate for feature in layout.features}
-        smoothed = cls(
-            [i for i, f in enumerate(layout.features) if f.levels <= 2 and i not in gates], []
-        )
-        if not smoothed.columns:
-            return smoothed
-        x = x[torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[: em.MAX_ROWS]]
-        if rescale:
-            values = x[:, smoothed.columns].nan_to_num().double().numpy()
-            smoothed.centre = torch.as_tensor(np.median(values, axis=0))
-            smoothed.scale = torch.tensor([robust_scale(column) for column in values.T]).double()
-        most = min(limit, 2 * em.most_components(smoothed.layout, len(x)))
-        for power in range(most.bit_length())[-MIXTURES:]:
-            clusters = em.Clusters(
-                smoothed.layout, smoothed._view(x), 2**power, seed + power, RIDGE, 10
-            )
-            smoothed.mixtures.append(clusters.mixture(RIDGE))
-        return smoothed
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"columns": self.columns, "sizes": [len(mixture.mean) for mixture in self._each()]}
-
-    def _each(self) -> list[GaussianMixture]:
-        return [mixture for mixture in self.mixtures if isinstance(mixture, GaussianMixture)]
-
-    def _view(self, x: Tensor) -> Tensor:
-        return (x[:, self.columns].nan_to_num() - self.centre) / self.scale
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.columns:
-            return x.new_zeros(len(x))
-        view = self._view(x)
-        return -torch.stack([mixture.log_prob(view) for mixture in self._each()]).mean(0)
 
 
 class Scorer(nn.Module):

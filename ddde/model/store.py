@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ddde.errors import InputError
 from ddde.files import replacing
 
-FORMAT = 1
+# Each setting that format 2 added has a default that gives format 1 its meaning.
+FORMAT = 2
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 # Two files cannot be replaced at once. The new manifest waits under this name while the weights
 # are replaced, so that whenever a save is killed, one of the two manifests matches the weights.

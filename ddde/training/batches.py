@@ -8,6 +8,10 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+# Between steps the network's weights fill the processor's cache, and building a single batch there
+# takes three times as long as one of a run.
+BUILT_TOGETHER = 8
+
 
 def derived_seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
@@ -33,6 +37,7 @@ class StepBatches:
         self.rows, self.batch_size, self.steps = rows, batch_size, steps
         self._order: tuple[int, Tensor] = (-1, torch.empty(0))
         self._generator = torch.Generator()
+        self._built: dict[int, Any] = {}
 
     def __len__(self) -> int:
         return self.steps
@@ -46,6 +51,11 @@ class StepBatches:
                     break
 
     def batch(self, number: int) -> Any:
+        if number not in self._built:
+            self._built = {n: self._draw(n) for n in range(number, number + BUILT_TOGETHER)}
+        return self._built.pop(number)
+
+    def _draw(self, number: int) -> Any:
         rank, world = self.trainer.global_rank, self.trainer.world_size
         sweep, position = divmod(number * world + rank, max(self.rows // self.batch_size, 1))
         if self._order[0] != sweep:

@@ -52,6 +52,11 @@ class Resumable(Callback):
         if number:
             raise Interrupted(128 + number)
 
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["units"] = trainer.datamodule.schema.spelling.units  # type: ignore[attr-defined]
+
     def _agreed(self, trainer: Trainer) -> int:
         if trainer.world_size == 1:
             return self.signal

@@ -56,12 +56,8 @@ class OneClassDataModule(ImageRowsDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.set_name, self.root, self.normal_class, self.unit_cube = (
-            name,
-            root,
-            normal_class,
-            paper_protocol,
-        )
+        self.set_name, self.root = name, root
+        self.normal_class, self.unit_cube = normal_class, paper_protocol
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:

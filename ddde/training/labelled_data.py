@@ -19,7 +19,7 @@ from ddde.model.classifier import network_inputs
 from ddde.model.detection import beside
 from ddde.training.batches import Blocks, StepBatches
 from ddde.training.image_data import shared_unit_schema
-from ddde.training.stepped import RowsDataModule
+from ddde.training.rows import RowsDataModule
 from ddde.training.table_data import MAX_CELLS
 
 MIN_STEPS = 25
@@ -53,13 +53,8 @@ class LabelledDataModule(RowsDataModule):
     ) -> None:
         if len(classes) < 2:
             raise InputError("A classifier needs at least two classes.")
-        self.schema, self.values, self.labels, self.classes, self.trains = (
-            schema,
-            values,
-            labels,
-            classes,
-            trains,
-        )
+        self.schema, self.values, self.trains = schema, values, trains
+        self.labels, self.classes = labels, classes
         inputs, targets = network_inputs(schema, values), torch.as_tensor(labels)
         self.train, self.targets = inputs[trains], targets[trains]
         self.validation = self.test = (inputs[~trains], targets[~trains])
@@ -110,13 +105,8 @@ class ImageSetDataModule(LabelledDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.set_name, self.root, self.rows, self.validation_rows, self.noise = (
-            name,
-            root,
-            rows,
-            validation_rows,
-            noise,
-        )
+        self.set_name, self.root, self.noise = name, root, noise
+        self.rows, self.validation_rows = rows, validation_rows
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:
@@ -125,10 +115,8 @@ class ImageSetDataModule(LabelledDataModule):
         rng = np.random.default_rng(self.seed)
         self.flipped = rng.permutation(len(labels)) < self.noise * len(labels)
         labels = (labels + self.flipped * rng.integers(1, len(classes), len(labels))) % len(classes)
-        self.image_shape, values = (
-            train.images.shape[1:],
-            image_sets.unit_pixels(train.images[: self.rows]),
-        )
+        self.image_shape = train.images.shape[1:]
+        values = image_sets.unit_pixels(train.images[: self.rows])
         schema = Schema.plain(values.shape[1], centre=0.5, scale=0.5)
         self.keep(
             schema,
@@ -175,22 +163,23 @@ class LabelledFilesDataModule(LabelledDataModule):
     ) -> None:
         super().__init__(**batches)
         self.path, self.label, self.backbone = path, label, Backbone.chosen(backbone, weights, side)
-        self.overrides = dict(kinds or {}) | dict.fromkeys(ignore or (), "ignore")
-        self.spelling = cells.Spelling(tuple(missing or ()), decimal, date_order)
+        self.hints = inference.Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
         if self.path is None:
             raise InputError("This config needs a table or a folder: ddde fit DATA -c classifier.")
         path = Path(self.path)
         schema, values, names, labels = self._images(path) if path.is_dir() else self._table(path)
-        category = inference.fit_category("label", labels, self.spelling, max_levels=len(labels))
+        category = inference.fit_category(
+            "label", labels, self.hints.spelling, max_levels=len(labels)
+        )
         if "" in category.levels:
             raise InputError("A class's folder is named like a blank, such as NA or -; rename it.")
         if len(category.levels) > max(20, len(labels) / 3):
             raise InputError(
                 f"There are {len(category.levels)} classes in {len(labels)} rows; is that the label?"
             )
-        index = category.index_of(labels, self.spelling).astype(np.int64)
+        index = category.index_of(labels, self.hints.spelling).astype(np.int64)
         order = np.random.default_rng(self.seed).permutation(len(index))
         place = (
             pd.Series(index[order], order).groupby(index[order]).cumcount().sort_index().to_numpy()
@@ -203,13 +192,14 @@ class LabelledFilesDataModule(LabelledDataModule):
             raise InputError("Name the column to predict with --label.")
         frame, total = tables.read_sample(path, MAX_CELLS, self.seed)
         label = find_column(self.label, list(frame.columns))
-        frame = frame[cells.keys(frame[label], self.spelling) != ""]
+        frame = frame[cells.keys(frame[label], self.hints.spelling) != ""]
         if frame.empty:
             raise InputError(f"Column {label!r} is blank in every row.")
         if len(frame) < total:
             self.notes.append(f"Used {len(frame):,} labelled rows of {total:,}.")
-        overrides = self.overrides | {label: "ignore"}
-        kinds, spelling = inference.infer_kinds(frame, overrides, self.spelling, numeric_times=True)
+        kinds, spelling = inference.infer_kinds(
+            frame, self.hints.ignoring(label), numeric_times=True
+        )
         schema = inference.fit_schema(frame, kinds, spelling)
         names = beside(frame, pd.DataFrame({"row": frame.index + 1}))
         return schema, schema.parse(frame, spelling), names, frame[label]

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ddde.density import em, sizing
-from ddde.density.base import Density, in_blocks
+from ddde.density.base import Density
 from ddde.density.blend import blend
+from ddde.density.blocks import in_blocks
 from ddde.density.box import Box
 from ddde.density.chain import ChainDensity
 from ddde.density.features import Layout

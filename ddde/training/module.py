@@ -191,7 +191,8 @@ class DDDEModule(SteppedModule):
     def _bound(self, joint: JointDensity, rows: Tensor, uniform: Tensor) -> Tensor:
         # One pass for both batches: apart, BatchNorm's statistics would tell them apart.
         log_f = joint.log_critics(torch.cat([rows, joint.reference.from_uniform(uniform)]))
-        log_mean_f = bound.log_mean(log_f[len(rows) :])
+        on_rows, on_reference = log_f.split([len(rows), len(uniform)])
+        log_mean_f = bound.log_mean(on_reference)
         shared = log_mean_f.detach()
         if self.trainer.world_size > 1:
             shared = bound.log_mean(self.trainer.strategy.all_gather(shared))
@@ -199,10 +200,10 @@ class DDDEModule(SteppedModule):
         self.log_ema.copy_(bound.moving_average(self.log_ema, shared, beta))
         log_a = self.log_ema if self.settings.objective == "dv" else torch.zeros_like(shared)
         if joint.heads == 1:
-            return bound.linearised_bound(log_f[: len(rows)], log_mean_f, log_a)
+            return bound.linearised_bound(on_rows, log_mean_f, log_a)
         head = joint.head(rows)
         return bound.linearised_bound(
-            log_f.gather(1, head[:, None])[:, 0], log_mean_f[head], log_a[head]
+            on_rows.gather(1, head[:, None])[:, 0], log_mean_f[head], log_a[head]
         )
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

@@ -14,7 +14,7 @@ from ddde.errors import InputError, check_positive
 from ddde.model.contamination import likely_normal
 from ddde.model.fitted import layout_of, standardised
 from ddde.training.batches import Blocks, StepBatches
-from ddde.training.stepped import RowsDataModule
+from ddde.training.rows import RowsDataModule
 
 SIZED_EPOCHS = 10
 

@@ -1,6 +1,7 @@
 """Running Lightning without its chatter, and from Python without a trace."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,11 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from ddde.training.checkpoints import Interrupted, Resumable
+
+# Lightning asks torch to look for GPUs through NVML. Without a driver, Adam then searches the disk
+# for that library at every step, which is a fifteenth of a small one.
+if not torch.cuda.is_available():
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
 
 @contextmanager

@@ -53,15 +53,9 @@ class TableDataModule(PairedDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path, self.label, self.time_split, self.contamination = (
-            path,
-            label,
-            time_split,
-            contamination,
-        )
-        unmodelled = [*cells.listed(ignore), *cells.listed(label)]
-        self.overrides = dict(kinds or {}) | dict.fromkeys(unmodelled, "ignore")
-        self.spelling = cells.Spelling(tuple(cells.listed(missing)), decimal, date_order)
+        self.path, self.label = path, label
+        self.time_split, self.contamination = time_split, contamination
+        self.hints = inference.Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def _read(self) -> pd.DataFrame:
         if self.frame is not None:
@@ -80,9 +74,9 @@ class TableDataModule(PairedDataModule):
 
     def load(self) -> None:
         frame, rng = self._read(), np.random.default_rng(self.seed)
-        overrides = dict.fromkeys(frame.columns, "continuous") if self.all_continuous else {}
+        hints = self.hints.otherwise_continuous(frame) if self.all_continuous else self.hints
         column_kinds, spelling = inference.infer_kinds(
-            frame, overrides | self.overrides, self.spelling, numeric_times=self.calibrates
+            frame, hints.ignoring(self.label), numeric_times=self.calibrates
         )
         size = splits.calibration_size(len(frame)) * self.calibrates
         fitted, held_out = splits.hold_out(len(frame), size, rng, self._times(frame, spelling))
@@ -107,7 +101,7 @@ class TableDataModule(PairedDataModule):
         return cells.numbers(column, spelling) if is_number else dates.seconds(column, spelling)
 
     def _anomalous(self, labels: pd.Series) -> Array:
-        keys = cells.keys(labels, self.spelling, boolean=True)
+        keys = cells.keys(labels, self.hints.spelling, boolean=True)
         normal = keys.isin(NORMAL_LABELS)
         odd = ~normal if normal.any() else keys != keys.mode()[0]
         return np.asarray(odd)

@@ -1,0 +1,69 @@
+"""The stages of ``ddde fit`` before and after a classifier's training."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ddde.api import weighting
+from ddde.cli.lightning_cli import Experiment
+from ddde.cli.run_folder import RunFolder
+from ddde.model import store
+from ddde.model.classifier import FittedClassifier
+from ddde.reports import table_files
+from ddde.training import weight_log
+from ddde.training.classifier import error_rate
+
+
+def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
+    """Fit or reuse the frozen density, give the rows their weights, and list the suspect labels."""
+    data: Any = experiment.datamodule
+    settings = experiment.config_init.weights
+    saved = RunFolder(Path(settings.reuse)).density if settings.reuse else None
+    if resume and (folder.density / store.MANIFEST).exists():
+        saved = folder.density
+    if settings.kind == "none":
+        return
+    print(
+        f"Reusing the density in {saved}" if saved else f"Fitting the {settings.kind} density",
+        flush=True,
+    )
+    device = experiment.trainer.strategy.root_device
+    check = weighting.judge(
+        settings,
+        data,
+        saved,
+        folder.density,
+        checkpoint=folder.density_checkpoint,
+        accelerator=device.type,
+        devices=[device.index] if device.type == "cuda" else 1,
+    )
+    weighting.apply(settings, check, data)
+    suspects = weighting.suspects(settings, check, data)
+    table_files.write([suspects], folder.suspects)
+    size = weighting.effective_size(data.weights)
+    print(f"The weights leave an effective {size:,.0f} of {len(data.weights):,} rows.")
+    shared = experiment.config_init.wandb.share_data or not data.private
+    weight_log.log(experiment.trainer, data, size, suspects if shared else None, folder.plots)
+
+
+def finish(experiment: Experiment, folder: RunFolder) -> None:
+    data: Any = experiment.datamodule
+    module = experiment.model.cpu()
+    FittedClassifier(
+        data.schema, data.classes, module.networks["averaged"], module.sizes, data.image_source
+    ).save(folder.root)
+    for note in data.notes:
+        print(note)
+    inputs, labels = data.test
+    if len(labels):
+        with torch.no_grad():
+            error = error_rate(torch.cat([module(block) for block in inputs.split(2048)]), labels)
+        stderr = math.sqrt(error * (1 - error) / len(labels))
+        print(
+            f"Test error: {error:.2%} ± {stderr:.2%} on {len(labels):,} rows, against their given labels"
+        )
+        experiment.log({"test/error": error})
+    if folder.suspects.exists():
+        print(f"Suspect labels: {folder.suspects}")

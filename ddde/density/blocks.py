@@ -1,0 +1,55 @@
+"""Work on many rows, done in blocks that fit a processor's cache."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+Block = TypeVar("Block")
+
+# Past this many, the threads would mostly wait for Python's lock.
+MAX_THREADS = 16
+SCRATCH_BYTES = 30 * 2**20
+
+
+def side_by_side(
+    function: Callable[[Block], Tensor], blocks: Sequence[Block], device: torch.device
+) -> list[Tensor]:
+    """Map without gradients; on a CPU, each of torch's threads takes whole blocks.
+
+    A block's operations are too small for torch to share out well one by one.
+    """
+    function, threads = torch.inference_mode()(function), torch.get_num_threads()
+    # glibc keeps freed memory up to twice the largest piece that it has seen freed. Without this
+    # piece it returns each block's scratch to the system, and the page faults cost a third more.
+    torch.empty(SCRATCH_BYTES, dtype=torch.uint8)
+    if device.type != "cpu" or threads == 1:
+        return [function(block) for block in blocks]
+    pool = ThreadPoolExecutor(
+        min(threads, MAX_THREADS), initializer=torch.set_num_threads, initargs=(1,)
+    )
+    try:
+        return list(pool.map(function, blocks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        # The workers' setting is also the default for threads that start later.
+        torch.set_num_threads(threads)
+
+
+def in_blocks(
+    function: Callable[[Tensor], Tensor], x: Tensor, device: torch.device, size: int = 512
+) -> Tensor:
+    """Apply a row-wise function in blocks of one fixed size, returning float64 on the CPU.
+
+    Matrix kernels round differently for different shapes. Padding the last block keeps a row's
+    result independent of the rows scored with it.
+    """
+
+    def padded(block: Tensor) -> Tensor:
+        full = pad(block, (0, 0, 0, size - len(block))).to(device)
+        return function(full)[: len(block)].cpu().double()
+
+    return torch.cat(side_by_side(padded, x.split(size), device))

@@ -8,6 +8,11 @@ class InputError(ValueError):
     """Bad data, arguments or files. The command line prints its message alone, on one line."""
 
 
+def counted(count: int, noun: str) -> str:
+    """For messages: "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _check(settings: dict[str, Any], allowed: Callable[[float], bool], rule: str) -> None:
     for name, given in settings.items():
         values = given if isinstance(given, list | tuple) else [given]

@@ -126,6 +126,15 @@ def test_kl_divergence_and_its_saturation(rng):
     assert "only a lower bound" in str(far)
 
 
+def test_kl_divergence_survives_a_critic_that_memorises():
+    """On these rows two of the three trained critics pass their stopping rows by luck."""
+    rng = np.random.default_rng(0)
+    p = rng.normal(size=(500, 2)) + 1
+    rng.choice(2, 1000), rng.lognormal(size=1000)
+    estimate = ddde.kl_divergence(p, rng.normal(size=(500, 2)), random_state=0)
+    assert estimate.value == pytest.approx(1, abs=0.25)
+
+
 def test_mutual_information_finds_what_correlation_cannot(rng):
     x, noise = rng.normal(size=(2, 3000))
     y = x**2 + 0.5 * noise

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import yaml
 import ddde
 from ddde.cli.arguments import COMMANDS
 from ddde.cli.main import main
+from ddde.model import store
 from ddde.training.configs import shipped_configs
 from tests.samples import BRIEF, expenses, write_image_set, write_photos
 
@@ -39,7 +41,7 @@ def test_every_shipped_config_runs(cli, name, tmp_path):
     elif name == "table":
         arguments = (*BRIEF, "table.csv")
     printed = cli("fit", "-c", name, "-o", "run", *arguments)
-    assert json.loads(Path("run/model.json").read_text())["ddde_format"] == 1
+    assert json.loads(Path("run/model.json").read_text())["ddde_format"] == store.FORMAT
     # The folder's own config and model give the figure that the fit printed.
     shown, percent = re.search(r"Test [\w ]+: (-?[\d.]+)(%?)", printed).groups()
     tested = float(re.search(r"test/\w+: (\S+)", cli("test", "run"))[1])
@@ -110,6 +112,11 @@ def test_runs_are_never_replaced_unasked(cli):
         (["-c", "typo.yaml"], "methd"),
         (["-c", "paper/none"], "paper/gmm"),
         (["--resume"], "holds no run"),
+        (["points.csv", "--contamnation", "1%"], "did you mean --contamination? (see ddde fit"),
+        (
+            ["points.csv", "--trainer.max_epochs=ten"],
+            '"trainer.max_epochs": Expected a value of type int',
+        ),
         ([*TOY, "--model.learning_rate=-1"], "learning_rate must be above 0"),
         ([*TOY, "--model.conditional=true"], "category as the last column"),
         ([*TOY, "--trainer.accelerator=tpu"], "trainer setting"),
@@ -124,6 +131,33 @@ def test_mistakes_give_one_line_and_no_model(cli, points, arguments, message):
     )
     assert message in cli("fit", *arguments, "-o", "run", fails=True)
     assert not Path("run/model.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["score", "rows.csv", "auto"], "the model's folder comes first"),
+        (["score", "absent", "rows.csv"], "no such folder"),
+        (["score", "stopped", "rows.csv"], "ddde fit -o stopped --resume"),
+        (["score", "images", "rows.csv"], "fitted on images"),
+        (["score", "auto", "rows.csv", "--report", "photos"], "is a folder"),
+        (["score", "auto", "rows.csv", "--report", "report.pdf"], ".html"),
+        (["score", "auto", "rows.csv", "--false-alarm-rate", "0.1%"], "has 99, enough for 1%"),
+        (["fit", "rows.csv", "-o", "rows.csv"], "is a file"),
+    ],
+)
+def test_mistaken_paths_and_rates_are_named(cli, arguments, message):
+    shutil.copytree(Path(__file__).parent / "formats" / "1", ".", dirs_exist_ok=True)
+    Path("stopped").mkdir()
+    Path("stopped/config.yaml").touch()
+    assert message in cli(*arguments, fails=True)
+
+
+def test_labels_without_a_normal_one_say_which_is_taken(cli, points):
+    labels = np.where(np.arange(600) % 5, "Adelie", "Gentoo")
+    pd.read_csv(points).assign(species=labels).to_csv("birds.csv", index=False)
+    printed = cli("fit", "birds.csv", "--label", "species", *BRIEF)
+    assert "the commonest does: 'Adelie'" in printed
 
 
 def test_a_damaged_checkpoint_and_a_stray_rank_are_refused(cli, monkeypatch):
@@ -168,10 +202,10 @@ def test_bf16(cli, points, method):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_fits_a_screen(command, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setenv("COLUMNS", "80")
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert len(capsys.readouterr().out.splitlines()) <= 30
+    assert len(capsys.readouterr().out.splitlines()) <= 23
 
 
 def test_version_needs_no_torch():

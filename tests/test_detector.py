@@ -32,11 +32,13 @@ def test_later_dates_and_higher_ids_are_not_anomalies(detector):
     [
         ({"amount": 2000}, "amount", r"about [45]\d\b"),
         ({"amount": np.nan}, "amount", r"about [45]\d.*never blank"),
-        ({"kind": "casino"}, "kind", r"groceries \(unseen category"),
+        ({"kind": "casino"}, "kind", r"groceries \(found an unseen category"),
         ({"currency": "USD"}, "currency", "EUR.*constant has changed"),
         ({"items": 40}, "items", "about [12]$"),
         ({"items": 1.5}, "items", "whole number"),
-        ({"tip": -4}, "tip", "0$"),
+        ({"tip": -0.5}, "tip", r"^0 \(never negative"),
+        ({"amount": -5}, "amount", r"about [45]\d.*never negative"),
+        ({"booked": pd.NaT}, "booked", "never blank"),
         ({"paid": lambda rows: rows["booked"] - pd.Timedelta("1h")}, "paid", "after booked"),
     ],
 )

@@ -156,3 +156,9 @@ def test_a_model_trained_on_a_gpu_loads_on_a_cpu(method):
     model = ddde.load("model")
     assert model.model_.density.device.type == "cpu"
     assert np.median(model.score_samples(normal(500, 2, seed=1))) > 2 * NORMAL
+
+
+@pytest.mark.parametrize("bad", ["rows.csv", np.zeros(9), [["a", "b"]] * 9])
+def test_bad_arrays_raise_the_packages_error(bad):
+    with pytest.raises(ddde.InputError):
+        ddde.DDDE().fit(bad)

@@ -58,7 +58,7 @@ def test_a_folder_of_photos(cli, tmp_path, monkeypatch):
     assert all(
         text in printed
         for text in (
-            "1 files that are not images",
+            "1 file other than images",
             "broken.jpg: corrupt",
             "huge.png: over the limit",
         )

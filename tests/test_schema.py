@@ -38,6 +38,9 @@ def parse(schema, **columns):
         ("ok", RNG.choice(["Yes", "no", ""], ROWS), "boolean"),
         ("remark", [f"called back about order {i}" for i in range(ROWS)], "text"),
         ("price", [f"USD {abs(x):.2f}{'-' * (x < 0)}" for x in NOISE.tolist()], "continuous"),
+        ("weight", [f"{70 + x:.1f} kg" for x in NOISE], "continuous"),
+        ("seat", RNG.choice(["12A", "12B", "14A", "14C"], ROWS), "category"),
+        ("place", RNG.choice(["1st", "2nd", "3rd", "4th"], ROWS), "category"),
         ("wait", pd.to_timedelta(NOISE, "h"), "continuous"),
         ("day", TIMES.dt.strftime("%Y%m%d").astype(int), "timestamp"),
         ("t", TIMES.astype("datetime64[ns]").astype("int64"), "timestamp"),
@@ -102,3 +105,34 @@ def test_a_distance_spans_a_change_of_the_clocks():
         for name, cell in ride.items()
     }
     assert parse(schema, **ride).tolist() == parse(schema, **typed).tolist() == [[2, 6, 1200]]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cells", "values"),
+    [
+        ("{:.1f} kg", ["70.5 kg", "1,200.5KG", "3", ""], [70.5, 1200.5, 3, np.nan]),
+        ("{:.1f}°C", ["-3.5 °C"], [-3.5]),
+        ("{:.0f} years", ["1 year", "12 Years"], [1, 12]),
+        ("{:.1f} m²", ["52.5 m2"], [52.5]),
+        ("{:.1f} km/h", ["88.5 km/h"], [88.5]),
+        ("{:.0f}:05:00", ["25:54:00", "0:01:05"], [93_240, 65]),
+    ],
+)
+def test_a_columns_unit_is_learnt(pattern, cells, values):
+    schema = schema_of(size=[pattern.format(25 + 4 * x) for x in NOISE])
+    np.testing.assert_array_equal(parse(schema, size=cells)[:, 0], values)
+
+
+def test_another_unit_is_refused():
+    weights = [f"{70 + x:.1f} kg" for x in NOISE]
+    with pytest.raises(InputError, match="'154 lb' is not a number of kg"):
+        parse(schema_of(weight=weights), weight=["154 lb"])
+    with pytest.raises(InputError, match="row 600: '500 g' is not a number of kg"):
+        schema_of(weight=[*weights[1:], "500 g"])
+
+
+@pytest.mark.parametrize("grid", [0.01, 0.05, 0.125, 250])
+def test_samples_keep_the_recorded_grid(grid):
+    recorded = (np.arange(-2000, 2000) * grid).round(3)
+    schema = schema_of(x=RNG.choice(recorded[1900:2100], ROWS))
+    assert schema.decode(RNG.normal(size=(200, 2)), RNG)["x"].isin(recorded).all()

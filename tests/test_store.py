@@ -11,7 +11,7 @@ import ddde
 from ddde.model import store
 
 FORMATS = Path(__file__).parent / "formats"
-MODELS = sorted(path.parent for path in FORMATS.glob("*/*/model.json"))
+MODELS = sorted(path.parent for path in FORMATS.glob("*/*/expected.csv"))
 
 
 def test_every_format_has_a_fixture():
@@ -76,3 +76,15 @@ def test_a_save_that_dies_at_any_rename_leaves_a_whole_model(monkeypatch, deaths
             store.write(folder, {"value": value}, {"value": torch.tensor(value)})
         with store.reading(folder) as (manifest, tensors):
             np.testing.assert_equal(manifest["value"], tensors["value"].item())
+
+
+def test_a_run_of_format_1_keeps_reading_units_as_text(cli):
+    """Its checkpoint has no units, and its model took such a column for a category."""
+    run = Path(shutil.copytree(FORMATS / "1" / "run", "run"))
+    shutil.copy(run / "weights.csv", ".")
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("FOLDER", str(Path.cwd())))
+    assert float(cli("test", run).split()[1]) == pytest.approx(2.7516, abs=1e-3)
+    for epochs in (3, 4):
+        cli("fit", "-o", run, "--resume", f"--trainer.max_epochs={epochs}")
+        assert ddde.load(run).schema_["kind"].tolist() == ["continuous", "category"]

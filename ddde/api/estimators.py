@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
-from ddde.api.inputs import plain_array, seed_from
+from ddde.api.inputs import checked_array, seed_from
 from ddde.arrays import Array
 from ddde.data import tables
 from ddde.data.splits import MIN_ROWS
@@ -39,8 +39,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _array(self, X: Any, reset: bool) -> pd.DataFrame:
-        rows = check_array(
-            plain_array(X),
+        rows = checked_array(
+            X,
             ensure_all_finite="allow-nan",
             ensure_min_samples=MIN_ROWS if reset else 1,
             estimator=self,

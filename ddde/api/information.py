@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils.validation import check_array
 
 from ddde.api.estimators import DDDE
-from ddde.api.inputs import plain_array, seed_from
+from ddde.api.inputs import checked_array, plain_array, seed_from
 from ddde.arrays import Array
 from ddde.data.inference import fit_number
 from ddde.data.schema import Schema
@@ -52,13 +51,8 @@ class Estimate:
 
 def _rows(X: Any) -> Array:
     X = plain_array(X)
-    return np.asarray(
-        check_array(
-            np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X,
-            dtype=float,
-            ensure_min_samples=MIN_ROWS,
-        )
-    )
+    rows = np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X
+    return checked_array(rows, dtype=float, ensure_min_samples=MIN_ROWS)
 
 
 def entropy(X: Any, random_state: Any = None) -> Estimate:

@@ -1,9 +1,14 @@
 """What the Python functions accept as a seed and as an array."""
 
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.utils.validation import check_array
+
+from ddde.arrays import Array
+from ddde.errors import InputError
 
 
 def seed_from(random_state: Any) -> int:
@@ -14,4 +19,14 @@ def seed_from(random_state: Any) -> int:
 
 
 def plain_array(X: Any) -> Any:
+    if isinstance(X, str | PathLike):
+        raise InputError(f"Pass rows, not the path {str(X)!r}; the ddde command reads files.")
     return X.detach().cpu().double().numpy() if isinstance(X, torch.Tensor) else X
+
+
+def checked_array(X: Any, **rules: Any) -> Array:
+    """scikit-learn's ``check_array``, for tensors too, with this package's error."""
+    try:
+        return np.asarray(check_array(plain_array(X), **rules))
+    except ValueError as error:
+        raise InputError(str(error)) from error

@@ -13,7 +13,7 @@ from ddde.arrays import Array
 from ddde.data import tables
 from ddde.data.cells import Spelling
 from ddde.data.schema import Schema
-from ddde.errors import InputError
+from ddde.errors import InputError, counted
 from ddde.model import detection
 from ddde.model.fitted import FittedModel
 
@@ -47,10 +47,12 @@ class Source:
 
     def _read_images(self, settings: dict[str, Any]) -> tuple[pd.DataFrame, Array]:
         from ddde.data.backbone import Backbone
-        from ddde.data.image_files import ImageFolder
+        from ddde.data.image_files import SUFFIXES, ImageFolder
 
         if not self.path.exists():
             raise InputError(f"{self.path}: there is no such folder.")
+        if self.path.is_file() and self.path.suffix.lower() not in SUFFIXES:
+            raise InputError(f"{self.path} is not an image, but this model was fitted on images.")
         folder = ImageFolder(self.path)
         rows = Backbone(**settings).read(folder)
         self.notes = folder.notes
@@ -94,8 +96,8 @@ class Scoring:
         return inputs.loc[order], added.loc[order]
 
     def summary(self) -> list[str]:
-        scores, what = self.scores, "rows" if self.model.images is None else "images"
-        line = f"Scored {len(scores):,} {what}"
+        scores, what = self.scores, "row" if self.model.images is None else "image"
+        line = f"Scored {counted(len(scores), what)}"
         if self.discovery_rate is not None:
             line += f": flagged {self.flagged:,} at a false-discovery rate of {100 * self.discovery_rate:g}%"
         elif self.threshold is not None:
@@ -107,7 +109,9 @@ class Scoring:
             lines += known.notes(self.threshold, known.p_values(scores))
             if self.discovery_rate and not self.flagged:
                 least = math.ceil(len(scores) / (self.discovery_rate * (len(known.scores) + 1)))
-                lines += [
-                    f"With {len(known.scores):,} calibration rows, only {least:,} or more anomalies could be found."
-                ] * (least > 1)
+                if least > 1:
+                    lines.append(
+                        f"With {len(known.scores):,} calibration rows, this rate flags nothing unless "
+                        f"the file holds at least {least:,} anomalies. Try --false-alarm-rate."
+                    )
         return lines

@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import optimize, special
-from sklearn.utils.validation import check_array
 from torch import Tensor
 
-from ddde.api.inputs import plain_array, seed_from
+from ddde.api.inputs import checked_array, plain_array, seed_from
 from ddde.arrays import Array
 from ddde.data import inference, tables
 from ddde.data.schema import Schema
@@ -143,7 +142,9 @@ def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
     if isinstance(X, pd.DataFrame):
         frame, hints = tables.tidy(X), inference.Hints()
     else:
-        rows = check_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite="allow-nan")
+        rows = checked_array(
+            np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite="allow-nan"
+        )
         frame = tables.tidy(pd.DataFrame(rows, dtype=float))
         hints = inference.Hints().otherwise_continuous(frame)
     kinds, spelling = inference.infer_kinds(frame, hints, numeric_times=False)

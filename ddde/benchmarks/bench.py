@@ -1,6 +1,8 @@
 """What every benchmark shares: its settings, its finished cells and its tables."""
 
+import gc
 import json
+import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -52,6 +54,8 @@ class Bench:
         if not path.exists():
             print(f"running {name}", file=sys.stderr, flush=True)
             result = compute(**key)
+            # A trainer and its data refer to each other, and would pile up between collections.
+            gc.collect()
             with replacing(path) as scratch:
                 scratch.write_text(json.dumps(result, default=float))
         return key | dict(json.loads(path.read_text()))
@@ -88,6 +92,12 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """A call's result and its wall time in seconds."""
     start = time.perf_counter()
     return function(*arguments), time.perf_counter() - start
+
+
+def median_seconds(jobs: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
+    """Each job's median time. The jobs take turns, so that a slow spell falls on all of them."""
+    times = [[timed(job)[1] for job in jobs] for _ in range(repeats)]
+    return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
 def means(cells: Sequence[dict[str, Any]], rows: str, value: str) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """``ddde benchmark density``: test log-likelihood and fit time on seven tables, beside peers."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ddde
@@ -19,18 +21,15 @@ METHODS: dict[str, Callable[[int], Any]] = {
 }
 
 
-def measure(bench: Bench, name: str, method: str, seed: int) -> dict[str, Any]:
-    def compute(**_: Any) -> dict[str, Any]:
-        train, test = density_sets.split(name, bench.data_root, seed)
-        model, seconds = timed(METHODS[method](seed).fit, train)
-        return {"likelihood": model.score_samples(test).mean(), "seconds": seconds}
-
-    return bench.cell(compute, set=name, method=method, seed=seed)
+def measure(data_root: Path, set: str, method: str, seed: int) -> dict[str, Any]:
+    train, test = density_sets.split(set, data_root, seed)
+    model, seconds = timed(METHODS[method](seed).fit, train)
+    return {"likelihood": model.score_samples(test).mean(), "seconds": seconds}
 
 
 def run(bench: Bench) -> None:
     cells = [
-        measure(bench, name, method, seed)
+        bench.cell(partial(measure, bench.data_root), set=name, method=method, seed=seed)
         for seed in bench.seeds(3)
         for name in bench.sets(density_sets.NAMES)
         for method in METHODS

@@ -10,6 +10,8 @@ from ddde.arrays import Array
 
 BATCH = 256
 CHECK_EVERY = 100
+# Its fastest on two cores, of the powers of two from 1,024 to 16,384.
+BLOCK = 4096
 
 
 class SplineFlow:
@@ -42,10 +44,10 @@ class SplineFlow:
 
     @torch.no_grad()
     def score_samples(self, rows: Array) -> Array:
-        blocks = torch.as_tensor(rows, dtype=torch.float32).split(2048)
+        blocks = torch.as_tensor(rows, dtype=torch.float32).split(BLOCK)
         return torch.cat([self.flow().log_prob(block) for block in blocks]).numpy()
 
     @torch.no_grad()
     def sample(self, count: int) -> Array:
-        sizes = [min(2048, count - start) for start in range(0, count, 2048)]
+        sizes = [min(BLOCK, count - start) for start in range(0, count, BLOCK)]
         return torch.cat([self.flow().sample((size,)) for size in sizes]).numpy()

@@ -1,6 +1,7 @@
 """Every command's arguments. Nothing heavy is imported here, so that ``--help`` is instant."""
 
 import argparse
+import difflib
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -37,7 +38,11 @@ def _columns(parser: argparse.ArgumentParser) -> None:
         "--ignore", action="append", metavar="COLUMN", help="do not model this column"
     )
     parser.add_argument(
-        "--kind", action="append", type=_kind, metavar="COLUMN=KIND", help="set a column's kind"
+        "--kind",
+        action="append",
+        type=_kind,
+        metavar="COLUMN=KIND",
+        help="such as zip=category or age=continuous",
     )
     _spelling(parser)
 
@@ -49,9 +54,16 @@ def _kind(text: str) -> tuple[str, str]:
     return column, kind
 
 
+def _share(text: str) -> float:
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("write a share, such as 0.01 or 1%") from None
+
+
 def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="?", type=Path, metavar="DATA", help="a table, or a folder of images")
+    add("data", nargs="?", type=Path, metavar="DATA", help=argparse.SUPPRESS)
     add("-c", "--config", action="append", help="a shipped config's name, or a YAML file")
     add(
         "-o", "--out", type=Path, metavar="DIR", help="the run's folder (default: new, under runs/)"
@@ -60,20 +72,21 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     either.add_argument("--resume", action="store_true", help="carry on the run in DIR")
     either.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
     _columns(parser)
-    add("--label", metavar="COLUMN", help="only logs AUROC; with -c classifier, the target")
-    add("--contamination", type=float, metavar="SHARE", help="the share of anomalies in DATA")
+    add("--label", metavar="COLUMN", help="logs AUROC, or is -c classifier's target")
+    add("--contamination", type=_share, metavar="SHARE", help="the share of anomalies in DATA")
     add("--time-split", metavar="COLUMN", help="calibrate on the latest rows by this column")
     add("--backbone", metavar="NAME", help="for images: a timm model, or pixels")
     add("--weights", metavar="FILE", help="a local weights file for the backbone")
-    add(
-        "--print_config", "--print-config", action="store_true", help="print every setting and stop"
-    )
+    add("--print_config", action="store_true", help="print every setting and stop")
+    add("--print-config", action="store_true", help=argparse.SUPPRESS)
+    parser.description = "Fit DATA, a table or a folder of images, or run a config."
     parser.epilog = "Set any config key too: --trainer.devices 2, --model.method chain."
 
 
 def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
     parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="a run's folder")
-    parser.add_argument("-c", "--config", action="append", help="a config, to use with --ckpt_path")
+    parser.add_argument("-c", "--config", action="append", help="a config, in place of DIR")
+    parser.epilog = "With -c, name the checkpoint too: --ckpt_path FILE."
     if predicts:
         parser.add_argument(
             "data", nargs="?", type=Path, metavar="DATA", help="default: the run's test rows"
@@ -91,12 +104,15 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add("-o", "--out", type=Path, help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
     add(
         "--false-alarm-rate",
-        type=float,
+        type=_share,
         metavar="RATE",
         help="of normal rows flagged (default: 0.01)",
     )
     add(
-        "--false-discovery-rate", type=float, metavar="RATE", help="of flagged rows that are normal"
+        "--false-discovery-rate",
+        type=_share,
+        metavar="RATE",
+        help="of flagged rows that are normal",
     )
     add("--report", type=Path, metavar="FILE", help="also write an HTML report")
     _spelling(parser)
@@ -120,7 +136,7 @@ def _plot(parser: argparse.ArgumentParser) -> None:
 
 def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="a table")
-    parser.add_argument("-o", "--out", type=Path, help="the plot (default: NAME-compare.png)")
+    parser.add_argument("-o", "--out", type=Path, help="the plot, for one or two columns")
     parser.add_argument("--seed", type=int, default=0, help="decides the held-out rows")
     _columns(parser)
 
@@ -197,4 +213,14 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
     own, settings = (
         _set_aside_settings(args) if args and args[0] in LIGHTNING_COMMANDS else (list(args), [])
     )
-    return parser.parse_args(own or ["--help"], argparse.Namespace(settings=settings))
+    options, unknown = parser.parse_known_args(
+        own or ["--help"], argparse.Namespace(settings=settings)
+    )
+    if unknown:
+        command = commands.choices[options.command]
+        known = re.findall(r"--[\w-]+", command.format_help())
+        guess = difflib.get_close_matches(unknown[0].split("=")[0], known, 1, cutoff=0.7)
+        command.error(
+            f"unexpected {unknown[0]!r}" + (f"; did you mean {guess[0]}?" if guess else "")
+        )
+    return options

@@ -26,12 +26,13 @@ DATA_OPTIONS = (
 
 def _experiment(options: Namespace) -> Experiment:
     names, data = options.config or [], options.data
+    folder = options.out and RunFolder(options.out)
     if options.resume:
-        if options.out is None:
+        if folder is None:
             raise InputError("--resume needs the run's folder: -o DIR.")
-        RunFolder(options.out).require_run()
+        folder.require_run()
         if not names and not data:
-            names = [str(RunFolder(options.out).config)]
+            names = [str(folder.config)]
     if not names:
         if data is None:
             raise InputError("Give a file or folder to fit, or a config: ddde fit -c paper/gmm.")

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import pickle
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -50,6 +51,15 @@ def data_settings(settings: dict[str, Any]) -> str:
     )
 
 
+def _plainly(error: Exception) -> str:
+    """jsonargparse's message, without its account of each Python type that it tried."""
+    asides = "Does not validate|Subtypes:|Errors:|NoneType|Given value type|NestedArg"
+    lines = [line.strip(" -") for line in str(error).splitlines() if not re.search(asides, line)]
+    return re.sub(r"<class '(\w+)'>", r"value of type \1.", " ".join(lines)).replace(
+        "a typing.Literal", "one of "
+    )
+
+
 class Experiment(LightningCLI):
     """A parsed config with its module and DataModule. One with a ``weights`` section is a classifier's."""
 
@@ -75,7 +85,7 @@ class Experiment(LightningCLI):
         except InputError:
             raise
         except (argparse.ArgumentError, yaml.YAMLError, TypeError, ValueError) as error:
-            raise InputError(f"Bad config: {error}") from error
+            raise InputError(f"Bad config: {_plainly(error)}") from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--wandb", type=Tracking, default=Tracking())

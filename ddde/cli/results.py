@@ -9,6 +9,7 @@ import numpy as np
 from ddde.api.fitting import assemble
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
+from ddde.data.schema import find_column
 from ddde.density.joint import JointDensity
 from ddde.model import folder as model_folder
 from ddde.model.calibration import DEFAULT_RATE
@@ -24,6 +25,10 @@ def describe(data: Any) -> None:
     if getattr(data, "path", None) is None or data.image_source:
         return
     summary = data.schema.summary()
+    if data.label is not None:
+        summary.loc[
+            summary["column"] == find_column(data.label, data.schema.kinds), ["kind", "modelled as"]
+        ] = "label", ""
     lines = [summary.columns.tolist(), *summary.head(SHOWN_COLUMNS).to_numpy().tolist()]
     width = max(len(line[0]) for line in lines)
     print("\n".join(f"{name:{width}}  {kind:10}  {note}".rstrip() for name, kind, note in lines))

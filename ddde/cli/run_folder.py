@@ -14,6 +14,10 @@ from ddde.model import store
 class RunFolder:
     root: Path
 
+    def __post_init__(self) -> None:
+        if self.root.is_file():
+            raise InputError(f"{self.root} is a file, where a run's folder is expected.")
+
     @classmethod
     def fresh(cls, name: str) -> "RunFolder":
         """A new folder under ``runs``, made here so that two runs started together cannot share it."""

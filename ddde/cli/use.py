@@ -11,7 +11,7 @@ from ddde.api.scoring import Scoring, Source
 from ddde.data import tables
 from ddde.data.cells import Spelling
 from ddde.data.inference import Hints
-from ddde.errors import InputError
+from ddde.errors import InputError, counted
 from ddde.model import detection, folder, store
 from ddde.model.classifier import FittedClassifier
 from ddde.reports import table_files
@@ -37,6 +37,8 @@ def _say(lines: list[str], options: Namespace) -> None:
 
 def score(options: Namespace) -> None:
     table_files.check_destination(options.report, options.data, options.out)
+    if options.report and options.report.name.lower().endswith((*PICTURES, *table_files.SUFFIXES)):
+        raise InputError(f"{options.report}: the report is a web page; name it with .html.")
     model = folder.load(options.folder)
     scoring = Scoring(
         model, _source(options, model), options.false_alarm_rate, options.false_discovery_rate
@@ -46,19 +48,14 @@ def score(options: Namespace) -> None:
     if options.report:
         from ddde.reports import html
 
-        groups, mark = {options.data.name[:40].replace("$", "").lstrip("_"): scoring.scores}, None
-        if model.calibration:
-            groups["calibration rows"] = known = model.calibration.scores
-            above = int((scoring.threshold or 0) * (len(known) + 1))
-            mark = float(known[-above]) if above and np.isfinite(known[-above]) else None
         html.write(
             options.report,
             options.data.name,
             lines,
-            groups,
-            mark,
+            model,
+            scoring.scores,
+            scoring.threshold,
             *scoring.strangest(),
-            model.images is not None,
         )
     _say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
 
@@ -88,12 +85,14 @@ def predict(options: Namespace) -> None:
 
 
 def sample(options: Namespace) -> None:
+    table_files.check_destination(options.out)
     model, rng = folder.load(options.folder), np.random.default_rng(options.seed)
     sizes = [
         min(SAMPLE_CHUNK, options.n - start) for start in range(0, max(options.n, 1), SAMPLE_CHUNK)
     ]
     table_files.write((model.sample(size, rng) for size in sizes), options.out)
-    _say([f"Wrote {options.n:,} rows to {options.out or 'standard output'}"], options)
+    what = counted(options.n, "row") + ("" if model.images is None else " of image features")
+    _say([f"Wrote {what} to {options.out or 'standard output'}"], options)
 
 
 def _save_plot(figure: Any, path: Path) -> None:
@@ -132,7 +131,9 @@ def compare(options: Namespace) -> None:
     print(
         f"{len(result.rows):,} complete rows of {', '.join(result.rows.columns)}; a fifth held out, in nats a row:"
     )
-    print(result.table.to_markdown(floatfmt=".3f", tablefmt="simple"))
+    print(result.table.to_string(float_format="{:.3f}".format))
     if result.rows.shape[1] <= 2:
         path = options.out or Path(f"{options.data.stem}-compare.png")
         _save_plot(density_plots.side_by_side(result.estimators, result.rows), path)
+    elif options.out:
+        print(f"Did not write {options.out}: the plot needs one or two columns. Use --ignore.")

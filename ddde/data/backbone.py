@@ -114,6 +114,7 @@ class Backbone:
             "Reading images",
             count,
             unit="image",
+            leave=False,
             mininterval=0.3 if sys.stderr.isatty() else 15,
         )
         squares = (square(image, self.side) for image in progress)

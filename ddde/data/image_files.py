@@ -9,23 +9,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ddde.arrays import Array
-from ddde.errors import InputError
+from ddde.errors import InputError, counted
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-}
+    ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm",
+}  # fmt: skip
 # Pillow hands some other formats to outside programs, which a stray file should never start.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
@@ -92,5 +81,5 @@ class ImageFolder:
 
     @property
     def notes(self) -> list[str]:
-        notes = [f"Skipped {self.skipped} files that are not images."] * bool(self.skipped)
+        notes = [f"Skipped {counted(self.skipped, 'file')} other than images."] * bool(self.skipped)
         return notes + [f"Skipped {path}: {why}." for path, why in self.unreadable.items()]

@@ -22,6 +22,12 @@ LABELS = {
 EPOCH_WEEKDAY = 3
 
 
+def handy_unit(seconds: float) -> tuple[int, str]:
+    """The largest unit of which this span holds at least two: its seconds and its name."""
+    units = ((DAY, "days"), (HOUR, "hours"), (60, "minutes"))
+    return next((unit for unit in units if abs(seconds) >= 2 * unit[0]), (1, "seconds"))
+
+
 def _weekday(seconds: Array) -> Array:
     return np.asarray((seconds // DAY + EPOCH_WEEKDAY) % 7)
 

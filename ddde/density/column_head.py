@@ -24,8 +24,12 @@ LEAST_TRIES = 2048
 
 
 def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
-    """exp(sign * x), with x cut at ±limit. On AMD processors torch's exp2 is twice as fast as exp."""
-    return x.clamp(-limit, limit).mul_(sign / math.log(2)).exp2_()
+    """exp(sign * x), with x cut at ±limit; x is overwritten unless it needs a gradient.
+
+    On AMD processors torch's exp2 is twice as fast as its exp.
+    """
+    cut = x.clamp(-limit, limit) if x.requires_grad else x.clamp_(-limit, limit)
+    return cut.mul_(sign / math.log(2)).exp2_()
 
 
 def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
@@ -64,7 +68,7 @@ class ColumnHead:
     """The conditional densities that a block of network outputs describes.
 
     Args:
-        outputs: (members, 3 * components + 1 + knots, columns, rows).
+        outputs: (members, 3 * components + 1 + knots, columns, rows). May be overwritten.
         centre: The linear prediction of each value, (members, columns, rows).
         spread: That prediction's error, the unit of the logistics, (members, columns, 1).
     """

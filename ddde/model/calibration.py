@@ -37,9 +37,10 @@ class Calibration:
         """Why the rate cannot be supported, or None."""
         if len(self.scores) >= rows_needed(rate):
             return None
+        lowest = math.ceil(10_000 / (len(self.scores) + 1)) / 100
         return (
             f"a rate of {100 * rate:g}% needs {rows_needed(rate):,} calibration rows, "
-            f"and this model has {len(self.scores):,}"
+            f"and this model has {len(self.scores):,}, enough for {lowest:g}%"
         )
 
     def threshold(self, rate: float | None) -> float | None:

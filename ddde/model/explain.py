@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ddde.arrays import Array
+from ddde.data.timestamps import handy_unit
 from ddde.data.variables import UNSEEN, Category, Constant, Number, Variable
 from ddde.density.blocks import in_blocks
 from ddde.model.fitted import FittedModel
@@ -59,6 +60,12 @@ def _blame(model: FittedModel, values: Array) -> tuple[Array, Array, Array]:
         )
     # A cell of a kind that training never showed is to blame even if nothing could stand there.
     novel = rows.novelty > 10
+    # A blank anchor makes every distance from it blank too.
+    variables = model.schema.variables
+    anchored = np.isnan(values) & [variable.column == model.schema.anchor for variable in variables]
+    novel &= ~np.outer(
+        (novel & anchored).any(1), [variable.part == "since" for variable in variables]
+    )
     gain = np.where(novel.any(1, keepdims=True), np.where(novel, gain.clip(-1e9), -np.inf), gain)
     blamed = np.where(np.isfinite(gain).any(1), gain.argmax(1), suspects[:, 0])
     each = np.arange(len(values))
@@ -121,13 +128,7 @@ def _phrase(variable: Variable, value: float, anchor: str | None) -> str:
     if math.isnan(value):
         return "blank"
     if variable.part == "since":
-        units = (
-            (172_800, 86_400, "days"),
-            (7200, 3600, "hours"),
-            (120, 60, "minutes"),
-            (0, 1, "seconds"),
-        )
-        size, unit = next((size, unit) for least, size, unit in units if abs(value) >= least)
+        size, unit = handy_unit(value)
         side = "after" if value >= 0 else "before"
         return f"about {abs(value) / size:.0f} {unit} {side} {anchor}"
     if isinstance(variable, Number) and value not in variable.atoms:

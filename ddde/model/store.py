@@ -50,11 +50,19 @@ def _matching(folder: Path, weights: bytes, settle: bool = False) -> dict[str, A
     return None
 
 
+def _why_empty(folder: Path) -> str:
+    if folder.is_file():
+        return "it is a file, and the model's folder comes first"
+    if (folder / "config.yaml").exists():
+        return f"its run did not finish. Carry on with ddde fit -o {folder} --resume"
+    return f"there is no {MANIFEST}" if folder.exists() else "there is no such folder"
+
+
 @contextmanager
 def reading(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """Yield the manifest and the tensors; what does not fit them becomes one clear error."""
     if not (folder / MANIFEST).is_file() and not (folder / PENDING).is_file():
-        raise InputError(f"{folder} holds no model: there is no {MANIFEST}.")
+        raise InputError(f"{folder} holds no model: {_why_empty(folder)}.")
     try:
         weights = (folder / WEIGHTS).read_bytes() if (folder / WEIGHTS).exists() else b""
         manifest = _matching(folder, weights)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from ddde.arrays import Array
 from ddde.data.schema import Schema
+from ddde.data.timestamps import handy_unit
 from ddde.data.variables import Category, Constant, Number, Variable
 from ddde.model.fitted import FittedModel
 from ddde.reports.figures import grid, literal
@@ -37,9 +39,24 @@ def _extent(variable: Any) -> tuple[float, float]:
     return padded(variable.low, variable.high)
 
 
-def _name(variable: Variable) -> str:
-    part = {"value": "", "since": " (seconds later)"}.get(variable.part, f" ({variable.part})")
-    return literal(variable.column) + part
+def _label(axis: Any, variable: Variable) -> None:
+    """Name an axis, and show a distance in time in days, hours or minutes."""
+    name = literal(variable.column)
+    if isinstance(variable, Number) and variable.part == "since":
+        size, unit = handy_unit(max(variable.high, -variable.low))
+        ticks = MaxNLocator(5).tick_values(variable.low / size, variable.high / size)
+        axis.set_major_locator(FixedLocator([tick * size for tick in ticks]))
+        axis.set_major_formatter(lambda seconds, _: f"{seconds / size:g}")
+        name += f" ({unit} later)"
+    elif variable.part != "value":
+        name += f" ({variable.part})"
+    axis.set_label_text(name)
+
+
+def _frame(axes: Any, across: Variable, up: Variable, extent: Extent) -> None:
+    axes.set(xlim=extent[0], ylim=extent[1])
+    _label(axes.xaxis, across)
+    _label(axes.yaxis, up)
 
 
 def contours(
@@ -66,15 +83,10 @@ def plane(model: FittedModel, values: Array | None, unit_square: bool = False) -
     filled = contours(
         axes, lambda rows: model.log_score(rows[:, order]), extent, size=100 if unit_square else 220
     )
-    figure.colorbar(filled, label=model.density_column.replace("_", " "), format="%.1f")
+    figure.colorbar(filled, label=model.density_column.replace("_", " "), format="{x:z.1f}")
     if values is not None and not unit_square:
         axes.plot(*values[:: 1 + len(values) // 3000, order].T, ".", color="cyan", ms=1, alpha=0.5)
-    axes.set(
-        xlim=extent[0],
-        ylim=extent[1],
-        xlabel=_name(variables[order[0]]),
-        ylabel=_name(variables[order[1]]),
-    )
+    _frame(axes, variables[order[0]], variables[order[1]], extent)
     return figure
 
 
@@ -87,7 +99,8 @@ def _curve(model: FittedModel, values: Array | None) -> Figure:
             values[np.isfinite(values)], 60, range=extent, density=True, color="0.8", label="data"
         )
     axes.plot(xs, np.exp(model.log_score(xs[:, None])), label="model")
-    axes.set(xlabel=_name(model.schema.variables[0]), ylabel="density")
+    _label(axes.xaxis, model.schema.variables[0])
+    axes.set(ylabel="density")
     axes.legend()
     return figure
 
@@ -100,7 +113,7 @@ def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | N
         ticks = range(0, len(labels), 1 + len(labels) // 10)
         axes.set_xticks(
             ticks,
-            ["blank" if labels[i] is None else literal(labels[i])[:12] for i in ticks],
+            ["blank" if labels[i] is None else literal(labels[i])[:18] for i in ticks],
             rotation=40,
             ha="right",
             fontsize=7,
@@ -112,7 +125,7 @@ def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | N
             if variable.step
             else 0.025
         )
-        bins = np.arange(variable.low - variable.step / 2 - 2 * width, high + width, width)
+        bins = np.arange(variable.low - variable.step / 2 - width, high + width, width)
     for column, style in (
         (observed, {"color": "0.8"}),
         (sampled, {"histtype": "step", "color": "C3"}),
@@ -124,7 +137,15 @@ def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | N
                 weights=np.full((~np.isnan(column)).sum(), 1 / len(column)),
                 **style,
             )
-    axes.set(title=_name(variable), yticks=[])
+    _label(axes.xaxis, variable)
+    axes.set(yticks=[])
+
+
+def _scatter(axes: Any, rows: Array, variables: list[Any], pair: list[int], **style: Any) -> None:
+    """Points are spread a little over each column's grid, or they would hide each other."""
+    steps = [variables[i].grid or float(variables[i].whole) for i in pair]
+    spread = np.random.default_rng(len(rows)).uniform(-0.3, 0.3, (len(rows), 2)) * steps
+    axes.plot(*(rows[:, pair] + spread).T, ".", ms=3, mew=0, **style)
 
 
 def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
@@ -144,12 +165,10 @@ def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
         )
     for i, j in pairs:
         panel, extent = panels.pop(0), [_extent(variables[i]), _extent(variables[j])]
+        _scatter(panel, sampled[:1500], variables, [i, j], color="C3", alpha=0.4)
         if values is not None:
-            panel.plot(*values[:: 1 + len(values) // 1500, [i, j]].T, ".", color="0.6", ms=2)
-        panel.plot(*sampled[:1500, [i, j]].T, ".", color="C3", ms=1.5, alpha=0.5)
-        panel.set(
-            xlim=extent[0], ylim=extent[1], xlabel=_name(variables[i]), ylabel=_name(variables[j])
-        )
+            _scatter(panel, values[:: 1 + len(values) // 600], variables, [i, j], color="0.25")
+        _frame(panel, variables[i], variables[j], extent)
     for panel in panels:
         panel.remove()
     figure.suptitle("The model's samples in red" + ("" if values is None else ", the data in grey"))

@@ -16,9 +16,7 @@ def roc(false_alarms: Array, recall: Array, area: float) -> Figure:
     return figure
 
 
-def histograms(
-    groups: Mapping[str, Array], label: str = "score", mark: float | None = None
-) -> Figure:
+def histograms(groups: Mapping[str, Array], mark: float | None = None) -> Figure:
     """Each group's shares on a log scale. Values past the drawn range join the outermost bins."""
     figure, [[axes]] = grid(1, 1, (7.5, 3))
     pooled = np.concatenate(list(groups.values()))
@@ -43,7 +41,8 @@ def histograms(
             )
     if mark is not None:
         axes.axvline(mark, color="k", ls="--", lw=1, label="threshold")
-    axes.set(xlabel=label, ylabel="share of rows")
+    beyond = f"; the last bar includes all above {high:.3g}" if pooled.max() > high else ""
+    axes.set(xlabel=f"score{beyond}", ylabel="share of rows")
     axes.legend()
     return figure
 

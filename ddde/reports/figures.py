@@ -1,6 +1,8 @@
 """Figures made without pyplot, so that no window or global state is involved."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,13 @@ def literal(text: object) -> str:
     return str(text)[:40].replace("$", r"\$")
 
 
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as scratch, warnings.catch_warnings():
+@contextmanager
+def without_font_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as scratch, without_font_warnings():
         figure.savefig(scratch, dpi=110, format=path.suffix[1:] or "png")

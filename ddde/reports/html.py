@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
 from ddde.data.cells import name_key
 from ddde.data.image_files import open_upright
 from ddde.files import replacing
-from ddde.reports import detection_plots
+from ddde.model.fitted import FittedModel
+from ddde.reports import detection_plots, figures
 
 THUMBNAIL = 160
 MAX_COLUMNS = 40
@@ -29,19 +31,31 @@ def _thumbnail(path: str) -> str:
     return _data_uri("jpeg", buffer)
 
 
+def _chart(title: str, model: FittedModel, scores: Array, threshold: float | None) -> str:
+    # A legend reads dollar signs as a formula, and hides a name that starts with an underscore.
+    groups, mark = {figures.literal(title).lstrip("_"): scores}, None
+    if model.calibration:
+        groups["calibration rows"] = known = model.calibration.scores
+        above = int((threshold or 0) * (len(known) + 1))
+        mark = float(known[-above]) if above and np.isfinite(known[-above]) else None
+    chart = io.BytesIO()
+    with figures.without_font_warnings():
+        detection_plots.histograms(groups, mark).savefig(chart, format="png", dpi=110)
+    return _data_uri("png", chart)
+
+
 def write(
     path: Path,
     title: str,
     lines: Sequence[str],
-    scores: dict[str, Array],
+    model: FittedModel,
+    scores: Array,
     threshold: float | None,
     top: pd.DataFrame,
     added: pd.DataFrame,
-    of_images: bool,
 ) -> None:
     """``top`` holds the strangest rows' inputs and ``added`` their results, on one index."""
-    chart = io.BytesIO()
-    detection_plots.histograms(scores, mark=threshold).savefig(chart, format="png", dpi=110)
+    of_images = model.images is not None
     blamed = {name_key(name) for name in added["column"].dropna()}
     shown = [
         name for i, name in enumerate(top.columns) if i < MAX_COLUMNS or name_key(name) in blamed
@@ -67,7 +81,7 @@ def write(
     page = pages.get_template("report.html.jinja").render(
         title=title,
         lines=lines,
-        chart=_data_uri("png", chart),
+        chart=_chart(title, model, scores, threshold),
         columns=shown,
         rows=rows,
         of_images=of_images,

@@ -21,7 +21,9 @@ SIGNED_NUMBER = r"[+-]+|[+-] ?[$€£]?[\d.,' ]+([eE][+-]?\d+)? ?[%€]?"
 
 
 def check_destination(path: Path | None, *inputs: Path | None) -> None:
-    """Refuse to replace an input."""
+    """Refuse to replace a folder or an input."""
+    if path and path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write.")
     for source in filter(None, inputs):
         if path and (
             path.resolve() == source.resolve()

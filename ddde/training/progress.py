@@ -23,11 +23,14 @@ class Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         shown = {k: f"{v:.3f}" for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
+        if "val/nll" in shown:
+            shown.pop("val/unnormalised_score", None)
         self.bar.set_postfix(shown, refresh=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Early stopping is a finished fit too.
-        self.bar.total = self.bar.n
+        if self.bar.n < self.bar.total:
+            self.bar.total = self.bar.n
+            self.bar.set_description("Training, stopped early", refresh=False)
         self.bar.close()
 
     def on_exception(self, *_: Any) -> None:

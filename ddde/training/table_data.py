@@ -103,5 +103,10 @@ class TableDataModule(PairedDataModule):
     def _anomalous(self, labels: pd.Series) -> Array:
         keys = cells.keys(labels, self.hints.spelling, boolean=True)
         normal = keys.isin(NORMAL_LABELS)
-        odd = ~normal if normal.any() else keys != keys.mode()[0]
-        return np.asarray(odd)
+        if not normal.any():
+            normal = keys == keys.mode()[0]
+            self.notes.append(
+                f"No label means normal, so for the AUROC the commonest does: {str(labels[normal].iloc[0])!r}. "
+                "To predict the label instead, add -c classifier."
+            )
+        return np.asarray(~normal)

@@ -12,7 +12,10 @@ Block = TypeVar("Block")
 
 # Past this many, the threads would mostly wait for Python's lock.
 MAX_THREADS = 16
-SCRATCH_BYTES = 30 * 2**20
+
+# glibc keeps freed memory up to twice the largest piece that it has seen freed. Without this
+# piece it returns each block's scratch to the system, and has to fault it in again for the next.
+torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def side_by_side(
@@ -23,9 +26,6 @@ def side_by_side(
     A block's operations are too small for torch to share out well one by one.
     """
     function, threads = torch.inference_mode()(function), torch.get_num_threads()
-    # glibc keeps freed memory up to twice the largest piece that it has seen freed. Without this
-    # piece it returns each block's scratch to the system, and the page faults cost a third more.
-    torch.empty(SCRATCH_BYTES, dtype=torch.uint8)
     if device.type != "cpu" or threads == 1:
         return [function(block) for block in blocks]
     pool = ThreadPoolExecutor(

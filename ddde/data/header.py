@@ -11,6 +11,7 @@ from ddde.data import cells, dates
 from ddde.errors import InputError
 
 PROBED_ROWS, PROBED_COLUMNS = 50, 40
+UNIT = r"[(\[].*[)\]]|[$€£¥%]|°?[a-zμ]{1,3}[23]?(/[a-z]{1,3}[23]?)?"
 
 
 class Header(NamedTuple):
@@ -79,6 +80,18 @@ def _is_data(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     )
 
 
+def _is_units(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+    """Whether a row holds nothing but units such as kg, m/s or [mm], each above numbers."""
+    cleaned = cells.text(pd.Series(list(row), dtype="str"), cells.Spelling())
+    filled = cleaned[cleaned != ""]
+    return bool(
+        len(row) == len(body[0]) > 1
+        and len(filled)
+        and filled.str.fullmatch(UNIT).all()
+        and all(_value_types([below[i] for below in body])[0] > 0.9 for i in filled.index)
+    )
+
+
 def _first_row(rows: Sequence[Sequence[str]], full: list[int]) -> int:
     """A spreadsheet pads its title rows with empty cells, so they have the right width too."""
     most = max(_filled(rows[i]) for i in full)
@@ -96,7 +109,7 @@ def _first_row(rows: Sequence[Sequence[str]], full: list[int]) -> int:
 
 
 def locate(rows: Sequence[Sequence[str]]) -> Header:
-    """Skip titles, comments and empty rows. A table without a header gets the names 0, 1, ..."""
+    """Skip titles, comments, empty rows and units. A table without a header gets the names 0, 1, ..."""
     width, _ = usual_width(rows)
     full = [
         i
@@ -108,7 +121,8 @@ def locate(rows: Sequence[Sequence[str]]) -> Header:
     start = _first_row(rows, full)
     body = [rows[i] for i in full if i > start][:PROBED_ROWS]
     if not _is_data(rows[start], body):
-        return Header([name.strip() for name in rows[start]], start + 1)
+        units = len(body) > 1 and _is_units(rows[start + 1], body[1:])
+        return Header([name.strip() for name in rows[start]], start + 1 + units)
     last = next((row for row in reversed(rows[:start]) if not is_empty(row)), None)
     if last is None or (_is_comment(last) and (len(last) != width or width == 1)):
         return Header([str(i) for i in range(width)], start)

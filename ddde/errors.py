@@ -1,11 +1,21 @@
 """The error for anything that the user, rather than the program, has to fix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
 class InputError(ValueError):
     """Bad data, arguments or files. The command line prints its message alone, on one line."""
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """For a library's checks of a user's input."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,7 +8,7 @@ import torch
 from sklearn.utils.validation import check_array
 
 from ddde.arrays import Array
-from ddde.errors import InputError
+from ddde.errors import InputError, as_input_error
 
 
 def seed_from(random_state: Any) -> int:
@@ -26,7 +26,5 @@ def plain_array(X: Any) -> Any:
 
 def checked_array(X: Any, **rules: Any) -> Array:
     """scikit-learn's ``check_array``, for tensors too, with this package's error."""
-    try:
+    with as_input_error():
         return np.asarray(check_array(plain_array(X), **rules))
-    except ValueError as error:
-        raise InputError(str(error)) from error

@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ddde.arrays import Array
+from ddde.errors import as_input_error
 from ddde.resolution import resolution, robust_scale
 
 FOLDS = 5
@@ -41,8 +42,9 @@ class Baseline(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return rows if names is None else pd.DataFrame(rows, columns=names)
 
     def _rows(self, X: Any, reset: bool) -> Array:
-        columns = np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X
-        return np.asarray(validate_data(self, columns, reset=reset, dtype=np.float64))
+        with as_input_error():
+            columns = np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X
+            return np.asarray(validate_data(self, columns, reset=reset, dtype=np.float64))
 
     def _fit(self, rows: Array) -> None:
         raise NotImplementedError

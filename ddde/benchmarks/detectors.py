@@ -19,9 +19,7 @@ def peer_scores(peer: str, train: Array, test: Array, seed: int) -> Array:
     train, test = scaler.transform(train), scaler.transform(test)
     if peer == "Gaussian mixture":
         return -GaussianMixture(seed).fit(train).score_samples(test)
-    detector = {"kNN": KNN(method="mean"), "IForest": IForest(random_state=seed), "ECOD": ECOD()}[
-        peer
-    ]
+    detectors = {"kNN": KNN(method="mean"), "IForest": IForest(random_state=seed), "ECOD": ECOD()}
     # ECOD's skewness warns on constant columns.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return detector.fit(train).decision_function(test)  # type: ignore[no-any-return]
+        return detectors[peer].fit(train).decision_function(test)  # type: ignore[no-any-return]

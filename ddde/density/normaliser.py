@@ -71,8 +71,8 @@ def estimate(
     while True:
         for _ in range(max(1, len(log_f) // FIRST_POINTS)):
             points = engine.draw(FIRST_POINTS)
-            fresh = torch.stack([log_f_at((points + shift) % 1) for shift in shifts], 1)
-            log_f = torch.cat([log_f, fresh])
+            fresh = log_f_at(((points + shifts[:, None]) % 1).flatten(0, 1))
+            log_f = torch.cat([log_f, fresh.view(REPLICATES, -1).T])
         log_value = float(log_mean(log_f.flatten()))
         relative = (log_f - log_value).exp()
         result = Normaliser(

@@ -28,9 +28,11 @@ def resolution(values: Array, scale: float) -> float:
 
 def decimal_grid(values: Array) -> float:
     """The largest decimal, such as 0.05 or 25, that all values are multiples of; 0 if there is none."""
+    with np.errstate(over="ignore"):
+        noise = 1e-7 if (values.astype(np.float32) == values).all() else 1e-13
     for places in range(MAX_PLACES + 1):
-        if np.abs(values).max() >= 1e14 / 10**places:
+        if np.abs(values).max() >= 1e12 / 10**places:
             break
-        if np.allclose(values.round(places), values, rtol=1e-15, atol=0):
+        if np.allclose(values.round(places), values, rtol=noise, atol=0):
             return float(np.gcd.reduce(np.rint(values * 10**places).astype(np.int64)) / 10**places)
     return 0.0

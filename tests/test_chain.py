@@ -1,5 +1,7 @@
 """The chain's fast paths give what its plain ones do."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -55,7 +57,9 @@ def test_threads_change_no_result_and_are_given_back(request):
     alone = results()
     request.getfixturevalue("three_threads")
     torch.testing.assert_close(results(), alone, atol=0, rtol=0)
-    assert torch.get_num_threads() == 3
+    assert (
+        torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 3
+    )
     assert len(alone[1].unique(dim=0)) > 19_000
 
 

@@ -32,7 +32,7 @@ def test_later_dates_and_higher_ids_are_not_anomalies(detector):
     [
         ({"amount": 2000}, "amount", r"about [45]\d\b"),
         ({"amount": np.nan}, "amount", r"about [45]\d.*never blank"),
-        ({"kind": "casino"}, "kind", r"groceries \(found an unseen category"),
+        ({"kind": "casino"}, "kind", r"groceries \(unseen category"),
         ({"currency": "USD"}, "currency", "EUR.*constant has changed"),
         ({"items": 40}, "items", "about [12]$"),
         ({"items": 1.5}, "items", "whole number"),
@@ -197,3 +197,11 @@ def test_the_scored_file_and_its_report_keep_text_as_text(cli, detector):
     assert [row[header.index("kind")] for row in body[:4]] == hostile
     assert body[7][header.index("order id")] == "0000007"
     assert "also an input" in cli("score", "model", "today.csv", "-o", "./today.csv", fails=True)
+
+
+def test_a_table_of_categories_alone():
+    size = np.random.default_rng(0).choice(["s", "m", "l"], 400)
+    rows = pd.DataFrame({"size": size, "box": pd.Series(size) + " box"})
+    detector = ddde.AnomalyDetector(random_state=0).fit(rows)
+    usual, odd = detector.anomaly_score(pd.DataFrame({"size": "s", "box": ["s box", "l box"]}))
+    assert odd > usual + 3

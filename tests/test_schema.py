@@ -39,6 +39,10 @@ def parse(schema, **columns):
         ("remark", [f"called back about order {i}" for i in range(ROWS)], "text"),
         ("price", [f"USD {abs(x):.2f}{'-' * (x < 0)}" for x in NOISE.tolist()], "continuous"),
         ("weight", [f"{70 + x:.1f} kg" for x in NOISE], "continuous"),
+        ("network", RNG.choice(["3G", "4G", "5G"], ROWS), "category"),
+        ("street", [f"{4 + i % 17}th St" for i in ORDER], "category"),
+        ("part", [f"{12_000 + 7 * i}A" for i in ORDER], "id"),
+        ("fans", [f"{i + 100}{'K' * (i % 4 > 0)}" for i in range(ROWS)], "id"),
         ("seat", RNG.choice(["12A", "12B", "14A", "14C"], ROWS), "category"),
         ("place", RNG.choice(["1st", "2nd", "3rd", "4th"], ROWS), "category"),
         ("wait", pd.to_timedelta(NOISE, "h"), "continuous"),
@@ -112,7 +116,8 @@ def test_a_distance_spans_a_change_of_the_clocks():
     [
         ("{:.1f} kg", ["70.5 kg", "1,200.5KG", "3", ""], [70.5, 1200.5, 3, np.nan]),
         ("{:.1f}°C", ["-3.5 °C"], [-3.5]),
-        ("{:.0f} years", ["1 year", "12 Years"], [1, 12]),
+        ("{:.1f} years", ["1 year", "12 Years"], [1, 12]),
+        ("{:.1f} inches", ["1 inch"], [1]),
         ("{:.1f} m²", ["52.5 m2"], [52.5]),
         ("{:.1f} km/h", ["88.5 km/h"], [88.5]),
         ("{:.0f}:05:00", ["25:54:00", "0:01:05"], [93_240, 65]),
@@ -125,14 +130,30 @@ def test_a_columns_unit_is_learnt(pattern, cells, values):
 
 def test_another_unit_is_refused():
     weights = [f"{70 + x:.1f} kg" for x in NOISE]
-    with pytest.raises(InputError, match="'154 lb' is not a number of kg"):
+    with pytest.raises(InputError, match="'154 lb' is not a number with the unit kg"):
         parse(schema_of(weight=weights), weight=["154 lb"])
-    with pytest.raises(InputError, match="row 600: '500 g' is not a number of kg"):
+    with pytest.raises(InputError, match="row 600: '500 g' is not a number with the unit kg"):
         schema_of(weight=[*weights[1:], "500 g"])
 
 
+def test_a_stated_kind_makes_short_durations_numbers():
+    frame = tables.tidy(pd.DataFrame({"lap": [f"0:{i:02d}:30" for i in range(9)]}))
+    kinds, spelling = inference.infer_kinds(frame, inference.Hints({"lap": "continuous"}), True)
+    assert inference.fit_schema(frame, kinds, spelling).parse(frame)[2, 0] == 150
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_negative_is_novel_only_past_the_lower_tail(seed):
+    rng = np.random.default_rng(seed)
+    lucky = rng.normal(size=ROWS)
+    schema = schema_of(lucky=lucky - lucky.min(), price=rng.lognormal(3, 1, ROWS))
+    novelty = schema.encode(np.array([[-1.0, -20.0, 0.0]])).novelty
+    assert (novelty[0] > 0).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
 @pytest.mark.parametrize("grid", [0.01, 0.05, 0.125, 250])
-def test_samples_keep_the_recorded_grid(grid):
+def test_samples_keep_the_recorded_grid(grid, precision):
     recorded = (np.arange(-2000, 2000) * grid).round(3)
-    schema = schema_of(x=RNG.choice(recorded[1900:2100], ROWS))
+    schema = schema_of(x=RNG.choice(recorded[1900:2100], ROWS).astype(precision))
     assert schema.decode(RNG.normal(size=(200, 2)), RNG)["x"].isin(recorded).all()

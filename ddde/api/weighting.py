@@ -76,7 +76,10 @@ def _paper_density(
         )
     model = folder.load(saved)
     labels = getattr(model.schema.variables[-1], "labels", None)
-    same_shape = labels == data.classes and len(model.schema.variables) == data.values.shape[1] + 1
+    stored, given = (
+        [f.get("levels") for f in each.features] for each in (model.schema, data.schema)
+    )
+    same_shape = labels == data.classes and stored[:-1] == given
     if not same_shape or model.density.settings.get("conditional") != conditional:
         raise InputError(
             f"{saved} does not hold a {weighting.kind} density of these inputs and classes."

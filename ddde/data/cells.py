@@ -11,6 +11,7 @@ import pyarrow as pa
 from pandas.api import types
 
 from ddde.arrays import Array
+from ddde.data import units
 from ddde.errors import InputError
 
 BLANKS = (
@@ -28,8 +29,6 @@ NUMBER = {
     r"(e[+-]?\d+)?%?|inf(inity)?)"
     for mark, group in (".,", ",.")
 }
-WITH_UNIT = r"^[-+(]?[\d.,']*\d ?(?P<unit>[a-z°μ/][a-z°μ/ ]{0,11}?[23]?)\.?$"
-DURATION, DURATION_UNIT = r"\d+:[0-5]\d:[0-5]\d", "seconds"
 
 
 @dataclass(frozen=True)
@@ -99,38 +98,18 @@ def keys(column: pd.Series, spelling: Spelling, boolean: bool = False) -> pd.Ser
     return cleaned.iloc[codes].set_axis(column.index).rename(column.name)
 
 
-def usual_unit(column: pd.Series, spelling: Spelling) -> str | None:
-    """The unit that most cells end in, if no other is common. Hours past 23 make durations."""
+def usual_unit(column: pd.Series, spelling: Spelling, measured: bool) -> str | None:
     if is_typed_number(column):
         return None
-    cleaned = _bare(column, spelling)
-    filled = cleaned[cleaned != ""]
-    durations = filled[filled.str.fullmatch(DURATION)]
-    if 2 * len(durations) > len(filled) and not durations.str.match(r"([01]?\d|2[0-3]):").all():
-        return DURATION_UNIT
-    units = filled[filled.str.match(WITH_UNIT)].str.extract(WITH_UNIT)["unit"]
-    if 2 * len(units) <= len(filled) or _singular(units).value_counts(normalize=True).max() < 0.9:
-        return None
-    return str(units.mode()[0])
-
-
-def _singular(words: pd.Series) -> pd.Series:
-    return words.str.replace(r"([a-z]{2})s$", r"\1", regex=True)
-
-
-def _without_unit(cleaned: pd.Series, unit: str) -> pd.Series:
-    if unit == DURATION_UNIT and (timed := cleaned.str.fullmatch(DURATION)).any():
-        seconds = pd.to_timedelta(cleaned[timed]) // pd.Timedelta(seconds=1)
-        cleaned = cleaned.mask(timed, seconds.astype("str"))
-    stem = _singular(pd.Series([unit]))[0]
-    return cleaned.str.replace(rf"(\d) ?{stem}{'s?' * (len(stem) > 1)}\.?$", r"\1", regex=True)
+    bare = _bare(column, spelling)
+    return units.usual(bare[bare != ""], measured)
 
 
 def _bare(column: pd.Series, spelling: Spelling) -> pd.Series:
     """Without units, currency, the spaces and apostrophes that group thousands, or accountants' signs."""
     cleaned = text(column, spelling).replace("none", "").str.replace("\u2212", "-")
     if unit := spelling.unit(column.name):
-        cleaned = _without_unit(cleaned, unit)
+        cleaned = units.removed(cleaned, unit)
     for pattern, replacement in (
         (CURRENCY, ""),
         (GROUPING, r"\1"),
@@ -200,7 +179,7 @@ def _read_numbers(column: pd.Series, spelling: Spelling, table_marks: frozenset[
     mark = "," if marks == {","} else "."
     if (bad := ~bare.str.fullmatch(NUMBER[mark]) & (bare != "")).any():
         unit = spelling.unit(column.name)
-        refuse(column, bad, f"is not a number{f' of {unit}' if unit else ''}; {REMEDY}")
+        refuse(column, bad, f"is not a number{f' with the unit {unit}' if unit else ''}; {REMEDY}")
     plain = bare.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
     return _as_float(plain.str.rstrip("%")) / np.where(plain.str.endswith("%"), 100, 1)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ddde.data import cells, dates
+from ddde.data import cells, dates, units
 from ddde.errors import InputError
 
 PROBED_ROWS, PROBED_COLUMNS = 50, 40
-UNIT = r"[(\[].*[)\]]|[$€£¥%]|°?[a-zμ]{1,3}[23]?(/[a-z]{1,3}[23]?)?"
+COLUMN_UNIT = rf"[(\[]?({units.UNIT}|[$€£¥%]|utc)[)\]]?|\[[a-z][^\]]*\]"
 
 
 class Header(NamedTuple):
@@ -81,14 +81,14 @@ def _is_data(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
 
 
 def _is_units(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    """Whether a row holds nothing but units such as kg, m/s or [mm], each above numbers."""
+    """Whether a row holds nothing but units such as kg, m/s or [mm], each above numbers or dates."""
     cleaned = cells.text(pd.Series(list(row), dtype="str"), cells.Spelling())
     filled = cleaned[cleaned != ""]
     return bool(
         len(row) == len(body[0]) > 1
         and len(filled)
-        and filled.str.fullmatch(UNIT).all()
-        and all(_value_types([below[i] for below in body])[0] > 0.9 for i in filled.index)
+        and filled.str.fullmatch(COLUMN_UNIT).all()
+        and all(sum(_value_types([below[i] for below in body])) > 0.9 for i in filled.index)
     )
 
 

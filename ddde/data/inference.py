@@ -18,8 +18,8 @@ from ddde.resolution import decimal_grid, resolution, robust_scale
 
 MAX_LEVELS = 1000
 MAX_CELL_SCALE = 100
-# Fewer rows could all be positive by luck.
-SIGN_ROWS = 100
+MEASURED = ("continuous", "count")
+SIGN_ROWS, TAIL_ROWS, TAIL_NATS = 100, 20, 12
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,16 @@ def infer_kinds(
         result[find_column(str(name), result)] = kind
     modelled = [name for name, kind in result.items() if kind not in UNMODELLED]
     if spelling.units is None:
-        units = {name: cells.usual_unit(kinds.probe_of(frame[name]), spelling) for name in modelled}
-        spelling = replace(spelling, units={cells.name_key(k): v for k, v in units.items() if v})
+        probes = {
+            name: kinds.probe_of(frame[name])
+            for name in modelled
+            if result[name] in (None, *MEASURED)
+        }
+        units = {
+            cells.name_key(name): cells.usual_unit(probe, spelling, result[name] in MEASURED)
+            for name, probe in probes.items()
+        }
+        spelling = replace(spelling, units={key: unit for key, unit in units.items() if unit})
     types = {name: kinds.cell_type(frame[name], spelling) for name in modelled}
     marks = table_marks([frame[name] for name in types if types[name] == "number"], spelling)
     for name, cell_type in types.items():
@@ -84,7 +92,7 @@ def fit_schema(
     Args:
         atoms: Whether frequent zeros and caps get a probability of their own, and bound samples.
     """
-    numeric = [name for name, kind in column_kinds.items() if kind in ("continuous", "count")]
+    numeric = [name for name, kind in column_kinds.items() if kind in MEASURED]
     marks = table_marks([frame[name] for name in numeric], spelling)
     clocks = {
         name: Clock.read(frame[name], spelling)
@@ -95,7 +103,7 @@ def fit_schema(
     schema = Schema(dict(column_kinds), [], spelling)
     for name, kind in column_kinds.items():
         column = frame[name]
-        if kind in ("continuous", "count"):
+        if kind in MEASURED:
             values = cells.numbers(column, spelling, marks)
             schema.variables.append(fit_number(name, values, kind == "count", atoms))
         elif name == anchor:
@@ -149,6 +157,18 @@ def _label(cell: Any) -> Any:
     return value if isinstance(value, bool | int | float) else str(value).strip()
 
 
+def _negative_below(values: Array) -> float | None:
+    """Where a column without negatives has one that its lower tail cannot explain.
+
+    Values can all be positive by luck. An exponential tail, fitted to the lowest ones, gets
+    ``TAIL_NATS`` of its scales below their least once in e^TAIL_NATS such tables.
+    """
+    if len(values) < SIGN_ROWS or values.min() < 0:
+        return None
+    lowest = np.partition(values, TAIL_ROWS)[: TAIL_ROWS + 1]
+    return min(0.0, float(lowest.min() - TAIL_NATS * (lowest[-1] - lowest[:-1]).mean()))
+
+
 def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
     blank = np.isnan(values)
     known = values[~blank] if not blank.all() else np.zeros(1)
@@ -165,7 +185,7 @@ def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
             float(distinct[0]) if distinct[0] in special else 0.0 if distinct[0] >= 0 else None
         )
         number.cap = float(distinct[-1]) if distinct[-1] in special else None
-        number.never_negative = bool(distinct[0] >= 0 and len(known) >= SIGN_ROWS)
+        number.negative_below = _negative_below(known)
         number.grid = 0.0 if number.exact_mass else decimal_grid(distinct)
     number.atoms = [*special, None] if blank.any() else [*special]
     ordinary = known[~np.isin(known, special)]

@@ -117,7 +117,7 @@ class Number(Variable):
         low, high: The usual range, in which explanations look for an expected value.
         floor, cap: Bounds that samples respect.
         grid: Samples are rounded to multiples of this, as the recorded values were.
-        never_negative: Whether a negative value is novel.
+        negative_below: Values under this, which is at most 0, are novel.
     """
 
     centre: float = 0.0
@@ -132,7 +132,7 @@ class Number(Variable):
     cap: float | None = None
     # These two leave the density as it is.
     grid: float = field(default=0.0, compare=False)
-    never_negative: bool = field(default=False, compare=False)
+    negative_below: float | None = field(default=None, compare=False)
 
     def standard(self, values: Any) -> Any:
         with np.errstate(over="ignore"):
@@ -159,8 +159,8 @@ class Number(Variable):
             price += np.where(novel, math.log(NOVEL), math.log1p(-NOVEL))
         if self.whole:
             novel = novel | ((state == 0) & (values != np.rint(values)))
-        if self.never_negative:
-            novel = novel | (values < 0)
+        if self.negative_below is not None:
+            novel = novel | (values < self.negative_below)
         return Encoded([state, x] if self.atoms else [x], price, -math.log(NOVEL) * novel)
 
     def decode(self, x: Array) -> Array:

@@ -1,7 +1,10 @@
 """Work on many rows, done in blocks that fit a processor's cache."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Barrier
 from typing import TypeVar
 
 import torch
@@ -18,6 +21,25 @@ MAX_THREADS = 16
 torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
 
+@cache
+def _workers(threads: int, process: int) -> ThreadPoolExecutor:
+    """Threads in each of which torch uses one core. A forked ``process`` needs its own."""
+    count = min(threads, MAX_THREADS)
+    pool, all_started = ThreadPoolExecutor(count, "ddde"), Barrier(count)
+
+    def start(_: int) -> None:
+        # A thread's first call takes the default, and would otherwise undo the next line later.
+        torch.get_num_threads()
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+        all_started.wait()
+
+    list(pool.map(start, range(count)))
+    # The workers' setting had also become the default for threads that start later.
+    torch.set_num_threads(threads)
+    return pool
+
+
 def side_by_side(
     function: Callable[[Block], Tensor], blocks: Sequence[Block], device: torch.device
 ) -> list[Tensor]:
@@ -28,15 +50,7 @@ def side_by_side(
     function, threads = torch.inference_mode()(function), torch.get_num_threads()
     if device.type != "cpu" or threads == 1:
         return [function(block) for block in blocks]
-    pool = ThreadPoolExecutor(
-        min(threads, MAX_THREADS), initializer=torch.set_num_threads, initargs=(1,)
-    )
-    try:
-        return list(pool.map(function, blocks))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        # The workers' setting is also the default for threads that start later.
-        torch.set_num_threads(threads)
+    return list(_workers(threads, os.getpid()).map(function, blocks))
 
 
 def in_blocks(

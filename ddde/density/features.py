@@ -49,7 +49,7 @@ class Layout(nn.Module):
     def __init__(self, features: Sequence[Feature]) -> None:
         super().__init__()
         self.features = list(features)
-        levels = torch.tensor([f.levels for f in features])
+        levels = torch.tensor([f.levels for f in features], dtype=torch.long)
         sizes = levels[levels > 0]
         for name, value in {
             "numeric": (levels == 0).nonzero()[:, 0],

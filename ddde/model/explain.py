@@ -141,7 +141,7 @@ def _novelty(variable: Variable, value: float) -> str:
     if math.isnan(value):
         return "never blank before"
     if isinstance(variable, Number):
-        negative = variable.never_negative and value < 0
+        negative = variable.negative_below is not None and value < variable.negative_below
         return "never negative before" if negative else "always a whole number before"
     many_levels = isinstance(variable, Category) and value == UNSEEN and len(variable.levels) > 1
-    return "found an unseen category" if many_levels else "this constant has changed"
+    return "unseen category found" if many_levels else "this constant has changed"

@@ -71,8 +71,12 @@ class FittedModel:
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Array, small: bool
     ) -> Array:
         """``function(x, novelty)`` on encoded rows, (results, n). Its first result is a log_prob."""
-        device = self.density.device
-        size = SMALL_BLOCK if small or len(self.density.layout) > NARROW else LARGE_BLOCK
+        device, layout = self.density.device, self.density.layout
+        size = (
+            SMALL_BLOCK
+            if small or len(layout) + layout.total_levels // 25 > NARROW
+            else LARGE_BLOCK
+        )
 
         def on_block(block: Tensor) -> Tensor:
             return torch.stack([*function(block[:, :-1], block[:, -1])], 1)

@@ -60,7 +60,7 @@ def run(bench: Bench) -> None:
     axes.set(
         xlabel="dimension",
         ylabel="nats below the truth",
-        title="No point: the model could not be normalised",
+        title="A missing point is a model that could not be normalised",
     )
     axes.set_xticks(dimensions, map(str, dimensions))
     axes.set_xticks([], minor=True)

@@ -10,8 +10,8 @@ from ddde.arrays import Array
 
 BATCH = 256
 CHECK_EVERY = 100
-# Its fastest on two cores, of the powers of two from 1,024 to 16,384.
-BLOCK = 4096
+# Usually its fastest for scoring on two cores, of the powers of two from 1,024 to 16,384.
+BLOCK = 8192
 
 
 class SplineFlow:

@@ -29,7 +29,7 @@ class Comparison(NamedTuple):
 def numeric_rows(frame: pd.DataFrame, hints: inference.Hints) -> pd.DataFrame:
     """The complete rows of the columns that hold measurements."""
     kinds, spelling = inference.infer_kinds(frame, hints, numeric_times=False)
-    names = [name for name, kind in kinds.items() if kind in ("continuous", "count")]
+    names = [name for name, kind in kinds.items() if kind in inference.MEASURED]
     if not names:
         raise InputError("There are no numeric columns to compare on.")
     marks = table_marks([frame[name] for name in names], spelling)

@@ -10,7 +10,6 @@ import numpy as np
 from ddde.api.scoring import Scoring, Source
 from ddde.data import tables
 from ddde.data.cells import Spelling
-from ddde.data.inference import Hints
 from ddde.errors import InputError, counted
 from ddde.model import detection, folder, store
 from ddde.model.classifier import FittedClassifier
@@ -121,12 +120,11 @@ def plot(options: Namespace) -> None:
 
 def compare(options: Namespace) -> None:
     from ddde.api import compare as comparing
+    from ddde.data.inference import Hints
     from ddde.reports import density_plots
 
     frame, _ = tables.read_sample(options.data, 10 * PLOTTED_CELLS, options.seed)
-    hints = Hints.given(
-        options.ignore, options.kind, options.missing, options.decimal, options.date_order
-    )
+    hints = Hints(dict(options.kind or ()), _spelling(options)).ignoring(options.ignore)
     result = comparing.compare(comparing.numeric_rows(frame, hints), options.seed)
     print(
         f"{len(result.rows):,} complete rows of {', '.join(result.rows.columns)}; a fifth held out, in nats a row:"

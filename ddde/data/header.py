@@ -121,8 +121,8 @@ def locate(rows: Sequence[Sequence[str]]) -> Header:
     start = _first_row(rows, full)
     body = [rows[i] for i in full if i > start][:PROBED_ROWS]
     if not _is_data(rows[start], body):
-        units = len(body) > 1 and _is_units(rows[start + 1], body[1:])
-        return Header([name.strip() for name in rows[start]], start + 1 + units)
+        has_units = len(body) > 1 and _is_units(rows[start + 1], body[1:])
+        return Header([name.strip() for name in rows[start]], start + 1 + has_units)
     last = next((row for row in reversed(rows[:start]) if not is_empty(row)), None)
     if last is None or (_is_comment(last) and (len(last) != width or width == 1)):
         return Header([str(i) for i in range(width)], start)

@@ -83,7 +83,7 @@ class FittedModel:
 
         def on_chunk(start: int) -> Tensor:
             rows = self.schema.encode(values[start : start + chunk])
-            inputs = torch.as_tensor(np.column_stack([rows.x, rows.novelty.max(1, initial=0)]))
+            inputs = torch.as_tensor(np.column_stack([rows.x, rows.novelty.max(1)]))
             results = in_blocks(on_block, inputs, device, size)
             results[:, 0] += torch.as_tensor(rows.log_price)
             return results

@@ -8,8 +8,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-# Between steps the network's weights fill the processor's cache, and building a single batch there
-# takes three times as long as one of a run.
+# Between steps the network's weights fill the processor's cache, and push out the code that builds a
+# batch. Building several at once fetches it less often.
 BUILT_TOGETHER = 8
 
 

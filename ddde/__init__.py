@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Public names load on first use, so that ``ddde --help`` needs no torch and scoring no Lightning.
 _HOMES = {
@@ -12,7 +12,7 @@ _HOMES = {
     "DDDEModule": "training.module",
     "InputError": "errors",
     "WeightedClassifierModule": "training.classifier",
-    "density_weights": "api.weights",
+    "density_weights": "api.density_weights",
     "entropy": "api.information",
     "kl_divergence": "api.information",
     "load": "api.estimators",
@@ -22,13 +22,13 @@ __all__ = [*_HOMES, "baselines"]
 
 if TYPE_CHECKING:
     from ddde import baselines as baselines
+    from ddde.api.density_weights import density_weights as density_weights
     from ddde.api.estimators import DDDE as DDDE
     from ddde.api.estimators import AnomalyDetector as AnomalyDetector
     from ddde.api.estimators import load as load
     from ddde.api.information import entropy as entropy
     from ddde.api.information import kl_divergence as kl_divergence
     from ddde.api.information import mutual_information as mutual_information
-    from ddde.api.weights import density_weights as density_weights
     from ddde.errors import InputError as InputError
     from ddde.training.classifier import WeightedClassifierModule as WeightedClassifierModule
     from ddde.training.module import DDDEModule as DDDEModule

@@ -9,7 +9,7 @@ import pytest
 
 from ddde import AnomalyDetector
 from ddde.cli.main import main
-from tests.samples import expenses
+from tests.samples import expenses, shop
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +41,14 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def detector():
     return AnomalyDetector(random_state=0).fit(expenses(2500, seed=0))
+
+
+@pytest.fixture(scope="session")
+def shop_model(tmp_path_factory):
+    """The folder of a detector of ``shop`` rows."""
+    folder = tmp_path_factory.mktemp("shop")
+    AnomalyDetector(0, method="mixture", critic=False).fit(shop()).save(folder)
+    return folder
 
 
 @pytest.fixture

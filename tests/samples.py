@@ -4,6 +4,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.schema.cells import Spelling
+from ddde.schema.inference import Hints, History
+from ddde.schema.reader import Reader
+
 BRIEF = ("--trainer.max_epochs=2", "--data.steps_per_epoch=5")
 
 
@@ -54,3 +60,31 @@ def write_photos(folder, count, label, seed=0):
     for number, image in enumerate(images[labels == label]):
         Image.fromarray(image).save(folder / f"{label}-{number:03d}.png")
     return folder
+
+
+def shop(rows=400, seed=0):
+    """A small table whose price is twice its weight."""
+    rng = np.random.default_rng(seed)
+    weight = rng.normal(20, 3, rows).round(2)
+    price = (2 * weight + rng.normal(0, 1, rows)).round(2)
+    return pd.DataFrame(
+        {"shop": rng.choice(["north", "far south"], rows), "weight": weight, "price": price}
+    )
+
+
+def table_of(frame):
+    return Table.of(from_frame(frame))
+
+
+def history_of(frame, hints=None):
+    return History.infer(table_of(frame).sample(10**9, 0)[0], hints or Hints())
+
+
+def learned(frame, **kinds):
+    history = history_of(frame, Hints(kinds))
+    return history.schema(history.readable)
+
+
+def values_of(schema, rows, **spelling):
+    table = rows if isinstance(rows, Table) else table_of(rows)
+    return Reader(schema, table, Spelling(**spelling)).values()

@@ -33,7 +33,7 @@ def test_the_anomaly_protocol():
 
 
 def test_a_benchmark_reports_logs_and_keeps_its_cells(cli):
-    write_set(160, 20)
+    write_set(400, 20)
     printed = cli("benchmark", "anomaly", "--seeds", 0)
     folder = Path("runs/benchmarks/anomaly-quick")
     assert pd.read_csv(folder / "auroc.csv", index_col=0).loc["blob", ["DDDE", "kNN"]].min() > 99

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import ddde
-from ddde.api import weighting
+from ddde.api import example_weights
 from ddde.training.labelled_data import ImageSetDataModule
 from ddde.training.quiet import train_quietly
 from tests.samples import write_image_set, write_photos
@@ -28,7 +28,7 @@ def blobs(sizes, noise, seed=0):
 def test_equation_10_by_hand():
     # Predicted chances 1/2 and 1/4; densities 0.3 and 0.1 become weights 1.5 and 0.5.
     logits = torch.tensor([[0.0, 0.0], [math.log(3), 0.0]])
-    weights = torch.tensor(weighting.normalised(np.log([0.3, 0.1])))
+    weights = torch.tensor(example_weights.normalised(np.log([0.3, 0.1])))
     risk = ddde.WeightedClassifierModule().risk(logits, torch.tensor([0, 1]), weights)
     assert risk.item() == pytest.approx((0.3 * math.log(2) + 0.1 * math.log(4)) / 0.4)
 
@@ -67,12 +67,12 @@ def test_clean_labels_keep_their_weight():
 def test_the_papers_densities_are_frozen_and_reusable(tmp_path, kind):
     data = ImageSetDataModule(str(write_image_set(tmp_path / "set.npz")))
     data.setup()
-    settings = weighting.Weighting(kind, density_steps=20)
-    check = weighting.judge(settings, data, keep=tmp_path / "density")
+    settings = example_weights.Weighting(kind, density_steps=20)
+    check = example_weights.judge(settings, data, keep=tmp_path / "density")
     np.testing.assert_array_equal(
-        weighting.judge(settings, data, tmp_path / "density").log_right, check.log_right
+        example_weights.judge(settings, data, tmp_path / "density").log_right, check.log_right
     )
-    weighting.apply(settings, check, data)
+    example_weights.apply(settings, check, data)
     assert data.weights.mean().item() == pytest.approx(1)
     assert data.weights.std() > 0
     if kind == "conditional":
@@ -124,3 +124,24 @@ def test_class_folders(cli, tmp_path):
     assert pd.read_csv("run/suspects.csv")["path"][0].endswith("left/1-000.png")
     cli("predict", "run", "photos/right", "-o", "out.csv")
     assert set(pd.read_csv("out.csv")["prediction"]) == {"right"}
+
+
+def test_classes_are_kept_as_written(cli):
+    rows, labels, _, _ = blobs([60, 60, 60, 60], noise=0)
+    written = pd.Series(labels).map({"cat": "NA", "dog": "na", "owl": "01", "yak": "-"})
+    pd.DataFrame(3 * rows).add_prefix("x").assign(code=written).to_csv("codes.csv", index=False)
+    cli(
+        "fit",
+        "codes.csv",
+        "-c",
+        "classifier",
+        "--label=code",
+        "--trainer.max_epochs=3",
+        "-o",
+        "run",
+    )
+    cli("predict", "run", "codes.csv", "-o", "out.csv")
+    assert (
+        pd.read_csv("out.csv", dtype=str, na_filter=False)["prediction"] == written
+    ).mean() > 0.95
+    assert float(cli("test", "run").split()[1]) < 0.1

@@ -47,7 +47,7 @@ def test_is_near_the_truth_and_not_above_it(model):
 
 def test_samples_follow_the_density(model, grid):
     xs, ys, mass = grid
-    drawn = (model.sample(8000) - CENTRE) / SCALE
+    drawn = (model.sample(20_000) - CENTRE) / SCALE
     joint = mass.cumsum(0).cumsum(1)
     for i in (140, 175, 200, 349):
         for j in (110, 128, 150, 399):

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from python_calamine import CalamineWorkbook
 
@@ -205,3 +207,52 @@ def test_a_table_of_categories_alone():
     detector = ddde.AnomalyDetector(random_state=0).fit(rows)
     usual, odd = detector.anomaly_score(pd.DataFrame({"size": "s", "box": ["s box", "l box"]}))
     assert odd > usual + 3
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("amount", "5O.1"), ("amount", "-inf"), ("age", "4\0"), ("kind", "rent\0"), ("member", "yse"),
+     ("items", "1e999"), ("booked", "2024-13-45"), ("paid", "now")],
+)  # fmt: skip
+def test_a_bad_cell_is_flagged_and_named_and_changes_no_other_row(detector, column, cell):
+    rows = expenses(30, seed=1).astype(str)
+    clean = detector.detect(rows)
+    rows.loc[4, column] = cell
+    result = detector.detect(rows)
+    assert result.loc[4, ["is_anomaly", "column"]].tolist() == [True, column]
+    assert result.loc[4, "expected"].endswith("(this cell cannot be read)")
+    assert result.attrs["notes"] == [f"Could not read 1 cell of {column!r} (row 5)."]
+    assert detector.predict(rows)[4] == -1
+    pd.testing.assert_frame_equal(result.drop(4), clean.drop(4), check_exact=True)
+
+
+def test_a_bad_cell_is_flagged_even_where_no_rate_is_supported():
+    detector = ddde.AnomalyDetector(0, method="mixture", critic=False).fit(
+        np.random.default_rng(0).normal(size=(30, 2))
+    )
+    assert detector.detect([[0, np.inf], [0, 0]])["is_anomaly"].tolist() == [True, pd.NA]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pl.from_pandas, lambda f: pl.from_pandas(f).lazy(), pa.table, lambda f: f.to_dict("records")],
+)
+def test_any_frame_is_matched_by_column_name(detector, convert):
+    rows = expenses(20, seed=1)
+    np.testing.assert_array_equal(
+        detector.anomaly_score(convert(rows.iloc[:, ::-1])), detector.anomaly_score(rows)
+    )
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_the_command_and_python_give_the_same_model(cli, name):
+    rows = expenses(320, seed=0).drop(columns="member")
+    rows.to_csv("rows.csv", index=False)
+    rows.to_parquet("rows.parquet")
+    cli("fit", name, "-o", "command", "--seed_everything", 7)
+    ddde.AnomalyDetector(random_state=7).fit(rows).save("python")
+    command, python = (
+        json.loads(Path(folder, "model.json").read_text()) | {"parameters": None}
+        for folder in ("command", "python")
+    )
+    assert command == python

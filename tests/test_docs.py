@@ -48,8 +48,6 @@ def test_links_lead_somewhere(page):
         r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")
     ):
         assert (page.parent / target).exists()
-        assert (
-            not anchor
-            or f"# {anchor.replace('-', ' ')}"
-            in (page.parent / target).read_text(encoding="utf-8").lower()
-        )
+        assert not anchor or f"# {anchor.replace('-', ' ')}" in (page.parent / target).read_text(
+            encoding="utf-8"
+        ).lower().replace("'", "")

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import ddde
-from ddde.data import toys
+from ddde.training import toys
 
 NORMAL = -0.5 * np.log(2 * np.pi * np.e)
 

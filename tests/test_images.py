@@ -1,3 +1,4 @@
+import json
 import struct
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import timm
 from PIL import Image
 from safetensors.torch import save_file
 
-from ddde.data import image_files, image_sets
-from ddde.data.backbone import Backbone
-from ddde.data.image_files import ImageFolder, open_upright
+from ddde.io import image_files, image_sets
+from ddde.io.backbone import Backbone
+from ddde.io.image_files import ImageFolder, open_upright
 from tests.samples import BRIEF, squares, write_image_set, write_photos
 
 
@@ -154,3 +155,23 @@ def test_the_default_backbone_downloads_and_separates(cli, tmp_path):
     cli("score", "model", "new", "-o", "out.csv")
     scores = pd.read_csv("out.csv")["score"]
     assert scores[5:].mean() > scores[:5].mean()
+
+
+def test_deep_images_are_shown_in_the_levels_that_the_history_used(cli):
+    Path("scans").mkdir()
+    for number, image in enumerate(squares(40, 0)[0]):
+        Image.fromarray(image.astype(np.uint16) + 7000).save(f"scans/{number}.png")
+    cli("fit", "scans", "-o", "model", "--backbone=pixels", "--data.side=4", *BRIEF)
+    window = json.loads(Path("model/model.json").read_text())["images"]["window"]
+    assert np.ptp(open_upright(Path("scans/0.png"), 12, window)) > 150
+    assert cli("test", "model").startswith("test/nll")
+
+
+def test_links_are_followed_once_and_hidden_folders_never(tmp_path):
+    for folder in ("photos/own", "photos/.cache", "elsewhere"):
+        write_photos(tmp_path / folder, 2, 0)
+    for name, target in {"more": "elsewhere", "again": "photos/own", "up": "."}.items():
+        Path("photos", name).symlink_to(tmp_path / target)
+    assert [path.parent.name for path in ImageFolder(Path("photos")).paths] == ["more"] * 2 + [
+        "own"
+    ] * 2

@@ -30,3 +30,22 @@ def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
     assert Path("run/model.json").exists()
     assert Path("site/ddde/py.typed").exists()
     assert Path("site/ddde/reports/report.html.jinja").exists()
+
+
+def test_importing_the_package_changes_no_global_state():
+    # What the libraries do when they are imported is theirs.
+    program = """
+import csv, importlib, logging, os, pkgutil, random, warnings
+import lightning.pytorch.cli, matplotlib.figure, numpy, pandas, sklearn.mixture, torch, wandb
+def state():
+    return (dict(os.environ), list(warnings.filters), logging.root.level, logging.root.handlers[:],
+        torch.get_num_threads(), torch.get_rng_state().tolist(), random.getstate(), numpy.geterr(),
+        numpy.random.get_state()[1].tolist(), csv.field_size_limit())
+before = state()
+import ddde
+for module in pkgutil.walk_packages(ddde.__path__, "ddde."):
+    if not module.name.startswith(("ddde.benchmarks", "ddde.__main__", "ddde.training.dashboard")):
+        importlib.import_module(module.name)
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

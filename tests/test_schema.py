@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from ddde.data import inference, tables
 from ddde.errors import InputError
+from ddde.schema.schema import Schema
+from tests.samples import history_of, learned, values_of
 
 ROWS = 600
 RNG = np.random.default_rng(0)
@@ -12,12 +15,17 @@ TIMES = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(ORDER * 2, "h"))
 
 
 def schema_of(**columns):
-    frame = tables.tidy(pd.DataFrame(columns).assign(noise=NOISE))
-    return inference.fit_schema(frame, *inference.infer_kinds(frame, inference.Hints(), True))
+    return learned(pd.DataFrame(columns).assign(noise=NOISE))
 
 
 def parse(schema, **columns):
-    return schema.parse(tables.tidy(pd.DataFrame(columns).assign(noise=0.0)))[:, :-1]
+    return values_of(schema, pd.DataFrame(columns).assign(noise=0.0))[:, :-1]
+
+
+def slipped(values, *slips):
+    cells = pd.Series(values).astype(str)
+    cells.iloc[50 : 50 * len(slips) + 1 : 50] = slips
+    return cells
 
 
 @pytest.mark.parametrize(
@@ -51,6 +59,31 @@ def parse(schema, **columns):
         ("t", TIMES.dt.strftime("%d/%b/%Y:%H:%M:%S +0000"), "timestamp"),
         ("t", TIMES.dt.strftime("%Y-%m-%d %H:%M:%S EST"), "timestamp"),
         ("t", TIMES.dt.date.astype("date32[pyarrow]"), "timestamp"),
+        ("t", 1_700_000_000 + np.sort(RNG.integers(10**7, size=ROWS)), "timestamp"),
+        ("created", 1_700_000_000 + RNG.integers(10**7, size=ROWS), "timestamp"),
+        ("due_date", 45_000 + RNG.integers(400, size=ROWS), "timestamp"),
+        ("customer_id", RNG.integers(10**5, 10**6, 200)[ORDER % 200], "id"),
+        ("invoice", [f"{'C' * (i % 20 == 0)}{536_000 + i // 2}" for i in range(ROWS)], "id"),
+        ("sample number", ORDER % 150, "id"),
+        # Neither a name nor an order makes an id or a time of a measurement.
+        ("pay", np.sort(RNG.integers(30_000, 60_000, ROWS)), "count"),
+        ("pressure", np.sort(101_325 + 20 * NOISE).round(), "count"),
+        ("price_per_ticket", np.sort(RNG.integers(20, 900, ROWS)), "count"),
+        ("lipid", (200 + 40 * NOISE).round(), "count"),
+        ("pipe_id", (500 + 40 * NOISE).round(), "count"),
+        ("people", np.sort(RNG.integers(1.1e9, 2e9, ROWS)), "count"),
+        ("spent_to_date", RNG.integers(1.1e9, 2e9, ROWS), "count"),
+        ("spent_to_date", (1.5e9 + 1e7 * NOISE).round(), "count"),
+        ("paid_to_date", RNG.integers(33_000, 54_000, ROWS), "count"),
+        # Nor do a few slips change a kind.
+        ("n", slipped(RNG.integers(100, 900, ROWS), "0150"), "count"),
+        ("n", slipped(RNG.integers(1, 6, ROWS), "l", "two", "12,5", "inf"), "count"),
+        ("n", slipped(ORDER, "7", "x9", "99999999"), "id"),
+        ("n", slipped(RNG.integers(2, size=ROWS), "l"), "boolean"),
+        ("ok", slipped(RNG.choice(["yes", "no"], ROWS), "yse", "n\0"), "boolean"),
+        ("t", slipped(TIMES, "soon", "2024-13-45", "04/13/2024"), "timestamp"),
+        ("t", slipped(TIMES.dt.time, "25:00:00"), "timestamp"),
+        ("t", slipped(TIMES.dt.strftime("%Y%m%d"), "20241399"), "timestamp"),
         ("token", [RNG.bytes(16) for _ in ORDER], "id"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -59,9 +92,94 @@ def test_kinds(name, values, kind):
     assert schema_of(**{name: values}).kinds[name] == kind
 
 
-def test_a_frequent_word_among_numbers_is_reported():
-    with pytest.raises(InputError, match=r"'missing' is not a number.*--missing"):
-        schema_of(weight=np.where(ORDER % 5, NOISE.astype(str), "missing"))
+def test_a_frequent_word_among_many_numbers_is_a_blank():
+    weights = np.where(ORDER % 5, NOISE.astype(str), "missing")
+    assert history_of(pd.DataFrame({"weight": weights})).notes == [
+        "Took 'missing' for a blank in 'weight'."
+    ]
+    np.testing.assert_array_equal(
+        parse(schema_of(weight=weights), weight=["Missing", "gone"])[:, 0], [np.nan, np.inf]
+    )
+
+
+def test_rows_with_slips_are_named_and_not_fitted():
+    history = history_of(pd.DataFrame({"x": slipped(NOISE, "1O.5", "inf")}))
+    assert "2 cells of 'x' (first in row 51)" in history.notes[0]
+    assert set(ORDER) - set(history.readable) == {50, 100}
+
+
+def test_a_stated_kind_that_most_cells_are_not_is_refused():
+    with pytest.raises(InputError, match="Most of column 'x'"):
+        learned(pd.DataFrame({"x": RNG.choice(["red", "green"], ROWS)}), x="continuous")
+
+
+def test_a_schema_survives_json():
+    schema = schema_of(
+        t=TIMES.dt.tz_localize("Asia/Tokyo"), kg=[f"{x:.1f} kg" for x in NOISE], ok=NOISE > 0
+    )
+    assert Schema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
+
+
+@pytest.mark.parametrize("slips", [["12,5"], ["12,5", "7,25"]])
+def test_slips_do_not_overrule_a_decimal_mark(slips):
+    amounts = [f"{1000 + i % 99:,}" for i in ORDER]
+    thousands = schema_of(n=amounts, x=NOISE.astype(str))
+    read = parse(thousands, n=slipped(amounts, *slips), x="1")[:, 0]
+    np.testing.assert_array_equal(
+        read, np.where(np.isin(ORDER, [50, 100][: len(slips)]), np.inf, 1000 + ORDER % 99)
+    )
+    assert parse(schema_of(n=NOISE), n=slipped(["1.234"] * ROWS, *slips))[0, 0] == 1.234
+
+
+def test_the_date_order_is_the_files_and_never_one_cells():
+    schema = schema_of(day=TIMES.dt.strftime("%d/%m/%Y"))
+    thursday, tuesday = 3, 1
+    assert parse(schema, day=["01/02/2024", "04/13/2024"])[:, 0].tolist() == [thursday, np.inf]
+    american = ["01/02/2024", "04/13/2024", "04/14/2024"]
+    assert parse(schema, day=american)[0, 0] == tuesday
+    told = values_of(schema, pd.DataFrame({"day": american, "noise": 0.0}), date_order="dmy")
+    assert told[:, 0].tolist() == [thursday, np.inf, np.inf]
+
+
+@pytest.mark.parametrize(
+    ("history", "cells", "values"),
+    [
+        (
+            "{:.2f}",
+            ["(1,200.50)", "($3.00)", "4.50-", "$ -", "7.25 CR", "DR 8.00"],
+            [-1200.5, -3, -4.5, 0, -7.25, 8],
+        ),
+        ("{:.2f} DR", ["1.50 DR", "2.50 CR"], [1.5, -2.5]),
+    ],
+)
+def test_accountants_signs(history, cells, values):
+    assert (
+        parse(schema_of(x=[history.format(abs(x)) for x in NOISE]), x=cells)[:, 0].tolist()
+        == values
+    )
+
+
+def test_debits_marked_among_plain_amounts_are_negative():
+    schema = schema_of(x=[f"{abs(x):.2f}{' Dr' * (x < 0)}" for x in NOISE.tolist()])
+    assert parse(schema, x=["1.50 Dr", "2.50"])[:, 0].tolist() == [-1.5, 2.5]
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/New_York", "UTC"])
+@pytest.mark.parametrize("typed", [True, False])
+def test_instants_are_read_on_the_historys_clock(zone, typed):
+    year = pd.Series(pd.date_range("2024-01-01", periods=ROWS, freq="13h", tz="UTC")).dt.tz_convert(
+        zone
+    )
+    schema, later = schema_of(t=year if typed else year.astype(str)), year + pd.Timedelta(days=400)
+    abroad, unix = later.dt.tz_convert("Australia/Sydney"), later.dt.as_unit("s").astype("int64")
+    for written in (later, abroad, abroad.astype(str), later.dt.tz_localize(None), unix):
+        assert parse(schema, t=written)[:, 0].tolist() == later.dt.hour.tolist()
+
+
+def test_a_winters_history_follows_the_change_of_the_clocks():
+    schema = schema_of(t=TIMES.astype(str) + "+01:00")
+    assert parse(schema, t=["2024-07-01 09:00+02:00"])[0, 0] == 9
+    assert parse(schema, t=["2024-02-01 09:00+02:00"])[0, 0] == 8
 
 
 def test_the_training_files_decimal_mark_settles_a_later_one():
@@ -70,7 +188,7 @@ def test_the_training_files_decimal_mark_settles_a_later_one():
         sold=[f"1.{i % 90:03d}" for i in range(ROWS)],
     )
     assert parse(german, price=["5"], sold=["1.034"]).tolist() == [[5, 1034]]
-    assert parse(german, price=["5.25"], sold=["1.034"]).tolist() == [[5.25, 1.034]]
+    assert parse(german, price=["5.25"] * 2, sold=["1.034"] * 2)[0].tolist() == [5.25, 1.034]
 
 
 def test_codes_and_constants_match_across_spellings():
@@ -79,8 +197,8 @@ def test_codes_and_constants_match_across_spellings():
         rate=np.float32(0.1),
         fee=["$1,000.00"] * (ROWS - 1) + [""],
     )
-    values = schema.parse(
-        pd.DataFrame({"zip": [2134], "rate": ["0.1"], "fee": [1000], "noise": 0.0})
+    values = values_of(
+        schema, pd.DataFrame({"zip": [2134], "rate": ["0.1"], "fee": [1000], "noise": 0.0})
     )
     assert not schema.encode(values).novelty.any()
 
@@ -128,18 +246,14 @@ def test_a_columns_unit_is_learnt(pattern, cells, values):
     np.testing.assert_array_equal(parse(schema, size=cells)[:, 0], values)
 
 
-def test_another_unit_is_refused():
-    weights = [f"{70 + x:.1f} kg" for x in NOISE]
-    with pytest.raises(InputError, match="'154 lb' is not a number with the unit kg"):
-        parse(schema_of(weight=weights), weight=["154 lb"])
-    with pytest.raises(InputError, match="row 600: '500 g' is not a number with the unit kg"):
-        schema_of(weight=[*weights[1:], "500 g"])
+def test_another_unit_is_unreadable():
+    schema = schema_of(weight=[f"{70 + x:.1f} kg" for x in NOISE])
+    assert parse(schema, weight=["154 lb", "70 kg"])[:, 0].tolist() == [np.inf, 70]
 
 
 def test_a_stated_kind_makes_short_durations_numbers():
-    frame = tables.tidy(pd.DataFrame({"lap": [f"0:{i:02d}:30" for i in range(9)]}))
-    kinds, spelling = inference.infer_kinds(frame, inference.Hints({"lap": "continuous"}), True)
-    assert inference.fit_schema(frame, kinds, spelling).parse(frame)[2, 0] == 150
+    frame = pd.DataFrame({"lap": [f"0:{i:02d}:30" for i in range(9)]})
+    assert values_of(learned(frame, lap="continuous"), frame)[2, 0] == 150
 
 
 @pytest.mark.parametrize("seed", range(5))

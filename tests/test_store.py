@@ -9,6 +9,8 @@ import torch
 
 import ddde
 from ddde.model import store
+from ddde.schema.inference import History
+from tests.samples import BRIEF, expenses
 
 FORMATS = Path(__file__).parent / "formats"
 MODELS = sorted(path.parent for path in FORMATS.glob("*/*/expected.csv"))
@@ -78,13 +80,50 @@ def test_a_save_that_dies_at_any_rename_leaves_a_whole_model(monkeypatch, deaths
             np.testing.assert_equal(manifest["value"], tensors["value"].item())
 
 
-def test_a_run_of_format_1_keeps_reading_units_as_text(cli):
-    """Its checkpoint has no units, and its model took such a column for a category."""
-    run = Path(shutil.copytree(FORMATS / "1" / "run", "run"))
-    shutil.copy(run / "weights.csv", ".")
+def copy_of(version, name):
+    run = Path(shutil.copytree(FORMATS / version / name, "run"))
+    for table in run.glob("*.csv"):
+        shutil.copy(table, ".")
     config = run / "config.yaml"
     config.write_text(config.read_text().replace("FOLDER", str(Path.cwd())))
+    return run
+
+
+def test_a_run_of_format_1_keeps_reading_units_as_text(cli):
+    """Its checkpoint has no units, and its model took such a column for a category."""
+    run = copy_of("1", "run")
     assert float(cli("test", run).split()[1]) == pytest.approx(2.7516, abs=1e-3)
     for epochs in (3, 4):
         cli("fit", "-o", run, "--resume", f"--trainer.max_epochs={epochs}")
         assert ddde.load(run).schema_["kind"].tolist() == ["continuous", "category"]
+
+
+def test_an_unfinished_run_of_format_2_keeps_the_kinds_that_it_had(cli):
+    """It has no schema, and took measurements for ids and times by their names and order."""
+    run = copy_of("2", "stopped")
+    for epochs in (3, 4):
+        cli("fit", "-o", run, "--resume", f"--trainer.max_epochs={epochs}")
+        kinds = ddde.load(run).schema_["kind"].tolist()
+        assert kinds == ["id", "id", "timestamp", "category", "timestamp", "continuous"]
+
+
+def test_an_unfinished_classifier_of_format_2_keeps_its_merged_classes(cli):
+    run = copy_of("2", "stopped-classifier")
+    for epochs in (2, 3):
+        cli("fit", "-o", run, "--resume", f"--trainer.max_epochs={epochs}")
+        assert sorted(json.loads((run / store.MANIFEST).read_text())["classes"]) == ["Cat", "dog"]
+    assert cli("test", run).startswith("test/error")
+
+
+def test_resuming_and_testing_load_the_schema(cli, monkeypatch):
+    expenses(120, seed=0).to_csv("rows.csv", index=False)
+    cli("fit", "rows.csv", "-o", "run", *BRIEF)
+    before = ddde.load("run").model_.schema
+    monkeypatch.delattr(History, "infer")
+    monkeypatch.delattr(History, "schema")
+    cli("fit", "-o", "run", "--resume", "--trainer.max_epochs=3")
+    assert ddde.load("run").model_.schema == before
+    checkpoint = ("-c", "run/config.yaml", "--ckpt_path", "run/checkpoints/last.ckpt")
+    assert cli("test", "run") == cli("test", *checkpoint)
+    expenses(120, seed=1).to_csv("rows.csv", index=False)
+    assert "data has changed" in cli("test", "run", fails=True)

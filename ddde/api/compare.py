@@ -1,6 +1,7 @@
 """DDDE beside the classical estimators, on the same rows of one table."""
 
 import time
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from ddde.api.estimators import DDDE
 from ddde.arrays import Array
 from ddde.baselines.base import column_units
 from ddde.baselines.histogram import MAX_COLUMNS
-from ddde.data import cells, inference, splits
-from ddde.data.schema import table_marks
 from ddde.errors import InputError
+from ddde.io.tables import Chunk
+from ddde.schema.columns import MEASURED
+from ddde.schema.inference import Hints, History
+from ddde.training import splits
 
 MAX_ROWS = 50_000
 
@@ -26,16 +29,14 @@ class Comparison(NamedTuple):
     rows: pd.DataFrame
 
 
-def numeric_rows(frame: pd.DataFrame, hints: inference.Hints) -> pd.DataFrame:
+def numeric_rows(chunk: Chunk, hints: Hints) -> pd.DataFrame:
     """The complete rows of the columns that hold measurements."""
-    kinds, spelling = inference.infer_kinds(frame, hints, numeric_times=False)
-    names = [name for name, kind in kinds.items() if kind in inference.MEASURED]
+    history = History.infer(chunk, replace(hints, numeric_times=False))
+    names = [column.name for column in history.columns if column.kind in MEASURED]
     if not names:
         raise InputError("There are no numeric columns to compare on.")
-    marks = table_marks([frame[name] for name in names], spelling)
-    return pd.DataFrame(
-        {name: cells.numbers(frame[name], spelling, marks) for name in names}
-    ).dropna()
+    rows = pd.DataFrame({name: history.readings[name].values for name in names})
+    return rows[np.isfinite(rows).all(axis=1)]
 
 
 def _candidates(rows: Array, seed: int) -> dict[str, Any]:

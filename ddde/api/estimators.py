@@ -12,13 +12,17 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ddde.api.inputs import checked_array, seed_from
+from ddde.api.inputs import array_cells, checked_array, seed_from
 from ddde.arrays import Array
-from ddde.data import tables
-from ddde.data.splits import MIN_ROWS
 from ddde.errors import InputError
-from ddde.model import calibration, detection, folder
+from ddde.io.arrow import from_frame
+from ddde.io.files import locked
+from ddde.io.tables import Table
+from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
+from ddde.schema.reader import Reader
+from ddde.tasks import detect, draw
+from ddde.training.splits import MIN_ROWS
 
 
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
@@ -38,10 +42,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _array(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _array(self, X: Any, reset: bool) -> Array:
         rows = checked_array(
             X,
-            ensure_all_finite="allow-nan",
+            ensure_all_finite=False,
             ensure_min_samples=MIN_ROWS if reset else 1,
             estimator=self,
             input_name="X",
@@ -51,7 +55,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
                 f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return pd.DataFrame(rows, dtype=float, copy=False)
+        return rows
 
     def _fit(self, X: Any, calibrates: bool, **table_options: Any) -> Self:
         # Imported here, so that loading and scoring never load Lightning.
@@ -60,7 +64,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         from ddde.training.table_data import TableDataModule
 
         module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
-        from_array = not isinstance(X, pd.DataFrame)
+        cells = from_frame(X)
+        from_array = cells is None
         data = TableDataModule(
             None,
             self.ignore,
@@ -69,7 +74,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             seed=seed_from(self.random_state),
             **table_options,
         )
-        data.frame = tables.tidy(self._array(X, reset=True) if from_array else X)
+        data.table = Table.of(array_cells(self._array(X, reset=True)) if from_array else cells)
         data.calibrates, data.all_continuous = calibrates, from_array and not calibrates
         model = fit_quietly(module, data, logger=self.logger or False)
         model.from_array = from_array
@@ -85,12 +90,15 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(list(model.schema.kinds), dtype=object)
         return self
 
-    def _values(self, X: Any) -> Array:
+    def _reader(self, X: Any) -> Reader:
         check_is_fitted(self)
-        if isinstance(X, pd.DataFrame) and not self.model_.from_array:
-            return self.model_.schema.parse(tables.tidy(X))
-        frame = self._array(X, reset=False)
-        return self.model_.schema.parse(frame.set_axis(list(self.model_.schema.kinds), axis=1))
+        cells = None if self.model_.from_array else from_frame(X)
+        if cells is None:
+            cells = array_cells(self._array(X, reset=False), list(self.model_.schema.by_name))
+        return Reader(self.model_.schema, Table.of(cells))
+
+    def _values(self, X: Any) -> Array:
+        return self._reader(X).values()
 
     @property
     def schema_(self) -> pd.DataFrame:
@@ -110,13 +118,13 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def unnormalised_log_score(self, X: Any) -> Array:
         """The log-density up to a constant, for a ``paper`` model that could not be normalised."""
         values = self._values(X)
-        return self.model_.log_score(values)
+        return self.model_.log_density_up_to_constant(values)
 
     def sample(self, n: int = 1, random_state: Any = None) -> Any:
-        """Draw n rows: a DataFrame if ``fit`` was given one, otherwise an array."""
+        """Draw n rows: a DataFrame if ``fit`` was given a frame, otherwise an array."""
         check_is_fitted(self)
         seed = seed_from(self.random_state if random_state is None else random_state)
-        frame = self.model_.sample(n, np.random.default_rng([seed, 1]))
+        frame = draw.draw(self.model_, n, np.random.default_rng([seed, 1]))
         if self.model_.from_array:
             return frame.apply(pd.to_numeric).to_numpy(float, na_value=np.nan)
         return frame
@@ -124,11 +132,12 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str]) -> None:
         """Write ``model.json`` and ``weights.safetensors`` into a folder, for :func:`ddde.load`."""
         check_is_fitted(self)
-        folder.save(self.model_, Path(path))
+        with locked(Path(path)):
+            folder.save(self.model_, Path(path))
 
 
 class DDDE(DensityMixin, TableEstimator):  # type: ignore[misc]
-    """A density estimator. An array's columns are continuous; a DataFrame's kinds are inferred.
+    """A density estimator. An array's columns are continuous; a frame's kinds are inferred.
 
     Args:
         method: "auto", "chain", "mixture" or "paper".
@@ -216,11 +225,14 @@ class AnomalyDetector(TableEstimator):
         With neither rate given, 1% false alarms if the calibration rows support that; otherwise
         ``is_anomaly`` is blank. ``attrs["notes"]`` says so, and says when X as a whole has drifted.
         """
-        values = self._values(X)
+        reader = self._reader(X)
+        values = reader.values()
         scores = (self.model_.evaluate(part)[1] for part in [values])
-        threshold = detection.threshold(self.model_, false_alarm_rate, false_discovery_rate, scores)
-        result = detection.detect(self.model_, values, threshold)
-        result.attrs["notes"] = self._calibration.notes(threshold, result["p_value"].to_numpy())
+        threshold = detect.threshold(self.model_, false_alarm_rate, false_discovery_rate, scores)
+        result = detect.detect(self.model_, values, threshold)
+        result.attrs["notes"] = reader.notes + detect.notes(
+            self.model_, threshold, result["score"].to_numpy()
+        )
         return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 
     def predict(self, X: Any, false_alarm_rate: float = calibration.DEFAULT_RATE) -> Array:

@@ -1,19 +1,22 @@
-"""From a trained module to a fitted model."""
+"""From rows to a fitted model."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 
-from ddde.data.variables import Number
 from ddde.density.base import Density
+from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import FLOAT32_LIMIT
 from ddde.model.calibration import Calibration
 from ddde.model.fitted import FittedModel
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
+from ddde.schema.variables import Number
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
-from ddde.training.quiet import fast_arithmetic, train_quietly
+from ddde.training.quiet import quiet_trainer, train
 
 # The paper's method has no early stopping and learns slowly, so sized epochs run for longer.
 PAPER_EPOCHS = 60
@@ -37,7 +40,11 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
     with fast_arithmetic():
         density, notes = module.cpu().conclude(data)
         model = FittedModel(
-            data.schema, density, notes=[*data.notes, *notes], images=data.image_source
+            data.schema,
+            density,
+            notes=[*data.notes, *notes],
+            images=data.image_source,
+            fingerprint=data.fingerprint(),
         )
         if module.settings.method != "paper" and (data.calibrates or data.of_images):
             model.scorer = _scorer(density, data)
@@ -46,12 +53,38 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
     return model
 
 
-def fit_quietly(
-    module: DDDEModule, data: PairedDataModule, epochs: int | None = None, **options: Any
-) -> FittedModel:
+def fit(
+    module: DDDEModule, data: PairedDataModule, trainer: Trainer, checkpoint: Path | None = None
+) -> FittedModel | None:
+    """The one fit: of the command line, the estimators and the benchmarks.
+
+    Args:
+        checkpoint: Training carries on from it, if it exists.
+
+    Returns:
+        The model on the first rank, and None on the others.
+    """
     data.setup()
-    with fast_arithmetic():
+    if trainer.is_global_zero:
         module.prepare(data)
-    if module.needs_training:
-        train_quietly(module, data, epochs or default_epochs(module), **options)
-    return assemble(module, data)
+    if trainer.world_size > 1 or module.needs_training:
+        train(trainer, module, data, checkpoint)
+    return assemble(module, data) if trainer.is_global_zero else None
+
+
+def fit_quietly(
+    module: DDDEModule,
+    data: PairedDataModule,
+    epochs: int | None = None,
+    checkpoint: Path | None = None,
+    **options: Any,
+) -> FittedModel:
+    """:func:`fit` on one device, printing nothing. ``options`` are the Trainer's."""
+    model = fit(
+        module,
+        data,
+        quiet_trainer(epochs or default_epochs(module), checkpoint, **options),
+        checkpoint,
+    )
+    assert model is not None
+    return model

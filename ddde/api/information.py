@@ -11,16 +11,16 @@ import pandas as pd
 import torch
 
 from ddde.api.estimators import DDDE
-from ddde.api.inputs import checked_array, plain_array, seed_from
+from ddde.api.inputs import as_pandas, checked_array, plain_array, seed_from
 from ddde.arrays import Array
-from ddde.data.inference import fit_number
-from ddde.data.schema import Schema
-from ddde.data.variables import Variable
 from ddde.density.blocks import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.ratio import LogRatio
 from ddde.errors import InputError
 from ddde.model.fitted import standardised
+from ddde.schema.schema import Schema
+from ddde.schema.variable_fits import fit_number
+from ddde.schema.variables import Variable
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
 from ddde.training.quiet import train_quietly
@@ -50,15 +50,15 @@ class Estimate:
 
 
 def _rows(X: Any) -> Array:
-    X = plain_array(X)
+    X = plain_array(as_pandas(X))
     rows = np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X
     return checked_array(rows, dtype=float, ensure_min_samples=MIN_ROWS)
 
 
 def entropy(X: Any, random_state: Any = None) -> Estimate:
     """-E[log p(x)] under held-out DDDE fits. A model's error can only raise it."""
-    frame = X if isinstance(X, pd.DataFrame) else None
-    rows = _rows(X) if frame is None else frame
+    X = as_pandas(X)
+    rows = X if isinstance(X, pd.DataFrame) else _rows(X)
     seed = seed_from(random_state)
     fold = np.random.default_rng(seed).permutation(len(rows)) % FOLDS
     surprise = -np.concatenate(
@@ -127,7 +127,7 @@ def _bound(
     variables: list[Variable] = [
         replace(fit_number(str(i), c, False, False), step=0.0) for i, c in enumerate(pooled.T)
     ]
-    schema = Schema({variable.column: "continuous" for variable in variables}, variables)
+    schema = Schema.of_numbers(variables)
     results = []
     for fold in range(FOLDS):
         p_parts = _parts(p, fold, seed)
@@ -147,7 +147,8 @@ def _bound(
 
 
 def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
-    """KL(P || Q) from rows of each, (n, d) and (m, d). DataFrames' columns match by name."""
+    """KL(P || Q) from rows of each, (n, d) and (m, d). Frames' columns match by name."""
+    P, Q = as_pandas(P), as_pandas(Q)
     if isinstance(P, pd.DataFrame) and isinstance(Q, pd.DataFrame):
         if set(P.columns) != set(Q.columns):
             raise InputError("P and Q must have the same columns.")

@@ -1,20 +1,26 @@
-"""What the Python functions accept as a seed and as an array."""
+"""What the Python functions accept as a seed and as rows."""
 
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from sklearn.utils.validation import check_array
 
 from ddde.arrays import Array
 from ddde.errors import InputError, as_input_error
+from ddde.io.arrow import check_width, from_frame
 
 
 def seed_from(random_state: Any) -> int:
     """One seed from an int, a NumPy generator or None, without touching global random state."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
+    # The same number gives the same model as the command line's --seed_everything.
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
+        return int(random_state)
     return int(np.random.default_rng(random_state).integers(2**31))
 
 
@@ -28,3 +34,16 @@ def checked_array(X: Any, **rules: Any) -> Array:
     """scikit-learn's ``check_array``, for tensors too, with this package's error."""
     with as_input_error():
         return np.asarray(check_array(plain_array(X), **rules))
+
+
+def array_cells(rows: Array, names: list[str] | None = None) -> pa.Table:
+    check_width(rows.shape[1])
+    return pa.table(
+        [*np.ascontiguousarray(rows.T, float)], names or [*map(str, range(rows.shape[1]))]
+    )
+
+
+def as_pandas(X: Any) -> Any:
+    """Any frame, or records, as a DataFrame; other rows as they are."""
+    cells = from_frame(X)
+    return X if cells is None else cells.to_pandas()

@@ -14,7 +14,7 @@ import pandas as pd
 import yaml
 
 from ddde.errors import InputError
-from ddde.files import replacing
+from ddde.io.files import replacing
 from ddde.training.configs import config_path
 
 

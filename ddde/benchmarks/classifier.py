@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ddde.api import weighting
+from ddde.api import example_weights
 from ddde.benchmarks.bench import Bench, recipe, with_error
-from ddde.benchmarks.classifiers import error, trained
+from ddde.benchmarks.classifier_training import error, trained
 from ddde.training.labelled_data import ImageSetDataModule
 
 # Each method's setting and the strengths to choose from. The quick budget tries the first two.
@@ -35,17 +35,17 @@ def run(bench: Bench) -> None:
         )
         data.setup()
         if method.startswith("DDDE"):
-            weights = weighting.Weighting(
+            weights = example_weights.Weighting(
                 setting, strength, QUICK_DENSITY_STEPS if bench.quick else None
             )
-            weighting.apply(weights, weighting.judge(weights, data), data)
+            example_weights.apply(weights, example_weights.judge(weights, data), data)
         elif strength:
             settings[setting] = strength
         epochs = trainer["max_epochs"]
         if bench.quick:
             settings, epochs = settings | QUICK, QUICK_CHOOSING_EPOCHS if choosing else QUICK_EPOCHS
         module = trained(settings, data, epochs)
-        share = weighting.effective_size(data.weights) / len(data.weights)
+        share = example_weights.effective_size(data.weights) / len(data.weights)
         return {
             "error": error(module, data.validation if choosing else data.test),
             "effective share": share,

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ddde.api.estimators import DDDE
 from ddde.benchmarks.bench import Bench, timed
-from ddde.data import toys
 from ddde.reports import figures
+from ddde.training import toys
 
 SETS = ("mixture-2", "mixture-8", "mixture-32", "bananas-20")
 METHODS: dict[str, dict[str, Any]] = {

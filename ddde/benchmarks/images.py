@@ -11,9 +11,9 @@ from ddde.api.fitting import fit_quietly
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.one_class import by_class, cifar, knn_scores, source
-from ddde.data import image_sets
-from ddde.data.backbone import Backbone
 from ddde.density.joint import JointDensity
+from ddde.io import image_sets
+from ddde.io.backbone import Backbone
 from ddde.model.fitted import FittedModel
 from ddde.model.image_scorer import softened
 from ddde.training.callbacks import auroc
@@ -48,7 +48,9 @@ def run(bench: Bench) -> None:
         log_density, score = model.evaluate(rows)
         alone = log_density
         if isinstance(model.density, JointDensity):
-            alone = FittedModel(model.schema, model.density.reference).log_score(rows)
+            alone = FittedModel(model.schema, model.density.reference).log_density_up_to_constant(
+                rows
+            )
         scores = {
             "DDDE score": score,
             "density": -log_density,

@@ -10,10 +10,10 @@ from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ddde.api import weighting
+from ddde.api import example_weights
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
-from ddde.benchmarks.classifiers import error, trained
+from ddde.benchmarks.classifier_training import error, trained
 from ddde.training.callbacks import auroc
 from ddde.training.labelled_data import ImageSetDataModule
 
@@ -58,8 +58,8 @@ def run(bench: Bench) -> None:
         data.setup()
         suspicion = None
         if method == "DDDE weights":
-            check = weighting.judge(weighting.Weighting(), data)
-            weighting.apply(weighting.Weighting(), check, data)
+            check = example_weights.judge(example_weights.Weighting(), data)
+            example_weights.apply(example_weights.Weighting(), check, data)
             suspicion = -check.log_right
         elif method == "cleanlab":
             probabilities = _out_of_fold(data)

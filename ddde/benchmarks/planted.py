@@ -11,8 +11,8 @@ from ddde.api.estimators import AnomalyDetector
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.detectors import PEERS, peer_scores
-from ddde.data.splits import calibration_size
 from ddde.model.calibration import Calibration
+from ddde.training.splits import calibration_size
 
 RATE = 0.01
 EACH = 20

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ddde.api.fitting import fit_quietly
 from ddde.benchmarks.bench import Bench, recipe
-from ddde.data import image_sets
+from ddde.io import image_sets
 from ddde.reports import figures
 from ddde.training.image_data import OneClassDataModule
 from ddde.training.module import DDDEModule
@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
             turned = ndimage.rotate(
                 test.images[test.labels == shown], angle, (2, 3), reshape=False, order=1
             )
-            return float(model.log_score(image_sets.unit_pixels(turned)).mean())
+            return float(model.log_density_up_to_constant(image_sets.unit_pixels(turned)).mean())
 
         return {
             "curves": {

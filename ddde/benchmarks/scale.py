@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ddde.api.inputs import array_cells
 from ddde.benchmarks import commands
 from ddde.benchmarks.bench import Bench
-from ddde.data.toys import Bananas
-from ddde.reports import table_files
+from ddde.io import output
+from ddde.training.toys import Bananas
 
 COLUMNS, CHUNK = 20, 100_000
 SETS = {"1m-csv": 10**6, "1m-parquet": 10**6, "10m-parquet": 10**7}
@@ -27,7 +28,9 @@ def run(bench: Bench) -> None:
             chunks = (
                 Bananas(COLUMNS).sample(CHUNK, rng).round(6) for _ in range(SETS[set] // CHUNK)
             )
-            table_files.write((pd.DataFrame(chunk).add_prefix("x") for chunk in chunks), data)
+            output.write(
+                (array_cells(chunk, [f"x{i}" for i in range(COLUMNS)]) for chunk in chunks), data
+            )
             costs = {
                 "fit": commands.python("-m", "ddde", "fit", data, "-o", model, *QUIET),
                 "score": commands.python("-m", "ddde", "score", model, data, "-o", out),

@@ -15,15 +15,16 @@ from sklearn.neighbors import KernelDensity
 
 from ddde.api.estimators import DDDE, AnomalyDetector
 from ddde.api.fitting import fit_quietly
+from ddde.api.inputs import array_cells
 from ddde.arrays import Array
 from ddde.benchmarks import commands, density, density_sets, step
 from ddde.benchmarks.bench import Bench, median_seconds, timed
 from ddde.benchmarks.flow import SplineFlow
-from ddde.data import tables
-from ddde.data.toys import Bananas
+from ddde.io.tables import Table
 from ddde.model.fitted import FittedModel
 from ddde.training.module import DDDEModule
 from ddde.training.table_data import TableDataModule
+from ddde.training.toys import Bananas
 
 ROWS, COLUMNS = 100_000, 10
 # The neighbour searches cost the same for every row, so they are timed on this many and scaled up.
@@ -53,7 +54,7 @@ def _likelihood(bench: Bench) -> Ratios:
         train, test = density_sets.split(set, bench.data_root, 0)
         peer = density.measure(bench.data_root, set, "NSF", 0)
         data, clock = TableDataModule(), _Race(test, peer["likelihood"])
-        data.frame = tables.tidy(pd.DataFrame(train))
+        data.table = Table.of(array_cells(train))
         data.calibrates, data.all_continuous = False, True
         fit_quietly(DDDEModule(), data, callbacks=[clock])
         return {"ours": clock.reached, "peer": peer["seconds"]}

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from ddde.benchmarks.bench import median_seconds, recipe
 from ddde.density import bound
+from ddde.density.blocks import fast_arithmetic
 from ddde.density.critics import perceptron
 from ddde.training import tracking
 from ddde.training.module import DDDEModule
 from ddde.training.paired import ToyDataModule
-from ddde.training.quiet import fast_arithmetic, train_quietly
+from ddde.training.quiet import train_quietly
 
 EPOCHS, EPOCH_STEPS, REPEATS = 10, 64, 9
 

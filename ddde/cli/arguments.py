@@ -16,9 +16,11 @@ BENCHMARKS = (
     "classifier", "label-noise", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
-LIGHTNING_SETTING = re.compile(
-    r"--(\w+\.[\w.+]+|seed_everything|ckpt_path|data|model)(=.*)?", re.DOTALL
-)
+USAGES = {
+    "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
+    "score": "%(prog)s DIR DATA [-o OUT] [options]",
+}
+PLAIN_SETTINGS = ("--seed_everything", "--ckpt_path", "--data", "--model")
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,6 +33,8 @@ def _spelling(parser: argparse.ArgumentParser) -> None:
     add("--missing", action="append", metavar="TEXT", help="one more marker of a blank cell")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if ambiguous")
     add("--date-order", choices=("dmy", "mdy"), help="day or month first, if ambiguous")
+    add("--encoding", metavar="NAME", help="of a text file, such as cp1250")
+    add("--sheet", metavar="NAME", help="of a workbook")
 
 
 def _columns(parser: argparse.ArgumentParser) -> None:
@@ -79,8 +83,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="FILE", help="a local weights file for the backbone")
     add("--print_config", action="store_true", help="print every setting and stop")
     add("--print-config", action="store_true", help=argparse.SUPPRESS)
-    parser.description = "Fit DATA, a table or a folder of images, or run a config."
-    parser.epilog = "Set any config key too: --trainer.devices 2, --model.method chain."
+    parser.description = None
+    parser.epilog = "DATA is a table or a folder of images. Config keys work: --trainer.devices 2."
 
 
 def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
@@ -100,7 +104,12 @@ def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
 def _score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a model's folder")
-    add("data", type=Path, metavar="DATA", help="a table, or a folder of images")
+    add(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a table, - for standard input, or a folder of images",
+    )
     add("-o", "--out", type=Path, help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
     add(
         "--false-alarm-rate",
@@ -181,15 +190,14 @@ COMMANDS: dict[str, tuple[str, Any, str]] = {
 }
 
 
-def _set_aside_settings(args: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Split off LightningCLI's settings, whose values would otherwise be taken for DATA."""
-    own, settings, remaining = [], [], iter(args)
-    for argument in remaining:
-        if match := LIGHTNING_SETTING.fullmatch(argument):
-            settings.append(argument if match[2] else f"{argument}={next(remaining, '')}")
-        else:
-            own.append(argument)
-    return own, settings
+def _settings(parser: argparse.ArgumentParser, args: Sequence[str]) -> None:
+    """Accept the config keys that are named, such as --trainer.devices. LightningCLI checks them."""
+    for flag in {argument.partition("=")[0] for argument in args}:
+        if flag in PLAIN_SETTINGS or (flag.startswith("--") and "." in flag):
+            keyed = partial("{}={}".format, flag)
+            parser.add_argument(
+                flag, dest="settings", action="append", type=keyed, help=argparse.SUPPRESS
+            )
 
 
 def parse(args: Sequence[str]) -> argparse.Namespace:
@@ -199,23 +207,19 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     layout = partial(argparse.HelpFormatter, max_help_position=32)
     for name, (run, add_arguments, summary) in COMMANDS.items():
-        usage = "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]" if name == "fit" else None
         command = commands.add_parser(
             name,
             help=summary,
             description=summary,
-            usage=usage,
+            usage=USAGES.get(name),
             formatter_class=layout,
             allow_abbrev=False,
         )
         add_arguments(command)
-        command.set_defaults(run=run)
-    own, settings = (
-        _set_aside_settings(args) if args and args[0] in LIGHTNING_COMMANDS else (list(args), [])
-    )
-    options, unknown = parser.parse_known_args(
-        own or ["--help"], argparse.Namespace(settings=settings)
-    )
+        if name in LIGHTNING_COMMANDS:
+            _settings(command, args)
+        command.set_defaults(run=run, settings=[])
+    options, unknown = parser.parse_known_args(args or ["--help"])
     if unknown:
         command = commands.choices[options.command]
         known = re.findall(r"--[\w-]+", command.format_help())

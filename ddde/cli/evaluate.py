@@ -5,44 +5,43 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
+from ddde.io import output
+from ddde.io.arrow import from_frame
+from ddde.io.files import check_destination
 from ddde.model import folder as model_folder
-from ddde.model.classifier import FittedClassifier
 from ddde.model.fitted import FittedModel
-from ddde.reports import table_files
+from ddde.model.fitted_classifier import FittedClassifier
 from ddde.training.configs import config_path
 from ddde.training.quiet import lightning_hushed
 
 
-def _restore(experiment: Experiment, options: Namespace) -> None:
+def _restore(experiment: Experiment, options: Namespace) -> Any:
     """Give the module a checkpoint's weights, or the folder's finished model."""
     module, data = experiment.model, experiment.datamodule
     if experiment.config.ckpt_path:
-        experiment.follow(Path(experiment.config.ckpt_path))
-        data.setup(options.command)
-        return
+        return data.load_state_dict(experiment.data_state(Path(experiment.config.ckpt_path)))
     if options.folder is None:
         raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
+    model: Any
     if experiment.classifies:
-        classifier = FittedClassifier.load(
+        model = FittedClassifier.load(
             options.folder, module.networks["trained"] if module.networks else None
         )
-        module.adopt(classifier.network)
-        schema = classifier.schema
+        module.adopt(model.network)
     else:
         model = model_folder.load(options.folder)
-        module.conclusion, schema = (model.density, model.notes), model.schema
-    experiment.keep_units(schema.spelling.units)
-    data.setup(options.command)
-    if schema.variables != data.schema.variables:
-        raise InputError(
-            f"This is not the data that {options.folder} was fitted on; use ddde score for new data."
-        )
+        module.conclusion = (model.density, model.notes)
+    # Before format 3, only the checkpoint told which rows were the run's.
+    state, checkpoint = model.fingerprint, RunFolder(options.folder).checkpoint
+    if not state and checkpoint.exists():
+        state = experiment.data_state(checkpoint)
+    learned = {"schema": model.schema.to_json(), "images": model.images}
+    return data.load_state_dict(state | learned | {"classes": getattr(model, "classes", None)})
 
 
 def evaluate(options: Namespace) -> None:
@@ -66,6 +65,8 @@ def evaluate(options: Namespace) -> None:
     ]
     with lightning_hushed():
         experiment = Experiment(configs, [*single, *options.settings])
+        if path := getattr(experiment.datamodule, "path", None):
+            check_destination(getattr(options, "out", None), Path(path))
         _restore(experiment, options)
         run = getattr(experiment.trainer, options.command)
         arguments: dict[str, Any] = {} if options.command == "predict" else {"verbose": False}
@@ -85,7 +86,7 @@ def evaluate(options: Namespace) -> None:
         print("\n".join(f"{name}: {value:.6g}" for name, value in outputs[0].items()))
     elif experiment.classifies:
         labels = [data.classes[index] for index in torch.cat(outputs).tolist()]
-        table_files.write([pd.DataFrame({"prediction": labels})], options.out)
+        output.write([from_frame({"prediction": labels})], options.out)
     else:
         name = FittedModel(data.schema, module.density).density_column
-        table_files.write([pd.DataFrame({name: torch.cat(outputs).numpy()})], options.out)
+        output.write([from_frame({name: torch.cat(outputs).numpy()})], options.out)

@@ -3,24 +3,31 @@
 import atexit
 import signal
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import wandb
 import yaml
+from lightning.pytorch import Trainer
 
+from ddde.api import fitting
 from ddde.cli import fit_classifier, ranks, results
 from ddde.cli.lightning_cli import Experiment, as_literal, data_settings
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
-from ddde.files import replacing
+from ddde.io.files import locked, replacing
+from ddde.io.image_files import holds_images
+from ddde.io.tables import STANDARD_INPUT
 from ddde.training import tracking
 from ddde.training.callbacks import AurocCallback, ContourCallback
 from ddde.training.checkpoints import Interrupted, Resumable
 from ddde.training.configs import config_path
-from ddde.training.quiet import fast_arithmetic, lightning_hushed
+from ddde.training.quiet import lightning_hushed, train
 
 DATA_OPTIONS = (
-    "ignore", "missing", "decimal", "date_order", "label", "contamination", "time_split", "backbone", "weights",
+    "ignore", "missing", "decimal", "date_order", "label", "contamination", "time_split", "backbone",
+    "weights", "encoding", "sheet",
 )  # fmt: skip
 
 
@@ -36,7 +43,7 @@ def _experiment(options: Namespace) -> Experiment:
     if not names:
         if data is None:
             raise InputError("Give a file or folder to fit, or a config: ddde fit -c paper/gmm.")
-        names = ["images" if data.is_dir() else "table"]
+        names = ["images" if holds_images(data) else "table"]
     given = {name: getattr(options, name) for name in DATA_OPTIONS}
     given |= {"path": data and str(data), "kinds": options.kind and dict(options.kind)}
     given = {name: value for name, value in given.items() if value is not None}
@@ -57,6 +64,11 @@ def _as_yaml(experiment: Experiment) -> str:
 def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
     """A checkpoint's state belongs to its settings. Only the trainer's and W&B's may change."""
     before, now = yaml.safe_load(folder.config.read_bytes()), yaml.safe_load(_as_yaml(experiment))
+    # A run of an earlier version does not list the settings that came later.
+    arguments = now["data"]["init_args"]
+    now["data"]["init_args"] = {
+        k: v for k, v in arguments.items() if k in before["data"]["init_args"]
+    }
     for section in ("seed_everything", "model", "data", "weights"):
         if before.get(section) != now.get(section):
             raise InputError(
@@ -65,26 +77,47 @@ def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
             )
 
 
-def _begin(experiment: Experiment, options: Namespace) -> RunFolder:
-    """On the first rank: check the folder and the data, and only then write anything."""
+def _claim(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFolder:
+    """Lock the run's folder until ``held`` closes, and check that this run may write in it."""
+    name = (options.data or Path(options.config[0] if options.config else "")).stem.lstrip("-")
+    folder = RunFolder(options.out) if options.out else RunFolder.fresh(name or "piped")
+    held.enter_context(locked(folder.root))
     if options.resume:
-        _refuse_changes(experiment, RunFolder(options.out))
-        if not RunFolder(options.out).checkpoint.exists():
-            print("The run stopped before its first checkpoint, so training starts again.")
-    elif options.out and not options.overwrite:
-        RunFolder(options.out).refuse_if_used()
-    data, settings = experiment.datamodule, experiment.config_init.wandb
+        _refuse_changes(experiment, folder)
+    else:
+        path = getattr(experiment.datamodule, "path", None)
+        folder.refuse_if_used(
+            experiment.classifies, options.overwrite, Path(path) if path else None
+        )
+    return folder
+
+
+def _read(experiment: Experiment, options: Namespace) -> None:
+    """Load the data: by the checkpoint's schema, if the run goes on from one."""
+    data = experiment.datamodule
+    if getattr(data, "path", None) == STANDARD_INPUT and experiment.trainer.world_size > 1:
+        raise InputError("Several processes cannot share standard input; give a file.")
+    if options.resume and (checkpoint := RunFolder(options.out).checkpoint).exists():
+        data.load_state_dict(experiment.data_state(checkpoint))
     data.setup("fit")
+
+
+def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFolder:
+    """On the first rank: check the folder and the data, and only then write anything."""
+    folder = _claim(experiment, options, held) if options.out and options.out.exists() else None
+    _read(experiment, options)
+    folder = folder or _claim(experiment, options, held)
+    if options.resume and not folder.checkpoint.exists():
+        print("The run stopped before its first checkpoint, so training starts again.")
+    data, settings = experiment.datamodule, experiment.config_init.wandb
     results.describe(data)
     if not experiment.classifies:
         experiment.model.prepare(data)
-    folder = (
-        RunFolder(options.out)
-        if options.out
-        else RunFolder.fresh((options.data or Path(options.config[0])).stem)
-    )
     if options.overwrite:
-        folder.clear()
+        reused = experiment.config_init.weights.reuse if experiment.classifies else None
+        folder.clear(
+            keep_density=reused is not None and Path(reused).resolve() == folder.root.resolve()
+        )
     with replacing(folder.config) as scratch:
         scratch.write_text(_as_yaml(experiment), "utf-8")
     if settings.enabled and experiment.config.trainer.logger in (None, True):
@@ -98,17 +131,11 @@ def _begin(experiment: Experiment, options: Namespace) -> RunFolder:
     return folder
 
 
-def _train(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
-    trainer = experiment.trainer
+@contextmanager
+def _stopping_cleanly(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
     launcher = trainer.strategy.launcher
-    checkpoint = folder.checkpoint if resume and folder.checkpoint.exists() else None
     try:
-        trainer.fit(
-            experiment.model,
-            datamodule=experiment.datamodule,
-            ckpt_path=checkpoint,
-            weights_only=True,
-        )
+        yield
     except Interrupted:
         if trainer.is_global_zero:
             print(
@@ -125,17 +152,17 @@ def _train(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         raise
 
 
-def _run(options: Namespace) -> None:
+def _run(options: Namespace, held: ExitStack) -> None:
     experiment = _experiment(options)
     trainer, first = experiment.trainer, ranks.is_first()
     if trainer.is_global_zero and not first:
         raise InputError(
             "This process is not its job's first rank, but --trainer.devices and num_nodes are 1."
         )
-    if options.resume and (checkpoint := RunFolder(options.out).checkpoint).exists():
-        experiment.follow(checkpoint)
     # Other ranks write nothing, and read only the checkpoint.
-    folder = _begin(experiment, options) if first else RunFolder(options.out or Path())
+    folder = _begin(experiment, options, held) if first else RunFolder(options.out or Path())
+    if not first:
+        _read(experiment, options)
     share = experiment.config_init.wandb.share_data
     watchers = (
         []
@@ -143,20 +170,25 @@ def _run(options: Namespace) -> None:
         else [kind(folder.plots, share) for kind in (ContourCallback, AurocCallback)]
     )
     trainer.callbacks += [*watchers, Resumable(folder.checkpoint)]  # type: ignore[attr-defined]
-    _train(experiment, folder, options.resume)
-    if trainer.is_global_zero:
+    checkpoint, model = folder.checkpoint if options.resume else None, None
+    with _stopping_cleanly(trainer, folder):
         if experiment.classifies:
+            train(trainer, experiment.model, experiment.datamodule, checkpoint)
+        else:
+            model = fitting.fit(experiment.model, experiment.datamodule, trainer, checkpoint)
+    if trainer.is_global_zero:
+        if model is None:
             fit_classifier.finish(experiment, folder)
         else:
-            results.finish_density(experiment, folder, watchers)
+            results.finish_density(experiment, model, folder, watchers)
         results.finish_tracking(experiment, folder)
 
 
 def fit(options: Namespace) -> None:
     exit_code = 1
     try:
-        with lightning_hushed(), fast_arithmetic():
-            _run(options)
+        with lightning_hushed(), ExitStack() as held:
+            _run(options, held)
         exit_code = 0
     finally:
         # Lightning leaves the run open.

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from ddde.api import weighting
+from ddde.api import example_weights
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
+from ddde.io import output
 from ddde.model import store
-from ddde.model.classifier import FittedClassifier
-from ddde.reports import table_files
+from ddde.model.fitted_classifier import FittedClassifier
 from ddde.training import weight_log
 from ddde.training.classifier import error_rate
 
@@ -30,7 +30,7 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         flush=True,
     )
     device = experiment.trainer.strategy.root_device
-    check = weighting.judge(
+    check = example_weights.judge(
         settings,
         data,
         saved,
@@ -39,10 +39,10 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         accelerator=device.type,
         devices=[device.index] if device.type == "cuda" else 1,
     )
-    weighting.apply(settings, check, data)
-    suspects = weighting.suspects(settings, check, data)
-    table_files.write([suspects], folder.suspects)
-    size = weighting.effective_size(data.weights)
+    example_weights.apply(settings, check, data)
+    suspects = example_weights.suspects(settings, check, data)
+    output.write([suspects], folder.suspects)
+    size = example_weights.effective_size(data.weights)
     print(f"The weights leave an effective {size:,.0f} of {len(data.weights):,} rows.")
     shared = experiment.config_init.wandb.share_data or not data.private
     weight_log.log(experiment.trainer, data, size, suspects if shared else None, folder.plots)
@@ -52,10 +52,13 @@ def finish(experiment: Experiment, folder: RunFolder) -> None:
     data: Any = experiment.datamodule
     module = experiment.model.cpu()
     FittedClassifier(
-        data.schema, data.classes, module.networks["averaged"], module.sizes, data.image_source
+        data.schema,
+        data.classes,
+        module.networks["averaged"],
+        module.sizes,
+        data.image_source,
+        data.fingerprint(),
     ).save(folder.root)
-    for note in data.notes:
-        print(note)
     inputs, labels = data.test
     if len(labels):
         with torch.no_grad():

@@ -4,9 +4,7 @@ import argparse
 import json
 import math
 import pickle
-import re
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -19,24 +17,18 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.strategies import DDPStrategy
 
+from ddde.api.example_weights import Weighting
 from ddde.api.fitting import default_epochs
-from ddde.api.weighting import Weighting
 from ddde.cli import ranks
 from ddde.errors import InputError
+from ddde.io.tables import STANDARD_INPUT
 from ddde.training.classifier import WeightedClassifierModule
 from ddde.training.labelled_data import LabelledDataModule
 from ddde.training.module import DDDEModule
 from ddde.training.paired import PairedDataModule
 from ddde.training.progress import Progress
+from ddde.training.quiet import TRAINER_DEFAULTS
 from ddde.training.tracking import Tracking
-
-TRAINER_DEFAULTS = {
-    "devices": 1,
-    "enable_checkpointing": False,
-    "enable_model_summary": False,
-    "num_sanity_val_steps": 0,
-    "use_distributed_sampler": False,
-}
 
 
 def as_literal(text: str) -> str:
@@ -51,20 +43,12 @@ def data_settings(settings: dict[str, Any]) -> str:
     )
 
 
-def _plainly(error: Exception) -> str:
-    """jsonargparse's message, without its account of each Python type that it tried."""
-    asides = "Does not validate|Subtypes:|Errors:|NoneType|Given value type|NestedArg"
-    lines = [line.strip(" -") for line in str(error).splitlines() if not re.search(asides, line)]
-    return re.sub(r"<class '(\w+)'>", r"value of type \1.", " ".join(lines)).replace(
-        "a typing.Literal", "one of "
-    )
-
-
 class Experiment(LightningCLI):
     """A parsed config with its module and DataModule. One with a ``weights`` section is a classifier's."""
 
     def __init__(self, configs: Sequence[Path], settings: Sequence[str]) -> None:
         set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
+        files = [f"--config={path}" for path in configs]
         try:
             self.classifies = any(
                 "weights" in (yaml.safe_load(path.read_bytes()) or {}) for path in configs
@@ -77,7 +61,7 @@ class Experiment(LightningCLI):
                 seed_everything_default=0,
                 parser_kwargs={"parser_mode": "omegaconf+", "exit_on_error": False},
                 subclass_mode_data=True,
-                args=[*(f"--config={path}" for path in configs), *settings],
+                args=[*files, *settings],
                 run=False,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
@@ -85,7 +69,17 @@ class Experiment(LightningCLI):
         except InputError:
             raise
         except (argparse.ArgumentError, yaml.YAMLError, TypeError, ValueError) as error:
-            raise InputError(f"Bad config: {_plainly(error)}") from error
+            raise InputError(f"Bad {self._culprit(files, settings)}: {error}") from error
+
+    def _culprit(self, files: list[str], settings: Sequence[str]) -> str:
+        """The first of the user's settings at which parsing fails, or else the config."""
+        for count in range(len(settings) + 1) if hasattr(self, "parser") else ():
+            try:
+                self.parser.parse_args([*files, *settings[:count]])
+            except (argparse.ArgumentError, yaml.YAMLError, TypeError, ValueError):
+                typed = count and not settings[count - 1].startswith("--config")
+                return f"setting {settings[count - 1]}" if typed else "config"
+        return "config"
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--wandb", type=Tracking, default=Tracking())
@@ -98,7 +92,7 @@ class Experiment(LightningCLI):
         if data.seed is None:
             data.seed = int(self.config.seed_everything)
         for name in ("path", "root"):
-            if data.get(name):
+            if data.get(name) and data[name] != STANDARD_INPUT:
                 data[name] = str(Path(data[name]).absolute())
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -126,23 +120,19 @@ class Experiment(LightningCLI):
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise InputError(f"Bad trainer setting: {error}") from error
 
-    def keep_units(self, units: dict[str, str] | None) -> None:
-        """Read the table with the units that its run found. A run of format 1 found none."""
-        data: Any = self.datamodule
-        if hasattr(data, "hints"):
-            data.hints = replace(
-                data.hints, spelling=replace(data.hints.spelling, units=units or {})
-            )
-
-    def follow(self, checkpoint: Path) -> None:
-        """Refuse a damaged checkpoint, and read the data as its run did."""
+    def data_state(self, checkpoint: Path) -> dict[str, Any]:
+        """What the checkpoint's run learned of its data."""
         try:
             saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
             if "state_dict" not in saved:
                 raise pickle.UnpicklingError
         except (RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
             raise InputError(f"{checkpoint} is damaged or is not a checkpoint.") from error
-        self.keep_units(saved.get("units"))
+        # Formats 1 and 2 kept no schema, only the units; and format 1 knew none.
+        state = saved.get(type(self.datamodule).__qualname__, {}) | {
+            "units": saved.get("units") or {}
+        }
+        return dict(state)
 
     def log(self, metrics: dict[str, float]) -> None:
         for logger in self.trainer.loggers:

@@ -1,6 +1,7 @@
 """The entry point: parse, import only the command that was asked for, and report errors in one line."""
 
 import errno
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,6 +11,10 @@ from ddde.errors import InputError
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        # A column's name must not stop a command under an ASCII locale.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         options = parse(sys.argv[1:] if args is None else args)
         module, function = options.run.split(":")

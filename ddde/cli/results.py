@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ddde.api.fitting import assemble
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
-from ddde.data.schema import find_column
 from ddde.density.joint import JointDensity
 from ddde.model import folder as model_folder
 from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
+from ddde.schema.cells import find_column
 from ddde.training import tracking
 from ddde.training.callbacks import Periodic
 
@@ -21,7 +20,9 @@ SHOWN_COLUMNS = 60
 
 
 def describe(data: Any) -> None:
-    """Print the schema inferred from a user's table."""
+    """Print what reading had to say, and the schema of a user's table."""
+    for note in data.notes:
+        print(note)
     if getattr(data, "path", None) is None or data.image_source:
         return
     summary = data.schema.summary()
@@ -38,7 +39,7 @@ def describe(data: Any) -> None:
 
 
 def _test_metrics(model: FittedModel, data: Any) -> dict[str, float]:
-    scores = model.log_score(data.test_values)
+    scores = model.log_density_up_to_constant(data.test_values)
     inside = scores[np.isfinite(scores)]
     if len(inside) < len(scores):
         print(
@@ -60,12 +61,13 @@ def _test_metrics(model: FittedModel, data: Any) -> dict[str, float]:
     return {"test/nll": mean, "test/nll_stderr": stderr}
 
 
-def finish_density(experiment: Experiment, folder: RunFolder, watchers: Sequence[Periodic]) -> None:
+def finish_density(
+    experiment: Experiment, model: FittedModel, folder: RunFolder, watchers: Sequence[Periodic]
+) -> None:
     data: Any = experiment.datamodule
-    model = assemble(experiment.model, data)
     model.parameters = {"method": experiment.model.settings.method}
     model_folder.save(model, folder.root)
-    for note in model.notes:
+    for note in model.notes[len(data.notes) :]:
         print(note)
     experiment.log(_test_metrics(model, data))
     for watcher in watchers:

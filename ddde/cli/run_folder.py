@@ -6,8 +6,16 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+import yaml
+
 from ddde.errors import InputError
 from ddde.model import store
+
+DETECTION_PLOTS = ("roc.png", "scores.png", "extremes.png")
+
+
+def _model_in(folder: Path) -> list[Path]:
+    return [folder / store.MANIFEST, folder / store.WEIGHTS]
 
 
 @dataclass(frozen=True)
@@ -53,27 +61,58 @@ class RunFolder:
     def suspects(self) -> Path:
         return self.root / "suspects.csv"
 
-    def refuse_if_used(self) -> None:
-        if any(
-            path.exists()
-            for path in (self.config, self.root / store.MANIFEST, self.root / store.WEIGHTS)
-        ):
+    def _existing(self, classifies: bool) -> set[Path]:
+        """The files here of the names that a run of this kind writes."""
+        own = (
+            [
+                self.density_checkpoint,
+                self.suspects,
+                self.plots / "lowest.png",
+                *_model_in(self.density),
+            ]
+            if classifies
+            else [
+                *self.plots.glob("contour-*.png"),
+                *(self.plots / name for name in DETECTION_PLOTS),
+            ]
+        )
+        common = [self.config, self.checkpoint, self.root / "wandb-id", *_model_in(self.root)]
+        return {path for path in own + common if path.exists()}
+
+    def _earlier(self) -> set[Path]:
+        """The files of the run or the model that is here."""
+        files, model = set(), {*_model_in(self.root)}
+        with suppress(OSError, yaml.YAMLError):
+            config = yaml.safe_load(self.config.read_bytes())
+            if isinstance(config, dict) and {"seed_everything", "wandb", "ckpt_path"} <= {*config}:
+                files = self._existing("weights" in config) - model
+        return files | model if store.holds_model(self.root) else files
+
+    def refuse_if_used(self, classifies: bool, overwrite: bool, data: Path | None) -> None:
+        """``overwrite`` allows replacing an earlier run's files, and never any other, or the data."""
+        earlier, existing = self._earlier(), self._existing(classifies)
+        if earlier and not overwrite:
             raise InputError(
                 f"{self.root} already holds a run; add --resume or --overwrite, or choose another -o."
             )
+        for path in sorted(existing | earlier):
+            if path not in earlier or (
+                data and data.exists() and path.exists() and path.samefile(data)
+            ):
+                raise InputError(
+                    f"This run would replace {path}; move that file, or choose another -o."
+                )
 
     def require_run(self) -> None:
         if not self.config.is_file():
             raise InputError(f"{self.root} holds no run: there is no config.yaml.")
 
-    def clear(self) -> None:
+    def clear(self, keep_density: bool) -> None:
         """Remove what an earlier run left, except its model, which stays until a new one is whole."""
-        stale = [
-            self.checkpoint,
-            self.density_checkpoint,
-            self.suspects,
-            self.density / store.MANIFEST,
-            *self.plots.glob("contour-*.png"),
-        ]
-        for path in stale:
-            path.unlink(missing_ok=True)
+        kept = {
+            self.config,
+            *_model_in(self.root),
+            *(_model_in(self.density) if keep_density else ()),
+        }
+        for path in self._earlier() - kept:
+            path.unlink()

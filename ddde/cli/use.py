@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ddde.api.scoring import Scoring, Source
-from ddde.data import tables
-from ddde.data.cells import Spelling
 from ddde.errors import InputError, counted
-from ddde.model import detection, folder, store
-from ddde.model.classifier import FittedClassifier
-from ddde.reports import table_files
+from ddde.io import output
+from ddde.io.arrow import beside
+from ddde.io.files import check_destination
+from ddde.io.tables import Table, open_table
+from ddde.model import folder, store
+from ddde.model.fitted_classifier import FittedClassifier
+from ddde.schema.cells import Spelling
+from ddde.schema.reader import Reader
+from ddde.tasks import draw
+from ddde.tasks.scoring import Scoring
+from ddde.tasks.sources import Images, Source
 
-SAMPLE_CHUNK = 100_000
-PLOTTED_CELLS = 500_000
+COMPARED_CELLS = 5_000_000
 PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
 
@@ -24,9 +28,19 @@ def _spelling(options: Namespace) -> Spelling:
     return Spelling(tuple(options.missing or ()), options.decimal, options.date_order)
 
 
+def _table(options: Namespace) -> Table:
+    check_destination(options.out, options.data)
+    return open_table(options.data, options.encoding, options.sheet)
+
+
 def _source(options: Namespace, model: Any) -> Source:
-    table_files.check_destination(options.out, options.data)
-    return Source(options.data, model.schema, model.images, _spelling(options))
+    check_destination(options.out, options.data)
+    output.check_format(options.out)
+    if model.images is not None:
+        return Images(options.data, model.images)
+    reader = Reader(model.schema, _table(options), _spelling(options))
+    output.check_format(options.out, reader.count)
+    return reader
 
 
 def _say(lines: list[str], options: Namespace) -> None:
@@ -34,28 +48,29 @@ def _say(lines: list[str], options: Namespace) -> None:
     print("\n".join(lines), file=sys.stdout if options.out else sys.stderr)
 
 
+def _check_report(report: Path, options: Namespace) -> None:
+    check_destination(report, options.data, options.out)
+    name = report.name.lower()
+    # A file of another kind, such as the model's, was not meant to be replaced by a page.
+    if name.endswith((*PICTURES, *output.SUFFIXES)) or (
+        report.exists() and not name.endswith((".html", ".htm"))
+    ):
+        raise InputError(f"{report}: the report is a web page; name it with .html.")
+
+
 def score(options: Namespace) -> None:
-    table_files.check_destination(options.report, options.data, options.out)
-    if options.report and options.report.name.lower().endswith((*PICTURES, *table_files.SUFFIXES)):
-        raise InputError(f"{options.report}: the report is a web page; name it with .html.")
+    if options.report:
+        _check_report(options.report, options)
     model = folder.load(options.folder)
     scoring = Scoring(
         model, _source(options, model), options.false_alarm_rate, options.false_discovery_rate
     )
-    table_files.write(scoring, options.out)
+    output.write(scoring, options.out)
     lines = scoring.summary()
     if options.report:
         from ddde.reports import html
 
-        html.write(
-            options.report,
-            options.data.name,
-            lines,
-            model,
-            scoring.scores,
-            scoring.threshold,
-            *scoring.strangest(),
-        )
+        html.write(options.report, options.data.name, lines, scoring)
     _say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
 
 
@@ -76,27 +91,26 @@ def predict(options: Namespace) -> None:
         )
     classifier = FittedClassifier.load(options.folder)
     source = _source(options, classifier)
-    table_files.write(
-        (detection.beside(inputs, classifier.predict(values)) for inputs, values in source),
-        options.out,
+    output.write(
+        (beside(chunk.cells, classifier.predict(values)) for chunk, values in source), options.out
     )
     return _say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
 
 
 def sample(options: Namespace) -> None:
-    table_files.check_destination(options.out)
+    check_destination(options.out)
+    output.check_format(options.out, options.n)
     model, rng = folder.load(options.folder), np.random.default_rng(options.seed)
-    sizes = [
-        min(SAMPLE_CHUNK, options.n - start) for start in range(0, max(options.n, 1), SAMPLE_CHUNK)
-    ]
-    table_files.write((model.sample(size, rng) for size in sizes), options.out)
+    typed = options.out and options.out.suffix.lower() in (".parquet", ".xlsx")
+    output.write(draw.chunks(model, options.n, rng, as_text=not typed), options.out)
     what = counted(options.n, "row") + ("" if model.images is None else " of image features")
     _say([f"Wrote {what} to {options.out or 'standard output'}"], options)
 
 
-def _save_plot(figure: Any, path: Path) -> None:
+def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
     from ddde.reports import figures
 
+    path = given or figures.unclaimed(default)
     if path.suffix.lower() not in PICTURES:
         raise InputError(f"{path}: name the plot with one of {', '.join(PICTURES)}.")
     figures.save(figure, path)
@@ -110,28 +124,28 @@ def plot(options: Namespace) -> None:
     if model.images is not None:
         raise InputError("A density of image features has no useful plot; use ddde score --report.")
     if options.data:
-        values = model.schema.parse(
-            tables.read_sample(options.data, PLOTTED_CELLS, 0)[0], _spelling(options)
-        )
-    _save_plot(
-        density_plots.draw(model, values), options.out or options.folder / "plots" / "density.png"
-    )
+        reader = Reader(model.schema, _table(options), _spelling(options))
+        values = np.nan_to_num(reader.sampled_values(), nan=np.nan, posinf=np.nan, neginf=np.nan)
+        print(*(f"{note}\n" for note in reader.notes), sep="", end="")
+    default = options.folder / "plots" / "density.png"
+    _save_plot(density_plots.draw(model, values), options.out, default)
 
 
 def compare(options: Namespace) -> None:
     from ddde.api import compare as comparing
-    from ddde.data.inference import Hints
     from ddde.reports import density_plots
+    from ddde.schema.inference import Hints
 
-    frame, _ = tables.read_sample(options.data, 10 * PLOTTED_CELLS, options.seed)
+    table = _table(options)
     hints = Hints(dict(options.kind or ()), _spelling(options)).ignoring(options.ignore)
-    result = comparing.compare(comparing.numeric_rows(frame, hints), options.seed)
-    print(
-        f"{len(result.rows):,} complete rows of {', '.join(result.rows.columns)}; a fifth held out, in nats a row:"
-    )
-    print(result.table.to_string(float_format="{:.3f}".format))
-    if result.rows.shape[1] <= 2:
-        path = options.out or Path(f"{options.data.stem}-compare.png")
-        _save_plot(density_plots.side_by_side(result.estimators, result.rows), path)
+    rows = comparing.numeric_rows(table.sample(COMPARED_CELLS, options.seed)[0], hints)
+    result = comparing.compare(rows, options.seed)
+    title = f"{len(result.rows):,} complete rows of {', '.join(rows.columns)}; a fifth held out, in nats a row:"
+    print(*table.notes, title, result.table.to_string(float_format="{:.3f}".format), sep="\n")
+    if rows.shape[1] <= 2:
+        figure = density_plots.side_by_side(result.estimators, result.rows)
+        _save_plot(
+            figure, options.out, Path(f"{options.data.stem.lstrip('-') or 'piped'}-compare.png")
+        )
     elif options.out:
         print(f"Did not write {options.out}: the plot needs one or two columns. Use --ignore.")

@@ -27,17 +27,17 @@ class Density(nn.Module):
         """Why :meth:`log_prob` is only an unnormalised score, or None when it is normalised."""
         return None
 
-    def terms(self, x: Tensor) -> Tensor:
+    def column_log_probs(self, x: Tensor) -> Tensor:
         """log p(x_j | earlier columns) under each of the model's column orders, (orders, d, n)."""
         raise NotImplementedError
 
     def log_prob(self, x: Tensor) -> Tensor:
         """log p(x) for rows (n, d), as (n,)."""
-        return log_mean(self.terms(x).sum(1))
+        return log_mean(self.column_log_probs(x).sum(1))
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """:meth:`log_prob` and :meth:`terms` together, in one pass where they share their work."""
-        return self.log_prob(x), self.terms(x)
+        """:meth:`log_prob` and :meth:`column_log_probs` together, in one pass where they share their work."""
+        return self.log_prob(x), self.column_log_probs(x)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """Draw rows (count, d)."""

@@ -20,15 +20,15 @@ class Blend(Density):
         super().__init__(layout, first=first, second=second, share=share)
         self.first, self.second, self.share = first, second, share
 
-    def terms(self, x: Tensor) -> Tensor:
-        return self.first.terms(x)
+    def column_log_probs(self, x: Tensor) -> Tensor:
+        return self.first.column_log_probs(x)
 
     def log_prob(self, x: Tensor) -> Tensor:
         return _mix(self.first.log_prob(x), self.second.log_prob(x), self.share)
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        log_prob, terms = self.first.decompose(x)
-        return _mix(log_prob, self.second.log_prob(x), self.share), terms
+        log_prob, by_column = self.first.decompose(x)
+        return _mix(log_prob, self.second.log_prob(x), self.share), by_column
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         from_first = self.rand(generator, count) < self.share

@@ -1,8 +1,9 @@
 """Work on many rows, done in blocks that fit a processor's cache."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from threading import Barrier
 from typing import TypeVar
@@ -16,9 +17,24 @@ Block = TypeVar("Block")
 # Past this many, the threads would mostly wait for Python's lock.
 MAX_THREADS = 16
 
-# glibc keeps freed memory up to twice the largest piece that it has seen freed. Without this
-# piece it returns each block's scratch to the system, and has to fault it in again for the next.
-torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
+
+@cache
+def _keep_scratch() -> None:
+    # glibc keeps freed memory up to twice the largest piece that it has seen freed. Without this
+    # piece it returns each block's scratch to the system, and has to fault it in again for the next.
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+@contextmanager
+def fast_arithmetic() -> Iterator[None]:
+    """Flush denormal floats: Adam's moments for dead units decay into them and slow a CPU severalfold."""
+    _keep_scratch()
+    was_on = float(torch.tensor(1e-40) * 1.0) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_on)
 
 
 @cache
@@ -47,6 +63,7 @@ def side_by_side(
 
     A block's operations are too small for torch to share out well one by one.
     """
+    _keep_scratch()
     function, threads = torch.inference_mode()(function), torch.get_num_threads()
     if device.type != "cpu" or threads == 1:
         return [function(block) for block in blocks]

@@ -36,10 +36,10 @@ class Box(Reference):
     def to_unit(self, x: Tensor) -> Tensor:
         return (x - self.low) / self.width
 
-    def terms(self, x: Tensor) -> Tensor:
+    def column_log_probs(self, x: Tensor) -> Tensor:
         unit = self.to_unit(x)
-        terms = torch.where((unit >= 0) & (unit <= 1), -self.width.log(), -torch.inf)
-        return terms.where(self.layout.active(x), 0).T[None]
+        by_column = torch.where((unit >= 0) & (unit <= 1), -self.width.log(), -torch.inf)
+        return by_column.where(self.layout.active(x), 0).T[None]
 
     def from_uniform(self, uniform: Tensor) -> Tensor:
         x = self.low + self.width * uniform[:, :-1]

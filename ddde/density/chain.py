@@ -129,7 +129,7 @@ class ChainDensity(Density):
         shared = (part.expand(len(residual), -1, -1, -1) for part in (_asinh(values)[None], ramps))
         return torch.cat([_asinh(residual)[:, None], *shared], 1)
 
-    def terms(self, x: Tensor) -> Tensor:
+    def column_log_probs(self, x: Tensor) -> Tensor:
         """log p(x_j | earlier) for every member and feature, (members, d, n)."""
         layout, members = self.layout, len(self.orders)
         values = layout.numbers(x).T.contiguous()
@@ -140,20 +140,22 @@ class ChainDensity(Density):
         if layout.total_levels:
             inputs = torch.cat([inputs, layout.one_hot(x).T.expand(members, -1, -1)], 1)
         hidden = self.trunk(inputs)
-        terms = x.new_zeros(members, len(layout), len(x))
+        by_column = x.new_zeros(members, len(layout), len(x))
         if len(layout.numeric):
             outputs = self.numbers(hidden).float().unflatten(1, (self.per_column, -1))
             centre = centre + self.spread * self.skip(residual).float()
-            terms[:, layout.numeric] = self._number_terms(x, values, outputs, centre)
+            by_column[:, layout.numeric] = self._number_log_probs(x, values, outputs, centre)
         if layout.total_levels:
             f = self.levels(hidden).float().clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
             total = f.new_zeros(members, len(layout.categorical), len(x))
             total = total.index_add(1, layout.level_owner, f)
             chosen = f.gather(1, layout.level_index(x).T.expand(members, -1, -1))
-            terms[:, layout.categorical] = (chosen / total).log().to(x.dtype)
-        return terms * layout.active(x).T
+            by_column[:, layout.categorical] = (chosen / total).log().to(x.dtype)
+        return by_column * layout.active(x).T
 
-    def _number_terms(self, x: Tensor, values: Tensor, outputs: Tensor, centre: Tensor) -> Tensor:
+    def _number_log_probs(
+        self, x: Tensor, values: Tensor, outputs: Tensor, centre: Tensor
+    ) -> Tensor:
         layout = self.layout
         step = layout.step[layout.numeric, None]
         whole = layout.whole[layout.numeric, None] if layout.has_counts else None
@@ -174,8 +176,8 @@ class ChainDensity(Density):
         return mixed.log().to(x.dtype).where(density > 1e-12, floor)
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        terms = self.terms(x)
-        return log_mean(terms.sum(1)), terms
+        by_column = self.column_log_probs(x)
+        return log_mean(by_column.sum(1)), by_column
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         members = torch.randint(len(self.orders), (count,), generator=generator)

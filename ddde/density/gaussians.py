@@ -35,8 +35,8 @@ class GaussianMixture(Reference):
         self.register_buffer("log_level", torch.zeros(components + 1, layout.total_levels))
         self._factor: Tensor | None = None
 
-    def _component_terms(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Numbers' and categories' terms, (components + 1, numbers or categories, n)."""
+    def _component_log_probs(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Numbers' and categories' log-probabilities, (components + 1, numbers or categories, n)."""
         layout = self.layout
         step, whole = layout.step[layout.numeric, None], layout.whole[layout.numeric]
         values = layout.exact_numbers(x).T
@@ -56,16 +56,16 @@ class GaussianMixture(Reference):
         return numbers.mul_(active[layout.numeric]), levels * active[layout.categorical]
 
     def log_prob(self, x: Tensor) -> Tensor:
-        numbers, levels = self._component_terms(x)
+        numbers, levels = self._component_log_probs(x)
         return (self.log_weight + numbers.sum(1) + levels.sum(1)).logsumexp(0).to(x.dtype)
 
-    def terms(self, x: Tensor) -> Tensor:
-        numbers, levels = self._component_terms(x)
+    def column_log_probs(self, x: Tensor) -> Tensor:
+        numbers, levels = self._component_log_probs(x)
         running = (
             self.log_weight[..., None] + torch.cat([levels, numbers], 1).cumsum(1)
         ).logsumexp(0)
-        terms = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
-        return terms[torch.cat([self.layout.categorical, self.layout.numeric]).argsort()][None]
+        by_column = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
+        return by_column[torch.cat([self.layout.categorical, self.layout.numeric]).argsort()][None]
 
     def from_uniform(self, uniform: Tensor) -> Tensor:
         layout, gaussians = self.layout, len(self.mean)

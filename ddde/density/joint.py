@@ -127,9 +127,9 @@ class JointDensity(Density):
         result = normaliser.estimate(log_f_at, len(self.layout) + 1, on_data, max_points)
         self.settings["estimate"] = asdict(result)
 
-    def terms(self, x: Tensor) -> Tensor:
-        """The reference's terms: a joint critic does not split by column."""
-        return self.reference.terms(x)
+    def column_log_probs(self, x: Tensor) -> Tensor:
+        """The reference's: a joint critic does not split by column."""
+        return self.reference.column_log_probs(x)
 
     def log_prob(self, x: Tensor) -> Tensor:
         log_mean_f = self.normaliser.log_value if self.normaliser and not self.caveat else 0.0

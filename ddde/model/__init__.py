@@ -1,1 +1,1 @@
-"""A fitted model, its folder, its p-values and its explanations."""
+"""A fitted model, its scores and p-values, and its folder."""

@@ -52,32 +52,6 @@ class Calibration:
             raise InputError(f"Cannot flag rows: {shortfall}. Raise the rate, or fit on more rows.")
         return rate
 
-    def notes(self, threshold: float | None, p_values: Array) -> list[str]:
-        """Why nothing could be flagged, and whether the rows as a whole have drifted."""
-        notes = (
-            []
-            if threshold is not None
-            else [f"is_anomaly is blank: {self.shortfall(DEFAULT_RATE)}."]
-        )
-        rows, count = max(len(self.scores), 1), len(p_values)
-        if count < 20:
-            return notes
-        # The mean p-value is the Mann-Whitney statistic of these rows against the calibration rows.
-        # Only a fall counts: the training rows themselves score as more typical than held-out ones.
-        shift = 0.5 + 0.5 / (rows + 1) + self._tied_share / 2 - p_values.mean()
-        if shift > max(0.08, 4 * math.sqrt((1 / count + 1 / rows) / 12)):
-            notes.append(
-                f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "
-                "0.5 is expected. The false-alarm rate does not hold for it; consider fitting again."
-            )
-        return notes
-
-    @property
-    def _tied_share(self) -> float:
-        """The chance that two calibration scores are equal. Ties raise every p-value."""
-        counts = np.unique(self.scores, return_counts=True)[1]
-        return float((counts * (counts - 1)).sum() / max(len(self.scores), 1) ** 2)
-
 
 def check_rate(rate: float) -> None:
     if not 0 < rate < 1:

@@ -6,12 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from ddde.arrays import Array
-from ddde.data.schema import Schema
 from ddde.density.base import Density
 from ddde.density.blocks import in_blocks, side_by_side
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
@@ -19,6 +17,7 @@ from ddde.errors import InputError
 from ddde.model.calibration import Calibration
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
+from ddde.schema.schema import Schema
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
@@ -51,6 +50,7 @@ class FittedModel:
         from_array: Whether it was fitted on an array, and so samples arrays.
         images: How image files become rows, for a model of images.
         parameters: The arguments of the Python estimator that fitted it.
+        fingerprint: Tells whether a DataModule still holds the rows that it was fitted on.
     """
 
     schema: Schema
@@ -61,10 +61,11 @@ class FittedModel:
     from_array: bool = False
     images: dict[str, Any] | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
+    fingerprint: dict[str, Any] = field(default_factory=dict)
 
     @property
     def density_column(self) -> str:
-        """What :meth:`log_score` may honestly be called."""
+        """What :meth:`log_density_up_to_constant` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
 
     def _apply(
@@ -85,14 +86,14 @@ class FittedModel:
             rows = self.schema.encode(values[start : start + chunk])
             inputs = torch.as_tensor(np.column_stack([rows.x, rows.novelty.max(1)]))
             results = in_blocks(on_block, inputs, device, size)
-            results[:, 0] += torch.as_tensor(rows.log_price)
+            results[:, 0] += torch.as_tensor(rows.log_correction)
             return results
 
         chunk = size * max(min(LARGE_BLOCK, CHUNK_CELLS // values.shape[1]) // size, 1)
         starts = range(0, max(len(values), 1), chunk)
         return torch.cat(side_by_side(on_chunk, starts, device)).numpy().T
 
-    def log_score(self, values: Array, small: bool = False) -> Array:
+    def log_density_up_to_constant(self, values: Array, small: bool = False) -> Array:
         """The log-density in the user's units, up to a constant if the density has a caveat.
 
         Args:
@@ -106,18 +107,15 @@ class FittedModel:
                 f"This model has no log-density, because {self.density.caveat}. "
                 "Use unnormalised_log_score, or fit with the auto method."
             )
-        return self.log_score(values)
+        return self.log_density_up_to_constant(values)
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:
-        """:meth:`log_score` and the anomaly score."""
+        """:meth:`log_density_up_to_constant` and the anomaly score."""
         if (scorer := self.scorer) is None:
-            log_score = self.log_score(values)
-            return log_score, -log_score
-        log_score, score = self._apply(partial(scorer, self.density), values, small=False)
-        return log_score, score
-
-    def sample(self, count: int, rng: np.random.Generator) -> pd.DataFrame:
-        if count < 1:
-            raise InputError(f"The number of samples must be at least 1, not {count}.")
-        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        return self.schema.decode(self.density.sample(count, generator).cpu().double().numpy(), rng)
+            log_density = self.log_density_up_to_constant(values)
+            score = -log_density
+        else:
+            log_density, score = self._apply(partial(scorer, self.density), values, small=False)
+        # A row with an unreadable cell is stranger than every calibration row.
+        highest = self.calibration.scores.max(initial=0.0) if self.calibration else -np.inf
+        return log_density, np.where(np.isinf(values).any(1), score.clip(highest + 1), score)

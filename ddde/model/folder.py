@@ -4,7 +4,6 @@ from pathlib import Path
 
 import torch
 
-from ddde.data.schema import Schema
 from ddde.density import catalogue
 from ddde.errors import InputError
 from ddde.model import store
@@ -13,8 +12,9 @@ from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
 from ddde.model.smoothed import SmoothedMixtures
+from ddde.schema.migration import stored_schema
 
-PLAIN_FIELDS = ("notes", "from_array", "images", "parameters")
+PLAIN_FIELDS = ("notes", "from_array", "images", "parameters", "fingerprint")
 
 
 def save(model: FittedModel, folder: Path) -> None:
@@ -37,7 +37,7 @@ def load(folder: Path) -> FittedModel:
     with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
         if manifest["kind"] == "classifier":
             raise InputError(f"{folder} holds a classifier; use ddde predict.")
-        schema = Schema.from_json(manifest["schema"])
+        schema = stored_schema(manifest["schema"])
         density = catalogue.build(manifest["density"], layout_of(schema))
         store.restore(density, "density", tensors)
         model = FittedModel(schema, density, **{name: manifest[name] for name in PLAIN_FIELDS})

@@ -41,7 +41,7 @@ class Scorer(nn.Module):
     def fit(cls, density: Density, x: Tensor, seed: int) -> Self:
         some = x[:: 1 + len(x) // 10_000]
         surprise = -in_blocks(
-            lambda block: density.terms(block).permute(2, 0, 1), some, density.device
+            lambda block: density.column_log_probs(block).permute(2, 0, 1), some, density.device
         )
         scorer = cls(SmoothedMixtures.fit(density.layout, x, seed), *surprise.shape[1:])
         quantiles = np.quantile(surprise.numpy(), [0.5, RARE], axis=0)
@@ -54,9 +54,9 @@ class Scorer(nn.Module):
 
     def forward(self, density: Density, x: Tensor, novelty: Tensor) -> tuple[Tensor, Tensor]:
         """The density's log_prob and the score, each (n,); ``novelty`` is each row's largest."""
-        log_prob, terms = density.decompose(x)
-        worst = (-terms - self.typical).amax(1).mean(0).maximum(novelty)
+        log_prob, by_column = density.decompose(x)
+        worst = (-by_column - self.typical).amax(1).mean(0).maximum(novelty)
         unheard_of = novelty * (novelty > -np.log(1 - RARE))
-        beyond = (-terms - self.rare).amax(1).mean(0).maximum(unheard_of)
+        beyond = (-by_column - self.rare).amax(1).mean(0).maximum(unheard_of)
         distance = self.smoothed(x) if self.smoothed.columns else -log_prob
         return log_prob, distance + worst + ALARM * (beyond - 1).clamp_min(0)

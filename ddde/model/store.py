@@ -11,17 +11,27 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from ddde.errors import InputError
-from ddde.files import replacing
+from ddde.io.files import replacing
 
-# Each setting that format 2 added has a default that gives format 1 its meaning.
-FORMAT = 2
+# Each setting that a format added has a default that gives earlier ones their meaning, except for
+# the schema's columns, which ``schema.migration`` makes.
+FORMAT = 3
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 # Two files cannot be replaced at once. The new manifest waits under this name while the weights
 # are replaced, so that whenever a save is killed, one of the two manifests matches the weights.
 PENDING = "model.json.new"
 
 
+def holds_model(folder: Path) -> bool:
+    manifests = filter(Path.is_file, (folder / PENDING, folder / MANIFEST))
+    return any(b'"ddde_format"' in path.read_bytes() for path in manifests)
+
+
 def write(folder: Path, manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    for path in filter(
+        Path.exists, () if holds_model(folder) else (folder / MANIFEST, folder / WEIGHTS)
+    ):
+        raise InputError(f"{path} is not part of a ddde model; move it, or choose another folder.")
     weights = safetensors.torch.save(
         {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
     )
@@ -68,7 +78,7 @@ def reading(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
         manifest = _matching(folder, weights)
         if manifest is None:
             raise InputError(f"{folder / WEIGHTS} is missing, cut short or from another model.")
-        yield manifest, safetensors.torch.load(weights)
+        yield {"fingerprint": {}} | manifest, safetensors.torch.load(weights)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -1,1 +1,1 @@
-"""Plots, the HTML report and output tables."""
+"""Plots and the HTML report."""

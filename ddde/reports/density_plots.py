@@ -10,11 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from ddde.arrays import Array
-from ddde.data.schema import Schema
-from ddde.data.timestamps import handy_unit
-from ddde.data.variables import Category, Constant, Number, Variable
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
 from ddde.model.fitted import FittedModel
 from ddde.reports.figures import grid, literal
+from ddde.schema.reader import Reader
+from ddde.schema.schema import Schema
+from ddde.schema.timestamps import handy_unit
+from ddde.schema.variables import Category, Constant, Number, Variable
+from ddde.tasks.draw import draw as draw_rows
 
 MAX_PAIRED, MAX_MARGINALS, MAX_BARS = 5, 15, 8
 SAMPLES = 20_000
@@ -81,7 +85,10 @@ def plane(model: FittedModel, values: Array | None, unit_square: bool = False) -
     figure, [[axes]] = grid(1, 1, (5.4, 4.5) if unit_square else (9, 5))
     extent = [(0.0, 1.0) if unit_square else _extent(variables[i]) for i in order]
     filled = contours(
-        axes, lambda rows: model.log_score(rows[:, order]), extent, size=100 if unit_square else 220
+        axes,
+        lambda rows: model.log_density_up_to_constant(rows[:, order]),
+        extent,
+        size=100 if unit_square else 220,
     )
     figure.colorbar(filled, label=model.density_column.replace("_", " "), format="{x:z.1f}")
     if values is not None and not unit_square:
@@ -98,7 +105,7 @@ def _curve(model: FittedModel, values: Array | None) -> Figure:
         axes.hist(
             values[np.isfinite(values)], 60, range=extent, density=True, color="0.8", label="data"
         )
-    axes.plot(xs, np.exp(model.log_score(xs[:, None])), label="model")
+    axes.plot(xs, np.exp(model.log_density_up_to_constant(xs[:, None])), label="model")
     _label(axes.xaxis, model.schema.variables[0])
     axes.set(ylabel="density")
     axes.legend()
@@ -150,7 +157,8 @@ def _scatter(axes: Any, rows: Array, variables: list[Any], pair: list[int], **st
 
 def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
     variables = model.schema.variables
-    sampled = model.schema.parse(model.sample(SAMPLES, np.random.default_rng(0)))
+    drawn = draw_rows(model, SAMPLES, np.random.default_rng(0))
+    sampled = Reader(model.schema, Table.of(from_frame(drawn))).values()
     shown = [i for i, variable in enumerate(variables) if not isinstance(variable, Constant)][
         :MAX_MARGINALS
     ]

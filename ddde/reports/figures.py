@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from ddde.files import replacing
+from ddde.io.files import replacing
 
 
 def grid(rows: int, columns: int, size: tuple[float, float] = (4.6, 3.8)) -> tuple[Figure, Any]:
@@ -29,6 +30,17 @@ def without_font_warnings() -> Iterator[None]:
         yield
 
 
+def unclaimed(path: Path) -> Path:
+    """This PNG's name or a numbered one: the first that is free, or holds a plot of this package."""
+    names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
+    return next(
+        name
+        for name in names
+        if not name.exists() or (name.is_file() and b"Software\0ddde" in name.read_bytes())
+    )
+
+
 def save(figure: Figure, path: Path) -> None:
+    signed = {"Software": "ddde"} if path.suffix.lower() == ".png" else None
     with replacing(path) as scratch, without_font_warnings():
-        figure.savefig(scratch, dpi=110, format=path.suffix[1:] or "png")
+        figure.savefig(scratch, dpi=110, format=path.suffix[1:] or "png", metadata=signed)

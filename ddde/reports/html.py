@@ -7,14 +7,15 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
-import pandas as pd
 
 from ddde.arrays import Array
-from ddde.data.cells import name_key
-from ddde.data.image_files import open_upright
-from ddde.files import replacing
+from ddde.io.files import replacing
+from ddde.io.image_files import open_upright
 from ddde.model.fitted import FittedModel
 from ddde.reports import detection_plots, figures
+from ddde.schema.cells import name_key
+from ddde.tasks.scoring import Scoring
+from ddde.tasks.sources import Images
 
 THUMBNAIL = 160
 MAX_COLUMNS = 40
@@ -24,8 +25,8 @@ def _data_uri(kind: str, buffer: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _thumbnail(path: str) -> str:
-    image, buffer = open_upright(Path(path), THUMBNAIL), io.BytesIO()
+def _thumbnail(path: Path, window: Sequence[float] | None) -> str:
+    image, buffer = open_upright(path, THUMBNAIL, window), io.BytesIO()
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     image.save(buffer, "JPEG")
     return _data_uri("jpeg", buffer)
@@ -48,19 +49,15 @@ def write(
     path: Path,
     title: str,
     lines: Sequence[str],
-    model: FittedModel,
-    scores: Array,
-    threshold: float | None,
-    top: pd.DataFrame,
-    added: pd.DataFrame,
+    scoring: Scoring,
 ) -> None:
-    """``top`` holds the strangest rows' inputs and ``added`` their results, on one index."""
-    of_images = model.images is not None
+    model, source, (top, added) = scoring.model, scoring.source, scoring.strangest()
+    window = (model.images or {}).get("window")
     blamed = {name_key(name) for name in added["column"].dropna()}
     shown = [
         name for i, name in enumerate(top.columns) if i < MAX_COLUMNS or name_key(name) in blamed
     ]
-    text = top[shown].astype("str").fillna("")
+    text = top[shown].fillna("")
     rows = [
         {
             "number": index + 1,
@@ -69,7 +66,9 @@ def write(
                 (value[:200], name_key(name) == name_key(result["column"]))
                 for name, value in text.loc[index].items()
             ],
-            "thumbnail": _thumbnail(top.loc[index, "path"]) if of_images else None,
+            "thumbnail": _thumbnail(source.paths[index], window)
+            if isinstance(source, Images)
+            else None,
         }
         for index, result in zip(
             added.index,
@@ -81,10 +80,10 @@ def write(
     page = pages.get_template("report.html.jinja").render(
         title=title,
         lines=lines,
-        chart=_chart(title, model, scores, threshold),
+        chart=_chart(title, model, scoring.scores, scoring.threshold),
         columns=shown,
         rows=rows,
-        of_images=of_images,
+        of_images=model.images is not None,
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ddde.files import replacing
+from ddde.io.files import replacing
 
 # Ranks compare their stop flags this often; each comparison waits for every device.
 AGREE_EVERY = 10
@@ -51,11 +51,6 @@ class Resumable(Callback):
         self._save(trainer)
         if number:
             raise Interrupted(128 + number)
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint["units"] = trainer.datamodule.schema.spelling.units  # type: ignore[attr-defined]
 
     def _agreed(self, trainer: Trainer) -> int:
         if trainer.world_size == 1:

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
 from ddde.errors import check_positive, check_shares
-from ddde.model.classifier import classifier_network
+from ddde.model.fitted_classifier import classifier_network
 from ddde.training.stepped import SteppedModule, average_into
 
 

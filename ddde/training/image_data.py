@@ -7,18 +7,32 @@ from typing import Any
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.data import image_sets, splits
-from ddde.data.backbone import DEFAULT_BACKBONE, PIXELS, Backbone
-from ddde.data.image_files import ImageFolder
-from ddde.data.schema import Schema
 from ddde.errors import InputError
+from ddde.io import image_sets
+from ddde.io.backbone import DEFAULT_BACKBONE, PIXELS, Backbone
+from ddde.io.image_files import ImageFolder
+from ddde.schema.schema import Schema
+from ddde.training import splits
 from ddde.training.paired import PairedDataModule
+from ddde.training.rows import RowsDataModule
 
 
 def shared_unit_schema(rows: Array) -> Schema:
     """Pixels or features keep their relative sizes; scaling each alone would magnify the quiet ones."""
     scale = float(np.sqrt(rows.var(0).mean())) or 1.0
     return Schema.plain(rows.shape[1], rows.mean(0), scale, step=0.02 * scale)
+
+
+def features_of(data: RowsDataModule, backbone: Backbone, folder: ImageFolder) -> Array:
+    """One row an image. The levels of deep images are learned once, like a schema."""
+    stored = data.stored
+    backbone.window = (
+        folder.window() if stored is None else (stored.get("images") or {}).get("window")
+    )
+    rows = backbone.read(folder)
+    data.image_source = asdict(backbone)
+    data.notes += folder.notes
+    return rows
 
 
 class ImageRowsDataModule(PairedDataModule):
@@ -109,10 +123,7 @@ class ImageFolderDataModule(ImageRowsDataModule):
     def load(self) -> None:
         if self.path is None:
             raise InputError("This config needs a folder of images: ddde fit DATA.")
-        folder = ImageFolder(Path(self.path))
-        self.rows = self.backbone.read(folder)
-        self.image_source = asdict(self.backbone)
-        self.notes += folder.notes
+        self.rows = features_of(self, self.backbone, ImageFolder(Path(self.path)))
         if self.backbone.name == PIXELS:
             self.image_shape = (3, self.backbone.side, self.backbone.side)
         super().load()

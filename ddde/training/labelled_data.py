@@ -1,26 +1,31 @@
 """DataModules for the classifier: a standard image set, or a user's table or class folders."""
 
-from dataclasses import asdict
+import hashlib
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from ddde.arrays import Array
-from ddde.data import cells, image_sets, inference, tables
-from ddde.data.backbone import DEFAULT_BACKBONE, Backbone
-from ddde.data.image_files import ImageFolder
-from ddde.data.schema import Schema, find_column
 from ddde.errors import InputError, check_positive
-from ddde.model.classifier import network_inputs
-from ddde.model.detection import beside
+from ddde.io import image_sets
+from ddde.io.arrow import beside
+from ddde.io.backbone import DEFAULT_BACKBONE, Backbone
+from ddde.io.image_files import ImageFolder, holds_images
+from ddde.io.tables import Chunk, open_table
+from ddde.model.fitted_classifier import network_inputs
+from ddde.schema import reader
+from ddde.schema.inference import Hints
+from ddde.schema.schema import Schema
+from ddde.training import classes
 from ddde.training.batches import Blocks, StepBatches
-from ddde.training.image_data import shared_unit_schema
+from ddde.training.image_data import features_of, shared_unit_schema
 from ddde.training.rows import RowsDataModule
-from ddde.training.table_data import MAX_CELLS
+from ddde.training.table_data import history_of, rows_to_fit
 
 MIN_STEPS = 25
 HELD_OUT_EVERY = 10
@@ -39,27 +44,32 @@ class LabelledDataModule(RowsDataModule):
         names: What to show of each row in a list of suspect labels.
     """
 
-    image_source: dict[str, Any] | None = None
     image_shape: tuple[int, ...] | None = None
 
     def __init__(self, batch_size: int = 100, seed: int | None = None) -> None:
         super().__init__(seed)
         check_positive(batch_size=batch_size)
         self.batch_size = batch_size
-        self.notes: list[str] = []
 
     def keep(
         self, schema: Schema, values: Array, labels: Array, classes: list[Any], trains: Array
     ) -> None:
         if len(classes) < 2:
             raise InputError("A classifier needs at least two classes.")
-        self.schema, self.values, self.trains = schema, values, trains
+        self.schema = schema = self.stored_schema or schema
+        self.values, self.trains = values, trains
         self.labels, self.classes = labels, classes
         inputs, targets = network_inputs(schema, values), torch.as_tensor(labels)
         self.train, self.targets = inputs[trains], targets[trains]
         self.validation = self.test = (inputs[~trains], targets[~trains])
         self.weights = torch.ones(len(self.train))
-        self.names = pd.DataFrame({"row": np.arange(1, len(labels) + 1)})
+        self.names = pa.table({"row": np.arange(1, len(labels) + 1)})
+
+    def fingerprint(self) -> dict[str, Any]:
+        return super().fingerprint() | {"labels": hashlib.sha256(self.labels.tobytes()).hexdigest()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"classes": self.classes}
 
     def train_dataloader(self) -> StepBatches:
         assert self.trainer is not None
@@ -111,10 +121,10 @@ class ImageSetDataModule(LabelledDataModule):
 
     def load(self) -> None:
         train, test = image_sets.load(self.set_name, Path(self.root))
-        classes, labels = np.unique(train.labels[: self.rows], return_inverse=True)
+        names, labels = np.unique(train.labels[: self.rows], return_inverse=True)
         rng = np.random.default_rng(self.seed)
         self.flipped = rng.permutation(len(labels)) < self.noise * len(labels)
-        labels = (labels + self.flipped * rng.integers(1, len(classes), len(labels))) % len(classes)
+        labels = (labels + self.flipped * rng.integers(1, len(names), len(labels))) % len(names)
         self.image_shape = train.images.shape[1:]
         values = image_sets.unit_pixels(train.images[: self.rows])
         schema = Schema.plain(values.shape[1], centre=0.5, scale=0.5)
@@ -122,10 +132,10 @@ class ImageSetDataModule(LabelledDataModule):
             schema,
             values,
             labels,
-            classes.tolist(),
+            names.tolist(),
             np.arange(len(labels)) < len(labels) - self.validation_rows,
         )
-        test_labels = torch.as_tensor(np.searchsorted(classes, test.labels))
+        test_labels = torch.as_tensor(np.searchsorted(names, test.labels))
         self.test = (network_inputs(schema, image_sets.unit_pixels(test.images)), test_labels)
 
 
@@ -145,6 +155,8 @@ class LabelledFilesDataModule(LabelledDataModule):
         backbone: For images, a timm model's name or "pixels".
         weights: A local weights file for the backbone.
         side: The size that images are resized to.
+        encoding: Of a text file, if not UTF-8, UTF-16 or Windows-1252.
+        sheet: Of a workbook.
     """
 
     def __init__(
@@ -159,62 +171,59 @@ class LabelledFilesDataModule(LabelledDataModule):
         backbone: str = DEFAULT_BACKBONE,
         weights: str | None = None,
         side: int | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
         self.path, self.label, self.backbone = path, label, Backbone.chosen(backbone, weights, side)
-        self.hints = inference.Hints.given(ignore, kinds, missing, decimal, date_order)
+        self.encoding, self.sheet = encoding, sheet
+        self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
         if self.path is None:
             raise InputError("This config needs a table or a folder: ddde fit DATA -c classifier.")
         path = Path(self.path)
-        schema, values, names, labels = self._images(path) if path.is_dir() else self._table(path)
-        category = inference.fit_category(
-            "label", labels, self.hints.spelling, max_levels=len(labels)
-        )
-        if "" in category.levels:
-            raise InputError("A class's folder is named like a blank, such as NA or -; rename it.")
-        if len(category.levels) > max(20, len(labels) / 3):
-            raise InputError(
-                f"There are {len(category.levels)} classes in {len(labels)} rows; is that the label?"
-            )
-        index = category.index_of(labels, self.hints.spelling).astype(np.int64)
+        read = self._images if holds_images(path) else self._table
+        schema, values, names, index = read(path)
         order = np.random.default_rng(self.seed).permutation(len(index))
         place = (
             pd.Series(index[order], order).groupby(index[order]).cumcount().sort_index().to_numpy()
         )
-        self.keep(schema, values, index, category.labels, (place + 1) % HELD_OUT_EVERY != 0)
+        self.keep(schema, values, index, self.classes, (place + 1) % HELD_OUT_EVERY != 0)
         self.names = names
 
-    def _table(self, path: Path) -> tuple[Schema, Array, pd.DataFrame, pd.Series]:
+    def _positions(self, labels: pd.Series) -> Array:
+        missing = self.hints.spelling.missing
+        find = classes.found_in if self.stored is None else classes.as_released
+        self.classes = (self.stored or {}).get("classes") or find(labels, missing)
+        return classes.positions(labels, self.classes, missing)
+
+    def _table(self, path: Path) -> tuple[Schema, Array, pa.Table, Array]:
         if self.label is None:
             raise InputError("Name the column to predict with --label.")
-        frame, total = tables.read_sample(path, MAX_CELLS, self.seed)
-        label = find_column(self.label, list(frame.columns))
-        frame = frame[cells.keys(frame[label], self.hints.spelling) != ""]
-        if frame.empty:
-            raise InputError(f"Column {label!r} is blank in every row.")
-        if len(frame) < total:
-            self.notes.append(f"Used {len(frame):,} labelled rows of {total:,}.")
-        kinds, spelling = inference.infer_kinds(
-            frame, self.hints.ignoring(label), numeric_times=True
-        )
-        schema = inference.fit_schema(frame, kinds, spelling)
-        names = beside(frame, pd.DataFrame({"row": frame.index + 1}))
-        return schema, schema.parse(frame, spelling), names, frame[label]
+        chunk = rows_to_fit(self, open_table(path, self.encoding, self.sheet))
+        index = self._positions(reader.matched(chunk, [self.label])[self.label])
+        labelled = index != classes.UNLABELLED
+        if not labelled.any():
+            raise InputError(f"Column {self.label!r} is blank in every row.")
+        if not labelled.all():
+            self.notes.append(f"Used {labelled.sum():,} labelled rows of {len(labelled):,}.")
+        chunk, index = Chunk(chunk.cells.filter(labelled), chunk.rows[labelled]), index[labelled]
+        history = history_of(self, chunk, self.hints.ignoring(self.label))
+        used = history.readable
+        schema = self.stored_schema or history.schema(used)
+        names = beside(chunk.cells.take(used), pd.DataFrame({"row": chunk.rows[used] + 1}))
+        return schema, schema.values(history.readings)[used], names, index[used]
 
-    def _images(self, root: Path) -> tuple[Schema, Array, pd.DataFrame, pd.Series]:
+    def _images(self, root: Path) -> tuple[Schema, Array, pa.Table, Array]:
         folder = ImageFolder(root)
         if loose := [path for path in folder.paths if path.parent == root]:
             raise InputError(f"{loose[0]} has no class: put each image in its class's subfolder.")
-        rows = self.backbone.read(folder)
-        self.image_source = asdict(self.backbone)
-        self.notes += folder.notes
-        labels = pd.Series([path.relative_to(root).parts[0] for path in folder.readable])
-        return (
-            shared_unit_schema(rows),
-            rows,
-            pd.DataFrame({"path": map(str, folder.readable)}),
-            labels,
+        rows = features_of(self, self.backbone, folder)
+        index = self._positions(
+            pd.Series([path.relative_to(root).parts[0] for path in folder.readable])
         )
+        used = np.flatnonzero(index != classes.UNLABELLED)
+        names = pa.table({"path": folder.names}).take(used)
+        return shared_unit_schema(rows[used]), rows[used], names, index[used]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ddde.density import bound, catalogue, sizing
 from ddde.density.base import Density
+from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
 from ddde.density.soap import Soap
@@ -107,7 +108,7 @@ class DDDEModule(SteppedModule):
     def prepare(self, data: PairedDataModule) -> None:
         """Build the density for these rows, unless there is one already."""
         if not self.parts:
-            with torch.random.fork_rng(devices=[]):
+            with fast_arithmetic(), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(data.seed)
                 self.adopt(methods.start(self.settings, data))
         data.needs_uniforms = self._joint
@@ -179,7 +180,7 @@ class DDDEModule(SteppedModule):
         rows, uniform = batch
         trained = self.part("trained")
         if not isinstance(trained, JointDensity):
-            likelihood = trained.terms(rows).sum(1).mean()
+            likelihood = trained.column_log_probs(rows).sum(1).mean()
             if self.should_log():
                 self.log("train/standardised_likelihood", likelihood)
             return -likelihood

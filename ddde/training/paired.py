@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ddde.arrays import Array
-from ddde.data import splits, toys
-from ddde.data.schema import Schema
 from ddde.density import sizing
 from ddde.errors import InputError, check_positive
-from ddde.model.contamination import likely_normal
 from ddde.model.fitted import layout_of, standardised
+from ddde.schema.schema import Schema
+from ddde.training import splits, toys
 from ddde.training.batches import Blocks, StepBatches
+from ddde.training.contamination import likely_normal
 from ddde.training.rows import RowsDataModule
 
 SIZED_EPOCHS = 10
@@ -43,7 +43,6 @@ class PairedDataModule(RowsDataModule):
     image_shape: tuple[int, ...] | None = None
     monitored: tuple[Array, Array] | None = None
     contamination = 0.0
-    image_source: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -59,7 +58,6 @@ class PairedDataModule(RowsDataModule):
         self.batch_size, self.uniform_size = batch_size, uniform_size
         self.steps_per_epoch = steps_per_epoch
         self.needs_uniforms = True
-        self.notes: list[str] = []
 
     def split(self, schema: Schema, values: Array, test: Array, rng: np.random.Generator) -> None:
         """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on."""
@@ -78,14 +76,15 @@ class PairedDataModule(RowsDataModule):
 
     def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:
         """Take each split as the schema's values (n, variables)."""
-        self.schema, self.layout = schema, layout_of(schema)
+        self.schema = schema = self.stored_schema or schema
+        self.layout = layout_of(schema)
         self.train = standardised(schema, train)
         self.validation_values, self.test_values = validation, test
         self.validation = self._held_out(validation)[0]
 
     def _held_out(self, values: Array) -> tuple[Tensor, Tensor]:
         rows = self.schema.encode(values)
-        return torch.as_tensor(rows.x), torch.as_tensor(rows.log_price)
+        return torch.as_tensor(rows.x), torch.as_tensor(rows.log_correction)
 
     def train_dataloader(self) -> StepBatches:
         assert self.trainer is not None

@@ -12,12 +12,16 @@ import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
+from ddde.density.blocks import fast_arithmetic
 from ddde.training.checkpoints import Interrupted, Resumable
 
-# Lightning asks torch to look for GPUs through NVML. Without a driver, Adam then searches the disk
-# for that library at every step, which is a fifteenth of a small one.
-if not torch.cuda.is_available():
-    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+TRAINER_DEFAULTS: dict[str, Any] = {
+    "devices": 1,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
 
 
 @contextmanager
@@ -37,42 +41,42 @@ def lightning_hushed() -> Iterator[None]:
 
 
 @contextmanager
-def fast_arithmetic() -> Iterator[None]:
-    """Flush denormal floats: Adam's moments for dead units decay into them and slow a CPU severalfold."""
-    was_on = float(torch.tensor(1e-40) * 1.0) == 0
-    torch.set_flush_denormal(True)
+def _without_gpu_search() -> Iterator[None]:
+    """Lightning has torch look for GPUs through NVML. Without a driver, Adam then searches the disk
+    for that library at every step, which is a fifteenth of a small one.
+    """
+    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    setting = None if torch.cuda.is_available() else os.environ.pop(name, None)
     try:
         yield
     finally:
-        torch.set_flush_denormal(was_on)
+        os.environ.update({} if setting is None else {name: setting})
 
 
-def train_quietly(
-    module: LightningModule,
-    data: LightningDataModule,
-    epochs: int,
-    checkpoint: Path | None = None,
-    **options: Any,
-) -> None:
-    """Fit on one device, a GPU if there is one, with no change to random state.
-
-    It writes no file unless given a ``checkpoint`` to keep, and to carry on from if it exists.
-    """
-    defaults: dict[str, Any] = {
+def quiet_trainer(epochs: int, checkpoint: Path | None = None, **options: Any) -> Trainer:
+    """For one device, a GPU if there is one. It writes no file but the ``checkpoint``, if given."""
+    defaults: dict[str, Any] = TRAINER_DEFAULTS | {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
-        "devices": 1,
         "logger": False,
         "callbacks": [Resumable(checkpoint)] if checkpoint else [],
-        "enable_checkpointing": False,
         "enable_progress_bar": False,
-        "enable_model_summary": False,
-        "num_sanity_val_steps": 0,
         # Otherwise a surrounding SLURM or torchrun job would be taken for this fit's cluster.
         "plugins": [LightningEnvironment()],
     }
-    gpus = [0] if torch.cuda.is_available() else []
-    with lightning_hushed(), fast_arithmetic(), torch.random.fork_rng(devices=gpus):
-        trainer = Trainer(max_epochs=epochs, **defaults | options)
+    with lightning_hushed():
+        return Trainer(max_epochs=epochs, **defaults | options)
+
+
+def train(
+    trainer: Trainer,
+    module: LightningModule,
+    data: LightningDataModule,
+    checkpoint: Path | None = None,
+) -> None:
+    """Fit with no change to random state, carrying on from the ``checkpoint`` if it exists."""
+    device = trainer.strategy.root_device
+    forked = torch.random.fork_rng(devices=[device.index] if device.type == "cuda" else [])
+    with lightning_hushed(), fast_arithmetic(), _without_gpu_search(), forked:
         try:
             saved = checkpoint if checkpoint and checkpoint.exists() else None
             trainer.fit(module, datamodule=data, ckpt_path=saved, weights_only=True)
@@ -81,3 +85,9 @@ def train_quietly(
         except SystemExit:
             # Lightning exits with 0 on SIGTERM, and on Ctrl-C would take a notebook's kernel down.
             raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from None
+
+
+def train_quietly(
+    module: LightningModule, data: LightningDataModule, epochs: int, **options: Any
+) -> None:
+    train(quiet_trainer(epochs, **options), module, data)

@@ -7,34 +7,59 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from ddde.errors import InputError
+from ddde.schema.schema import Schema
 
 
 class RowsDataModule(LightningDataModule):
-    """Holds its rows as tensors, loaded once.
+    """Holds its rows as tensors, loaded once. Its state is what it learned of them.
 
     Attributes:
         private: Whether the rows are a user's own, and so stay out of W&B.
+        stored: The state of an earlier run, to read the rows by. Formats 1 and 2 kept no schema in it.
+        image_source: How image files became the rows.
     """
 
     private = True
     train: Tensor
+    schema: Schema
+    stored: dict[str, Any] | None = None
+    image_source: dict[str, Any] | None = None
 
     def __init__(self, seed: int | None = None) -> None:
         super().__init__()
         self.seed, self._loaded = seed or 0, False
+        self.notes: list[str] = []
 
     def load(self) -> None:
         raise NotImplementedError
 
     def setup(self, stage: str = "fit") -> None:
         if not self._loaded:
+            self.notes = []
             self.load()
             self._loaded = True
 
-    def state_dict(self) -> dict[str, Any]:
+    @property
+    def stored_schema(self) -> Schema | None:
+        stored = self.stored and self.stored.get("schema")
+        return Schema.from_json(stored) if stored else None
+
+    def fingerprint(self) -> dict[str, Any]:
         probe = self.train[:: 1 + len(self.train) // 1000].contiguous().numpy()
         return {"rows": len(self.train), "digest": hashlib.sha256(probe.tobytes()).hexdigest()}
 
+    def state_dict(self) -> dict[str, Any]:
+        return self.fingerprint() | {"schema": self.schema.to_json(), "images": self.image_source}
+
+    def _agrees(self, state: dict[str, Any]) -> bool:
+        return all(state.get(key, value) == value for key, value in self.fingerprint().items())
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if state_dict != self.state_dict():
-            raise InputError("The data has changed since the checkpoint was saved.")
+        """Read the rows as that run did, and refuse them if they are not its rows."""
+        if not (self._loaded and self._agrees(state_dict)):
+            self.stored, self._loaded = state_dict, False
+            self.setup()
+        if not self._agrees(state_dict):
+            raise InputError(
+                "The data has changed since this run read it. Use ddde score for new data."
+            )

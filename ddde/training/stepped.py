@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ddde.errors import InputError
 from ddde.training.batches import derived_seed
@@ -14,13 +15,6 @@ DIVERGED_LOSS = 1e8
 
 class SteppedModule(LightningModule):
     """Takes its rate and its dropout seed from the step, and stops a diverged run."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this forty times a step, and nn.Module's checks make that 4% of a small step.
-        if name == "_current_fx_name":
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -78,4 +72,4 @@ class SteppedModule(LightningModule):
 @torch.no_grad()
 def average_into(average: nn.Module, current: nn.Module, share: float) -> None:
     """Move the averaged weights ``share`` of the way to the current ones."""
-    torch._foreach_lerp_(list(average.parameters()), list(current.parameters()), share)
+    get_ema_multi_avg_fn(1 - share)([*average.parameters()], [*current.parameters()], None)

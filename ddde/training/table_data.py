@@ -1,23 +1,48 @@
 """The DataModule for a user's own table."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from ddde.arrays import Array
-from ddde.data import cells, dates, inference, kinds, splits, tables
-from ddde.data.schema import find_column
 from ddde.errors import InputError
+from ddde.io.tables import Chunk, Table, open_table
+from ddde.schema import cells, kinds, migration, reader
+from ddde.schema.inference import Hints, History
+from ddde.training import splits
 from ddde.training.paired import PairedDataModule
+from ddde.training.rows import RowsDataModule
 
 MAX_CELLS = 20_000_000
 NORMAL_LABELS = ("", "false", "normal", "ok")
 
 
+def rows_to_fit(data: RowsDataModule, table: Table) -> Chunk:
+    chunk, total = table.sample(MAX_CELLS, data.seed)
+    data.notes += table.notes
+    if total > len(chunk.rows):
+        data.notes.append(f"Fitted on a random {len(chunk.rows):,} of the {total:,} rows.")
+    return chunk
+
+
+def history_of(data: RowsDataModule, chunk: Chunk, hints: Hints) -> History:
+    """The rows, read by the run's stored schema or, in a new run, by what they show."""
+    if schema := data.stored_schema:
+        history = History.following(chunk, schema, hints.spelling)
+    elif data.stored is not None:
+        history = History.infer(
+            chunk, migration.released_hints(chunk, hints, data.stored.get("units"))
+        )
+    else:
+        history = History.infer(chunk, hints)
+    data.notes += history.notes
+    return history
+
+
 class TableDataModule(PairedDataModule):
-    """Infers a schema and splits the rows. The test rows are those that calibrate a detector.
+    """Learns a schema and splits the rows. The test rows are those that calibrate a detector.
 
     Args:
         path: The table. Of a very large one, a uniform sample is fitted.
@@ -29,13 +54,15 @@ class TableDataModule(PairedDataModule):
         label: A column that marks anomalies. It is used only to log AUROC.
         time_split: Calibrate on the latest rows by this column, not on random ones.
         contamination: The share of anomalies among the rows, to keep out of fit and calibration.
+        encoding: Of a text file, if not UTF-8, UTF-16 or Windows-1252.
+        sheet: Of a workbook.
 
     Attributes:
-        frame: Rows given directly, in place of ``path``.
+        table: Rows given directly, in place of ``path``.
         all_continuous: Treat every column as a plain continuous number.
     """
 
-    frame: pd.DataFrame | None = None
+    table: Table | None = None
     calibrates = True
     all_continuous = False
 
@@ -50,60 +77,55 @@ class TableDataModule(PairedDataModule):
         label: str | None = None,
         time_split: str | None = None,
         contamination: float = 0.0,
+        encoding: str | None = None,
+        sheet: str | None = None,
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path, self.label = path, label
+        self.path, self.encoding, self.sheet, self.label = path, encoding, sheet, label
         self.time_split, self.contamination = time_split, contamination
-        self.hints = inference.Hints.given(ignore, kinds, missing, decimal, date_order)
-
-    def _read(self) -> pd.DataFrame:
-        if self.frame is not None:
-            frame, self.frame = self.frame, None
-            total, limit = len(frame), MAX_CELLS // max(frame.shape[1], 10)
-            frame = (
-                frame.sample(limit, random_state=self.seed).sort_index() if total > limit else frame
-            )
-        elif self.path is None:
-            raise InputError("This config needs a table: ddde fit DATA -c CONFIG.")
-        else:
-            frame, total = tables.read_sample(Path(self.path), MAX_CELLS, self.seed)
-        if total > len(frame):
-            self.notes.append(f"Fitted on a random {len(frame):,} of the {total:,} rows.")
-        return frame
+        self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
-        frame, rng = self._read(), np.random.default_rng(self.seed)
-        hints = self.hints.otherwise_continuous(frame) if self.all_continuous else self.hints
-        column_kinds, spelling = inference.infer_kinds(
-            frame, hints.ignoring(self.label), numeric_times=self.calibrates
+        if self.table is None and self.path is None:
+            raise InputError("This config needs a table: ddde fit DATA -c CONFIG.")
+        chunk = rows_to_fit(
+            self, self.table or open_table(Path(str(self.path)), self.encoding, self.sheet)
         )
-        size = splits.calibration_size(len(frame)) * self.calibrates
-        fitted, held_out = splits.hold_out(len(frame), size, rng, self._times(frame, spelling))
-        schema = inference.fit_schema(
-            frame.iloc[fitted], column_kinds, spelling, not self.all_continuous
+        otherwise: Any = "continuous" if self.all_continuous else None
+        hints = replace(self.hints, otherwise=otherwise, numeric_times=self.calibrates)
+        history, rng = (
+            history_of(self, chunk, hints.ignoring(self.label)),
+            np.random.default_rng(self.seed),
         )
-        values = schema.parse(frame, spelling)
-        if self.label is not None:
-            self.monitored = (
-                values[held_out],
-                self._anomalous(frame[find_column(self.label, frame.columns)].iloc[held_out]),
-            )
-        del frame
+        usable = history.readable
+        size = splits.calibration_size(len(usable)) * self.calibrates
+        times = self._times(chunk, self.time_split)[usable] if self.time_split else None
+        fitted, held_out = (usable[part] for part in splits.hold_out(len(usable), size, rng, times))
+        anomalous = self._anomalous(chunk, self.label, held_out) if self.label is not None else None
+        del chunk
+        schema = self.stored_schema or history.schema(fitted, not self.all_continuous)
+        values = schema.values(history.readings)
+        del history
         values, test = values[fitted], values[held_out]
+        self.monitored = None if anomalous is None else (test, anomalous)
         self.split(schema, values, test, rng)
 
-    def _times(self, frame: pd.DataFrame, spelling: cells.Spelling) -> Array | None:
-        if self.time_split is None:
-            return None
-        column = frame[find_column(self.time_split, list(frame.columns))]
-        is_number = kinds.cell_type(column, spelling) == "number"
-        return cells.numbers(column, spelling) if is_number else dates.seconds(column, spelling)
+    def _times(self, chunk: Chunk, name: str) -> Array:
+        name = cells.find_column(name, chunk.cells.column_names)
+        probe = cells.probe_of(reader.matched(chunk, [name])[name])
+        is_number = kinds.cell_type("", probe, self.hints.spelling.missing, None) == "number"
+        hints = Hints(
+            {name: "continuous" if is_number else "timestamp"}, self.hints.spelling, "ignore"
+        )
+        times = History.infer(chunk, hints).readings[name].values
+        return np.where(np.isinf(times), np.nan, times)
 
-    def _anomalous(self, labels: pd.Series) -> Array:
-        keys = cells.keys(labels, self.hints.spelling, boolean=True)
+    def _anomalous(self, chunk: Chunk, name: str, rows: Array) -> Array:
+        labels = reader.matched(chunk, [name])[name].iloc[rows]
+        keys = cells.keys(labels, self.hints.spelling.missing).replace(cells.BOOLEANS)
         normal = keys.isin(NORMAL_LABELS)
-        if not normal.any():
+        if len(keys) and not normal.any():
             normal = keys == keys.mode()[0]
             self.notes.append(
                 f"No label means normal, so for the AUROC the commonest does: {str(labels[normal].iloc[0])!r}. "

@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from ddde.errors import InputError
-from ddde.files import replacing
+from ddde.io.files import replacing
 from ddde.model import store
 
 # The only data settings that say nothing about a user's file.

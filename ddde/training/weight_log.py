@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import pyarrow as pa
 import wandb
 from lightning.pytorch import Trainer
 
+from ddde.io.arrow import as_text
 from ddde.reports import detection_plots, figures
 from ddde.training import tracking
 
@@ -14,7 +15,7 @@ SHOWN = 20
 
 
 def log(
-    trainer: Trainer, data: Any, effective_size: float, suspects: pd.DataFrame | None, plots: Path
+    trainer: Trainer, data: Any, effective_size: float, suspects: pa.Table | None, plots: Path
 ) -> None:
     """The histogram and effective size; the lowest-weighted rows only if ``suspects`` may be shared."""
     run = tracking.run_of(trainer)
@@ -25,15 +26,14 @@ def log(
         "weights/effective_size": effective_size,
     }
     if suspects is not None:
-        logged["weights/lowest"] = wandb.Table(
-            dataframe=suspects.head(SHOWN).astype("str").fillna("")
-        )
+        shown = pa.table([*map(as_text, suspects[:SHOWN].columns)], suspects.column_names)
+        logged["weights/lowest"] = wandb.Table(dataframe=shown.to_pandas().fillna(""))
     run.log(logged | {"trainer/global_step": 0})
     if suspects is not None and data.image_shape:
-        lowest = suspects.head(SHOWN)
+        lowest = suspects[:SHOWN].to_pandas()
         title = "lowest weights, labelled " + " ".join(map(str, lowest["given_label"]))
         figures.save(
-            detection_plots.image_rows({title: data.values[lowest.index]}, data.image_shape),
+            detection_plots.image_rows({title: data.values[lowest["row"] - 1]}, data.image_shape),
             plots / "lowest.png",
         )
         tracking.log_pictures(trainer, {"weights/lowest_images": plots / "lowest.png"})

@@ -1,0 +1,38 @@
+"""``ddde.density_weights``."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
+from ddde.arrays import Array
+from ddde.errors import InputError
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.schema.inference import Hints, History
+from ddde.tasks.label_check import check_labels, normalised
+
+
+def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
+    """One weight a row, with mean 1 in every class: near 0 where the label looks wrong.
+
+    Use it as ``sample_weight``. X is an array (images are flattened), a tensor or a frame. The
+    label of a row with an unreadable cell is taken as given.
+    """
+    cells, hints = from_frame(X), Hints(numeric_times=False)
+    if cells is None:
+        rows = checked_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite=False)
+        cells, hints = array_cells(rows), Hints(otherwise="continuous")
+    given = np.asarray(y.cpu() if isinstance(y, Tensor) else y, dtype=object)
+    labels = pd.factorize(given.ravel())[0]
+    if len(labels) != len(cells) or (labels < 0).any():
+        raise InputError(f"y needs one label for each of the {len(cells)} rows, and none blank.")
+    history = History.infer(Table.of(cells).sample(2**62, 0)[0], hints)
+    judged, log_right = history.readable, np.zeros(len(labels))
+    schema = history.schema(judged, atoms=False)
+    values, fits = schema.values(history.readings)[judged], np.ones(len(judged), bool)
+    check = check_labels(schema, values, labels[judged], fits, seed_from(random_state))
+    log_right[judged] = check.log_right
+    return normalised(log_right, labels)

@@ -1,1 +1,0 @@
-"""Tables, schemas, images and toy distributions."""

@@ -1,0 +1,97 @@
+"""Cells as Arrow: from a program's frames, as text, and beside the columns that a task adds."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api import types
+
+from ddde.errors import InputError
+
+MAX_COLUMNS = 5000
+# Marks a column that is text only because its file has no types.
+UNTYPED = {b"ddde": b"untyped"}
+PLAIN_OBJECTS = ("bytes", "boolean", "integer", "floating", "decimal", "timedelta")
+
+
+def check_width(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"There are {count:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def _column(cells: pd.Series) -> pa.Array:
+    if cells.dtype != object or types.infer_dtype(cells) in PLAIN_OBJECTS:
+        try:
+            array = pa.array(cells, from_pandas=True)
+            if not isinstance(cells.dtype, pd.PeriodDtype | pd.IntervalDtype):
+                return array
+        except (pa.ArrowException, OverflowError, TypeError):
+            pass
+    return pa.array(cells.astype("str"), from_pandas=True)
+
+
+def from_frame(rows: Any) -> pa.Table | None:
+    """A pandas, polars or Arrow frame, or records; None for rows without column names."""
+    if type(rows) is dict:
+        rows = [rows] if all(map(types.is_scalar, rows.values())) else pd.DataFrame(rows)
+    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
+        rows = pd.DataFrame([dict(row) for row in rows], dtype=object)
+    if isinstance(rows, pd.DataFrame):
+        check_width(rows.shape[1])
+        return pa.table([_column(cells) for _, cells in rows.items()], [*map(str, rows.columns)])
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return pa.table(rows)
+    import narwhals
+
+    frame = narwhals.from_native(rows, pass_through=True)
+    named = isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame)
+    return frame.lazy().collect().to_arrow() if named else None
+
+
+def text_of(cell: Any) -> str | None:
+    """One Python value as text: JSON if it is nested, and hexadecimal if it is bytes."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=text_of)
+    return cell.hex() if isinstance(cell, bytes) else None if cell is None else str(cell)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+
+
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Any column as text that keeps every digit. A cell's text depends on no other cell."""
+    cells = decoded(cells)
+    if is_text(cells.type) or pa.types.is_integer(cells.type):
+        return cells.cast(pa.large_string())
+    if pa.types.is_boolean(cells.type):
+        return pc.if_else(cells, "True", "False")
+    if cells.type in (pa.float32(), pa.float64()):
+        text = pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string())
+        whole = pc.utf8_is_digit(pc.utf8_ltrim(text, "-"))
+        return pc.if_else(whole, pc.binary_join_element_wise(text, ".0", ""), text)
+    if pa.types.is_timestamp(cells.type):
+        text = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+([-+Z]|$)", r"\1")
+        text = pc.replace_substring(text, "Z", "+0000")
+        return pc.replace_substring_regex(text, r"(:[\d.]+[+-]\d\d)(\d\d)$", r"\1:\2")
+    return pa.chunked_array([pa.array(map(text_of, cells.to_pylist()), pa.large_string())])
+
+
+def beside(inputs: pa.Table, added: pd.DataFrame) -> pa.Table:
+    """The input's columns, then the added ones. An input of the same name becomes ``input_NAME``."""
+    taken, fields = {*inputs.column_names, *added.columns}, []
+    for column in inputs.schema:
+        name = column.name
+        while column.name in added.columns and name in taken:
+            name = f"input_{name}"
+        fields.append(column.with_name(name))
+    arrays = [_column(cells) for _, cells in added.items()]
+    fields += [pa.field(name, array.type) for name, array in zip(added, arrays, strict=True)]
+    return pa.table([*inputs.columns, *arrays], schema=pa.schema(fields))

@@ -1,0 +1,74 @@
+"""Finding files, and writing them without harm to any other."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ddde.errors import InputError
+
+
+def visible_files(root: Path) -> list[Path]:
+    """The files under a folder, in order. Links are followed once; hidden names are not data."""
+    found, seen, home = [], set(), root.resolve()
+    for folder, inner, names in os.walk(root, followlinks=True):
+        real = Path(folder).resolve()
+        # A link back into the tree, or above it, leads to files that are found anyway.
+        looped = Path(folder) != root and Path(folder).is_symlink()
+        if real in seen or (looped and (home in real.parents or real in home.parents)):
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(filter(Path.is_file, found))
+
+
+def check_destination(path: Path | None, *inputs: Path | None) -> None:
+    """Refuse to replace a folder, an input, or a file in a folder that is an input."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write.")
+    for source in filter(None, inputs):
+        same = path.resolve() == source.resolve()
+        if path.exists() and source.exists():
+            inside = source.resolve() in path.resolve().parents
+            same = path.samefile(source) or (inside and path.suffix.lower() == ".parquet")
+        if same:
+            raise InputError(
+                f"{path} is also an input or output of this command; choose another name."
+            )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold a model's folder. The system lets go of it when the process ends, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is fitting or saving a model in {folder}.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / ".lock").unlink()
+        lock.release()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path beside ``path``, and move it into place if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

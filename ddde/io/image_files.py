@@ -1,0 +1,119 @@
+"""A user's image files, as upright RGB squares."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ddde.arrays import Array
+from ddde.errors import InputError, counted
+from ddde.io.files import visible_files
+
+MAX_PIXELS = 120_000_000
+SUFFIXES = {
+    ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm",
+}  # fmt: skip
+# Pillow hands some other formats to outside programs, which a stray file should never start.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+BROKEN = (OSError, ValueError, SyntaxError, EOFError)
+WINDOW_IMAGES = 200
+
+
+def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -> Image.Image:
+    """The picture in 8-bit RGB, transparency on white; JPEGs are decoded no larger than needed.
+
+    Args:
+        window: The levels of a deeper image that become black and white; its whole range by default.
+    """
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+        if file.width * file.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        file.draft(None, (2 * side, 2 * side))
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith(("I", "F")):
+        levels = np.asarray(image, dtype=float)
+        low, high = window or (0, 65535 if image.mode != "F" else max(levels.max(), 1.0))
+        grey = np.rint(np.nan_to_num(levels - low) * 255 / (high - low))
+        image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def square(image: Image.Image, side: int) -> Array:
+    """The whole picture as (3, side, side). It is squeezed, not cropped, so that no edge is lost."""
+    return np.asarray(
+        image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
+    ).transpose(2, 0, 1)
+
+
+@dataclass
+class ImageFolder:
+    """The images under a folder, and what became of its other files."""
+
+    root: Path
+    paths: list[Path] = field(init=False)
+    skipped: int = field(init=False)
+    unreadable: dict[Path, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        files = visible_files(self.root) if self.root.is_dir() else [self.root]
+        self.paths = [path for path in files if path.suffix.lower() in SUFFIXES]
+        self.skipped = len(files) - len(self.paths)
+        if not self.paths:
+            raise InputError(f"{self.root}: there are no images ({', '.join(sorted(SUFFIXES))}).")
+
+    @property
+    def readable(self) -> list[Path]:
+        return [path for path in self.paths if path not in self.unreadable]
+
+    @property
+    def names(self) -> list[str]:
+        """The readable images' paths, as text."""
+        return [os.fsencode(path).decode(errors="backslashreplace") for path in self.readable]
+
+    def window(self) -> list[float] | None:
+        """The levels that 16-bit or float images use, with a margin, unless that is most of 16 bits."""
+        ranges = []
+        for path in self.paths[:: 1 + len(self.paths) // WINDOW_IMAGES]:
+            with (
+                suppress(Image.DecompressionBombError, *BROKEN),
+                warnings.catch_warnings(action="ignore"),
+                Image.open(path, formats=FORMATS) as file,
+            ):
+                if file.mode.startswith(("I", "F")) and file.width * file.height <= MAX_PIXELS:
+                    ranges.append(np.nanquantile(np.asarray(file, dtype=float), [0.001, 0.999]))
+        if not ranges:
+            return None
+        lows, highs = np.transpose(ranges)
+        low, high = float(np.nanquantile(lows, 0.05)), float(np.nanquantile(highs, 0.95))
+        margin = 0.2 * (high - low)
+        return [low - margin, high + margin] if 0 < high - low < 2**15 else None
+
+    def images(self, side: int, window: Sequence[float] | None = None) -> Iterator[Image.Image]:
+        for path in self.paths:
+            try:
+                yield open_upright(path, side, window)
+            except Image.DecompressionBombError:
+                self.unreadable[path] = f"over the limit of {MAX_PIXELS:,} pixels"
+            except BROKEN:
+                self.unreadable[path] = "corrupt or not an image"
+        if not self.readable:
+            raise InputError(f"{self.root}: none of its {len(self.paths)} images can be read.")
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"Skipped {counted(self.skipped, 'file')} other than images."] * bool(self.skipped)
+        return notes + [f"Skipped {path}: {why}." for path, why in self.unreadable.items()]
+
+
+def holds_images(path: Path) -> bool:
+    """Whether this is a folder, other than one of a table's Parquet files."""
+    suffixes = [file.suffix.lower() for file in visible_files(path)] if path.is_dir() else []
+    tables = sum(suffix in (".parquet", ".pq") for suffix in suffixes)
+    return path.is_dir() and tables < max(1, sum(suffix in SUFFIXES for suffix in suffixes))

@@ -1,0 +1,88 @@
+"""Output tables, written chunk by chunk. A user's text never becomes a spreadsheet formula."""
+
+import csv
+import gzip
+import io
+import sys
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ddde.errors import InputError
+from ddde.io.arrow import as_text, decoded, is_text
+from ddde.io.files import replacing
+from ddde.io.notation import UNIT
+
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+XLSX_ROWS, WRITTEN_CELLS = 1_048_575, 200_000
+FORMULA = r"^(\s*[=+@-]|[\t\r])"
+# Signs alone, or a signed amount with its unit, can call or refer to nothing.
+HARMLESS = rf"(?i)^([+-]+|[+-]inf| *[+-]\pZ?\p{{Sc}}?[\d.,'\pZ]+(e[+-]?\d+)?\pZ?({UNIT}|[\pL°%²³\p{{Sc}}]*))$"
+
+
+def _defused(cells: pa.ChunkedArray) -> list[str | None]:
+    text = as_text(cells)
+    if (
+        is_text(decoded(cells).type)
+        and pc.any(risky := pc.match_substring_regex(text, FORMULA)).as_py()
+    ):
+        risky = pc.and_not(risky, pc.match_substring_regex(text, HARMLESS))
+        text = pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    return list(text.to_numpy())
+
+
+def _delimited(chunks: Iterable[pa.Table], file: Any, separator: str) -> None:
+    def write_rows(rows: Iterable[Iterable[str | None]]) -> None:
+        # With CSV's own line end the writer quotes a lone carriage return too.
+        csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+        file.write(text.getvalue().encode())
+
+    for number, chunk in enumerate(chunks):
+        if number == 0:
+            write_rows([_defused(pa.chunked_array([chunk.column_names]))])
+        size = WRITTEN_CELLS // min(chunk.num_columns, 200)
+        for start in range(0, len(chunk), size):
+            write_rows(zip(*map(_defused, chunk[start : start + size].columns), strict=True))
+
+
+def _parquet(chunks: Iterable[pa.Table], path: Path) -> None:
+    first = next(rest := iter(chunks))
+    with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
+        for chunk in chain([first], rest):
+            writer.write_table(chunk if chunk.schema == first.schema else chunk.cast(first.schema))
+
+
+def check_format(path: Path | None, rows: int = 0) -> None:
+    """Refuse, before any work is done, an output that cannot be written."""
+    if path and not path.name.lower().endswith(SUFFIXES):
+        raise InputError(f"{path}: name the output with one of {', '.join(SUFFIXES)}.")
+    if path and path.suffix.lower() == ".xlsx" and rows > XLSX_ROWS:
+        raise InputError(f"A worksheet holds at most {XLSX_ROWS:,} rows; write CSV or Parquet.")
+
+
+def write(chunks: Iterable[pa.Table], path: Path | None) -> None:
+    """Write in the format that the path's suffix names, or CSV to standard output. Text is UTF-8."""
+    if path is None:
+        sys.stdout.flush()
+        _delimited(chunks, sys.stdout.buffer, ",")
+        sys.stdout.buffer.flush()
+        return
+    check_format(path)
+    name = path.name.lower()
+    with replacing(path) as scratch:
+        if name.endswith(".parquet"):
+            _parquet(chunks, scratch)
+        elif name.endswith(".xlsx"):
+            from ddde.io import worksheet
+
+            whole = pa.concat_tables(chunks, promote_options="permissive")
+            check_format(path, len(whole))
+            worksheet.write(whole, scratch)
+        else:
+            with (gzip.open if name.endswith(".gz") else open)(scratch, "wb") as file:
+                _delimited(chunks, file, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")

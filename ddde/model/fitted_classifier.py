@@ -1,0 +1,76 @@
+"""A fitted classifier and its folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from ddde.arrays import Array
+from ddde.density.blocks import in_blocks
+from ddde.density.critics import perceptron
+from ddde.errors import InputError
+from ddde.model import store
+from ddde.model.fitted import layout_of, standardised
+from ddde.schema.migration import stored_schema
+from ddde.schema.schema import Schema
+
+
+def classifier_network(sizes: Sequence[int], dropout: float = 0.0) -> nn.Module:
+    return perceptron(sizes, lambda: nn.Sequential(nn.ReLU(), nn.Dropout(dropout)))
+
+
+def network_inputs(schema: Schema, values: Array) -> Tensor:
+    return layout_of(schema).network_inputs(standardised(schema, values))
+
+
+@dataclass
+class FittedClassifier:
+    """``sizes`` are the layers of the default perceptron, or None for a user's own network."""
+
+    schema: Schema
+    classes: list[Any]
+    network: nn.Module
+    sizes: list[int] | None
+    images: dict[str, Any] | None = None
+    fingerprint: dict[str, Any] = field(default_factory=dict)
+
+    def predict(self, values: Array) -> pd.DataFrame:
+        """Each row's ``prediction`` and its ``probability``."""
+        logits = in_blocks(self.network, network_inputs(self.schema, values), torch.device("cpu"))
+        probability, index = logits.softmax(1).max(1)
+        return pd.DataFrame(
+            {"prediction": [self.classes[i] for i in index.tolist()], "probability": probability}
+        )
+
+    def save(self, folder: Path) -> None:
+        manifest = {"kind": "classifier", "schema": self.schema.to_json(), "classes": self.classes}
+        store.write(
+            folder,
+            manifest
+            | {"sizes": self.sizes, "images": self.images, "fingerprint": self.fingerprint},
+            store.prefixed("network", self.network),
+        )
+
+    @classmethod
+    def load(cls, folder: Path, network: nn.Module | None = None) -> "FittedClassifier":
+        """A user's own network has to be passed in: a folder never says what code to run."""
+        with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
+            if network is None and manifest["sizes"] is None:
+                raise InputError(
+                    f"{folder} holds your own network; pass it to FittedClassifier.load."
+                )
+            network = classifier_network(manifest["sizes"]) if network is None else network
+            store.restore(network, "network", tensors)
+            schema = stored_schema(manifest["schema"])
+            return cls(
+                schema,
+                manifest["classes"],
+                network,
+                manifest["sizes"],
+                manifest["images"],
+                manifest["fingerprint"],
+            )

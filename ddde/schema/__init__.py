@@ -1,0 +1,1 @@
+"""Cells to numbers and back: learned once from the rows to fit, then only applied."""

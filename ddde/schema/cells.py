@@ -1,0 +1,134 @@
+"""What every kind of column needs of its cells: their cleaned text, their keys and their reading."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ddde.arrays import Array
+from ddde.errors import InputError
+from ddde.io.arrow import as_text, decoded
+from ddde.io.notation import BLANKS
+
+# The value of a cell that is neither blank nor of its column's kind.
+UNREADABLE = math.inf
+PROBE_ROWS = 5000
+BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), "false"
+)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What a user says of how a file writes its cells. None leaves it to the cells."""
+
+    missing: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+
+
+class Reading(NamedTuple):
+    """A column's cells as floats: NaN for a blank, or ``UNREADABLE``.
+
+    Attributes:
+        values: Numbers, seconds since 1970 on the column's clock, or indices into ``keys``.
+        offsets: For times, the seconds by which that clock is ahead of UTC; NaN if unknown.
+        keys, labels: For categories, each distinct cell's key, and the cell itself.
+    """
+
+    values: Array
+    offsets: Array | None = None
+    keys: Sequence[str] = ()
+    labels: Sequence[Any] = ()
+
+    def at(self, rows: Array) -> "Reading":
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return self._replace(values=self.values[rows], offsets=offsets)
+
+
+def listed(values: Any) -> list[str]:
+    """None, one name or marker, or several of them, as a list of text."""
+    return [] if values is None else [*map(str, np.atleast_1d(np.array(values, dtype=object)))]
+
+
+def name_key(name: object) -> str:
+    """What two spellings of a column's name have in common. A header may be written as a comment."""
+    return re.sub(r"^[#/]+|[\s_-]+", "", str(name)).casefold()
+
+
+def find_column(name: str, columns: Collection[str]) -> str:
+    """The column of this name, whatever its letter case and spacing."""
+    if name in columns:
+        return name
+    matches = [column for column in columns if name_key(column) == name_key(name)]
+    if len(matches) > 1:
+        raise InputError(f"Columns {matches[0]!r} and {matches[1]!r} could both be {name!r}.")
+    if not matches:
+        shown = ", ".join(list(columns)[:20])
+        raise InputError(f"Column {name!r} is missing; the data has: {shown}.")
+    return matches[0]
+
+
+def _exact(kind: pa.DataType) -> Any:
+    """pandas would turn these into floats or objects, given a blank."""
+    exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind)
+    return pd.ArrowDtype(kind) if exact else None
+
+
+def series(cells: pa.ChunkedArray) -> pd.Series:
+    """Numbers, truth values, times and durations keep their types. All else is text."""
+    cells = decoded(cells)
+    kind = cells.type
+    timed = pa.types.is_temporal(kind) and not (
+        pa.types.is_time(kind) or pa.types.is_interval(kind)
+    )
+    if timed or pa.types.is_floating(kind) or _exact(kind):
+        return cells.to_pandas(types_mapper=_exact, date_as_object=False)
+    return pd.Series(as_text(cells), dtype="str")
+
+
+def is_text(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.StringDtype)
+
+
+def probe_of(column: pd.Series) -> pd.Series:
+    """Filled cells spread through the column."""
+    filled = column[column.fillna("") != ""] if is_text(column) else column.dropna()
+    return filled.iloc[:: max(1, len(filled) // PROBE_ROWS)]
+
+
+def text(column: pd.Series, blanks: Sequence[str]) -> pd.Series:
+    """Lower-case text with single spaces; empty for a blank."""
+    cleaned = column.astype("str").fillna("").str.normalize("NFKC").str.lower()
+    cleaned = cleaned.str.replace(r"\s+", " ", regex=True).str.strip()
+    return cleaned.mask(cleaned.isin([*BLANKS, *(each.strip().lower() for each in blanks)]), "")
+
+
+def keys(column: pd.Series, blanks: Sequence[str]) -> pd.Series:
+    """Category keys: equal for cells that differ in case, spacing, a full stop or padding zeros."""
+    codes, distinct = pd.factorize(column.astype("str"), use_na_sentinel=False)
+    cleaned = text(pd.Series(distinct), blanks)
+    for pattern, replacement in (
+        (r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2"),
+        (r"^(-?\d+),(\d+)$", r"\1.\2"),
+        (r"([a-z]{2})\.$", r"\1"),
+    ):
+        cleaned = cleaned.str.replace(pattern, replacement, regex=True)
+    return cleaned.iloc[codes].set_axis(column.index)
+
+
+def label_of(cell: Any) -> Any:
+    """A cell as plain data, to store and to show."""
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    return value if isinstance(value, bool | int | float) else str(value).strip()
+
+
+def recurring(strays: pd.Series, rows: int) -> pd.Series:
+    """The counts of those cells that come too often, among this many rows, to be slips."""
+    counts = strays.value_counts()
+    return counts[counts > max(2, min(0.04 * rows, 10), 0.01 * rows)]

@@ -1,0 +1,119 @@
+"""Reading one table by a schema: its spelling is settled first, and then every row is read alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.errors import InputError, counted
+from ddde.io.tables import Chunk, Table
+from ddde.schema import cells
+from ddde.schema.cells import Reading, Spelling
+from ddde.schema.columns import Column
+from ddde.schema.schema import Schema
+from ddde.schema.votes import Votes
+
+# A file's spelling is settled on this many of its cells, drawn from all of it.
+SURVEYED_CELLS = 500_000
+# So few cells cannot show that a whole column is wrong.
+FEW_CELLS = 3
+
+
+def matched(chunk: Chunk, names: Sequence[str]) -> dict[str, pd.Series]:
+    """The chunk's columns of these names, indexed by row."""
+    present = dict(zip(chunk.cells.column_names, chunk.cells.columns, strict=True))
+    rows = pd.Index(chunk.rows)
+    return {n: cells.series(present[cells.find_column(n, present)]).set_axis(rows) for n in names}
+
+
+def settle(
+    columns: Sequence[Column], found: Mapping[str, pd.Series], given: Spelling
+) -> list[Column]:
+    """The columns as this file spells them."""
+    columns = [replace(c, blanks=[*dict.fromkeys([*c.blanks, *given.missing])]) for c in columns]
+    probes = [cells.probe_of(found[column.name]) for column in columns]
+    votes = [column.votes(probe) for column, probe in zip(columns, probes, strict=True)]
+    pooled = {
+        cls: Votes.pooled(v for c, v in zip(columns, votes, strict=True) if type(c) is cls)
+        for cls in {*map(type, columns)}
+    }
+    each = zip(columns, probes, votes, strict=True)
+    return [column.settled(probe, own, pooled[type(column)], given) for column, probe, own in each]
+
+
+def refuse_if_mostly_unreadable(column: Column, found: pd.Series, reading: Reading) -> None:
+    bad = np.isinf(reading.values)
+    if bad.sum() > max(FEW_CELLS, np.isfinite(reading.values).sum()):
+        unit = f" in {unit}" if (unit := getattr(column, "unit", None)) else ""
+        raise InputError(
+            f"Most of column {column.name!r} cannot be read as its kind, {column.kind}{unit}: row "
+            f"{found.index[bad][0] + 1} has {str(found[bad].iloc[0])[:60]!r}. Correct the column, "
+            "list markers of a blank with --missing, or fit with another --kind for it."
+        )
+
+
+@dataclass
+class Unreadable:
+    """Each column's count of unreadable cells, and the first one's row."""
+
+    found: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def add(self, readings: Mapping[str, Reading], rows: Array) -> None:
+        for name, reading in readings.items():
+            if len(bad := rows[np.isinf(reading.values)]):
+                count, first = self.found.get(name, (0, bad[0] + 1))
+                self.found[name] = count + len(bad), first
+
+    @property
+    def notes(self) -> list[str]:
+        each = [
+            f"{counted(count, 'cell')} of {name!r} ({'first in ' * (count > 1)}row {row})"
+            for name, (count, row) in self.found.items()
+        ]
+        more = f", and cells of {len(each) - 5} more columns" * (len(each) > 5)
+        return [f"Could not read {', '.join(each[:5])}{more}."] if each else []
+
+
+class Reader:
+    """Iterating yields each chunk of the table with its values, (n, variables)."""
+
+    def __init__(self, schema: Schema, table: Table, given: Spelling | None = None) -> None:
+        self.schema, self.table, self.unreadable = schema, table, Unreadable()
+        self.sample, self.count = table.sample(SURVEYED_CELLS, 0)
+        # Without a header, a surplus column could be any of them.
+        names = self.sample.cells.column_names
+        nameless = names == [str(i) for i in range(len(names))] and "0" in schema.by_name
+        if nameless and len(names) != len(schema.columns):
+            raise InputError(
+                f"The data has {len(names)} unnamed columns; the model has {len(schema.columns)}."
+            )
+        found = matched(self.sample, [column.name for column in schema.needed])
+        self.columns = settle(schema.needed, found, given or Spelling())
+        self._sampled = {column.name: column.read(found[column.name]) for column in self.columns}
+        for column in self.columns:
+            refuse_if_mostly_unreadable(column, found[column.name], self._sampled[column.name])
+
+    def __iter__(self) -> Iterator[tuple[Chunk, Array]]:
+        self.unreadable = Unreadable()
+        for chunk in self.table.chunks():
+            if self.count == len(self.sample.rows):
+                readings = {name: each.at(chunk.rows) for name, each in self._sampled.items()}
+            else:
+                found = matched(chunk, list(self._sampled))
+                readings = {column.name: column.read(found[column.name]) for column in self.columns}
+            self.unreadable.add(readings, chunk.rows)
+            yield chunk, self.schema.values(readings)
+
+    def values(self) -> Array:
+        """Of every row."""
+        return np.concatenate([values for _, values in self])
+
+    def sampled_values(self) -> Array:
+        """Of every row of a small table, and of a uniform sample of a large one."""
+        return self.schema.values(self._sampled)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.table.notes, *self.unreadable.notes]

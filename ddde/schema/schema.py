@@ -1,0 +1,172 @@
+"""A table's schema: from its columns' readings to standardised rows, and from sampled rows back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.schema import timestamps
+from ddde.schema.cells import Reading
+from ddde.schema.columns import Booleans, Categories, Column, Kind, Numbers, Timestamps
+from ddde.schema.variables import NOVEL, Category, Constant, Number, Variable
+
+# The only classes that a stored schema can name.
+TYPES: dict[str, Any] = {
+    "passes": Column, "numbers": Numbers, "categories": Categories, "booleans": Booleans,
+    "timestamps": Timestamps, "category": Category, "constant": Constant, "number": Number,
+}  # fmt: skip
+
+
+class Rows(NamedTuple):
+    """Standardised rows (n, d); what to add to their log-density (n,); novelty (n, variables)."""
+
+    x: Array
+    log_correction: Array
+    novelty: Array
+
+
+@dataclass
+class Schema:
+    """Every column of the history, and the variables that the modelled ones give.
+
+    Attributes:
+        anchor: The timestamp column that the others are measured from.
+        last_time: The anchor's latest value, near which samples are dated.
+    """
+
+    columns: list[Column]
+    variables: list[Variable]
+    anchor: str | None = None
+    last_time: float = 0.0
+
+    @classmethod
+    def of_numbers(cls, variables: list[Variable]) -> "Schema":
+        return cls([Numbers(variable.column, "continuous") for variable in variables], variables)
+
+    @classmethod
+    def plain(
+        cls, width: int, centre: Any = 0.0, scale: float = 1.0, step: float = 0.0
+    ) -> "Schema":
+        """Continuous columns named 0, 1, ... that share one unit, as pixels do."""
+        centres = enumerate(np.broadcast_to(centre, width).tolist())
+        return cls.of_numbers(
+            [Number(str(i), centre=c, scale=scale, step=step) for i, c in centres]
+        )
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {column.name: column.kind for column in self.columns}
+
+    @property
+    def needed(self) -> list[Column]:
+        """The columns that a file to score must have."""
+        names = {variable.column for variable in self.variables}
+        timed = any(variable.part != "value" for variable in self.variables)
+        return [c for c in self.columns if c.name in names or (timed and c.name == self.anchor)]
+
+    @cached_property
+    def _coordinates(self) -> tuple[list[dict[str, Any]], list[slice]]:
+        features: list[dict[str, Any]] = []
+        spans = []
+        for variable in self.variables:
+            start = len(features)
+            features += variable.features(start)
+            spans.append(slice(start, len(features)))
+        return features, spans
+
+    @property
+    def features(self) -> list[dict[str, Any]]:
+        """A description of each coordinate of the standardised rows."""
+        return self._coordinates[0]
+
+    @property
+    def spans(self) -> list[slice]:
+        """Each variable's coordinates."""
+        return self._coordinates[1]
+
+    def values(self, readings: Mapping[str, Reading]) -> Array:
+        """The variables' values, (n, variables), from each needed column's reading."""
+        anchor = readings.get(self.anchor or "")
+        each = [
+            self.by_name[v.column].values(v, readings[v.column], anchor) for v in self.variables
+        ]
+        return np.array(each).T
+
+    def encode(self, values: Array) -> Rows:
+        """An unreadable cell counts as a blank that is novel, even where blanks are usual."""
+        x = np.empty((len(values), len(self.features)), order="F")
+        total = np.zeros(len(values))
+        novelty = np.empty(values.shape, order="F")
+        unreadable = np.isinf(values)
+        values = np.where(unreadable, np.nan, values) if unreadable.any() else values
+        for i, (variable, span) in enumerate(zip(self.variables, self.spans, strict=True)):
+            coordinates, log_correction, novelty[:, i] = variable.encode(values[:, i])
+            for position, coordinate in enumerate(coordinates, span.start):
+                x[:, position] = coordinate
+            total += log_correction
+        if unreadable.any():
+            total += math.log(NOVEL) * (unreadable & (novelty == 0)).sum(1)
+            novelty[unreadable] = -math.log(NOVEL)
+        return Rows(np.ascontiguousarray(x), total, novelty)
+
+    def decode(self, x: Array, rng: np.random.Generator) -> pd.DataFrame:
+        """A table from sampled rows. Columns that are not modelled come back blank."""
+        columns: dict[str, Any] = dict.fromkeys(self.by_name, pd.NA)
+        parts = {}
+        for variable, span in zip(self.variables, self.spans, strict=True):
+            values = variable.decode(x[:, span])
+            if variable.part == "value":
+                columns[variable.column] = self.by_name[variable.column].written(variable, values)
+                continue
+            if isinstance(variable, Category):
+                blank = np.array(variable.levels)[values.astype(int)] == ""
+                values = np.where(blank, np.nan, values)
+            parts[variable.column, variable.part] = values
+        if self.anchor is not None:
+            columns |= timestamps.assemble(self.anchor, parts, self.last_time, len(x), rng)
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(x)))
+
+    def to_json(self) -> dict[str, Any]:
+        names = {cls: name for name, cls in TYPES.items()}
+        columns, variables = (
+            [{"type": names[type(part)]} | asdict(part) for part in parts]
+            for parts in (self.columns, self.variables)
+        )
+        times = {"anchor": self.anchor, "last_time": self.last_time}
+        return {"columns": columns, "variables": variables} | times
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        columns, variables = (
+            [TYPES[p["type"]](**{k: v for k, v in p.items() if k != "type"}) for p in stored[parts]]
+            for parts in ("columns", "variables")
+        )
+        return cls(columns, variables, stored["anchor"], stored["last_time"])
+
+    def summary(self) -> pd.DataFrame:
+        """One row a column: its kind, and what is modelled."""
+        notes: dict[str, list[str]] = {name: [] for name in self.by_name}
+        for variable in self.variables:
+            note = notes[variable.column]
+            if variable.part != "value":
+                note.append(variable.part.replace("since", f"time since {self.anchor}"))
+            elif isinstance(variable, Category) and len(variable.levels) > 1:
+                note.append(f"{len(variable.levels)} levels")
+            elif isinstance(variable, Number):
+                unit = getattr(self.by_name[variable.column], "unit", None) or ""
+                note.append(f"{variable.low:.6g} to {variable.high:.6g} {unit}".rstrip())
+                note += ["blanks" if atom is None else f"often {atom:g}" for atom in variable.atoms]
+        rows = [
+            (name, kind, ", ".join(notes[name]) or ("" if kind == "constant" else "passes through"))
+            for name, kind in self.kinds.items()
+        ]
+        return pd.DataFrame(rows, columns=["column", "kind", "modelled as"])

@@ -1,0 +1,98 @@
+"""What is modelled of a timestamp: the parts that recur, never the date itself.
+
+One timestamp column, the anchor, gives its hour and weekday. Each other one gives its distance from
+the anchor.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.schema.cells import UNREADABLE, Reading
+
+HOUR, DAY, WEEK = 3600, 86_400, 604_800
+LABELS = {
+    "hour": [f"{hour:02d}:00-{hour:02d}:59" for hour in range(24)],
+    "weekday": ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
+}
+EPOCH_WEEKDAY = 3
+
+
+def handy_unit(seconds: float) -> tuple[int, str]:
+    """The largest unit of which this span holds at least two: its seconds and its name."""
+    units = ((DAY, "days"), (HOUR, "hours"), (60, "minutes"))
+    return next((unit for unit in units if abs(seconds) >= 2 * unit[0]), (1, "seconds"))
+
+
+def _weekday(seconds: Array) -> Array:
+    return np.asarray((seconds // DAY + EPOCH_WEEKDAY) % 7)
+
+
+def part_of(part: str, own: Reading, anchor: Reading) -> Array:
+    """The "hour", the "weekday" or the seconds "since" the anchor.
+
+    A distance from an unreadable anchor is minus ``UNREADABLE``, so that the right cell is blamed.
+    """
+    seconds, start = (
+        np.where(np.isinf(each.values), np.nan, each.values) for each in (own, anchor)
+    )
+    if part == "since":
+        shift = np.nan_to_num(np.subtract(own.offsets, anchor.offsets))  # type: ignore[arg-type]
+        # Rounding to the millisecond removes float noise, so that equal distances stay equal.
+        values = np.where(np.isinf(anchor.values), -UNREADABLE, (seconds - start - shift).round(3))
+    else:
+        values = seconds % DAY // HOUR if part == "hour" else _weekday(seconds)
+    return np.where(np.isinf(own.values), UNREADABLE, values)
+
+
+def choose_anchor(clocks: Mapping[str, Reading]) -> str | None:
+    """The first column with a time of day, which a date of birth lacks; failing that, the first."""
+    filled = [name for name, clock in clocks.items() if not np.isnan(clock.values).all()]
+    return max(
+        filled, key=lambda name: "hour" in recurring_parts(clocks[name].values), default=None
+    )
+
+
+def keeps_pace(clock: Reading, anchor: Reading) -> bool:
+    """False for the likes of a sign-up or export date, whose distance just grows as time passes."""
+    both = pd.DataFrame(
+        {"gap": part_of("since", clock, anchor), "own": clock.values, "anchor": anchor.values}
+    ).dropna()
+    if both.empty:
+        return False
+    fixed_anchor = both["anchor"].nunique() == 1 < both["own"].nunique()
+    return not (fixed_anchor or abs(both.corr().loc["gap", "anchor"]) > 0.5 + 1 / len(both) ** 0.5)
+
+
+def recurring_parts(seconds: Array) -> list[str]:
+    """The parts whose cycle the rows cover twice. Otherwise a later time alone would look odd."""
+    known = seconds[~np.isnan(seconds)]
+    days = np.unique(known // DAY)
+    daily = (known % DAY).any() and (np.ptp(known) >= 2 * DAY or not days.any())
+    # Month ends and the like fall on any weekday sooner or later.
+    weekly = len(days) >= 10 and np.ptp(days) >= 13 and np.median(np.diff(days)) <= 7
+    return ["hour"] * bool(daily) + ["weekday"] * bool(weekly)
+
+
+def assemble(
+    anchor: str,
+    parts: Mapping[tuple[str, str], Array],
+    last: float,
+    count: int,
+    rng: np.random.Generator,
+) -> dict[str, Any]:
+    """Timestamps with the sampled parts, dated in the last week of the training rows."""
+    first = np.full(count, last // DAY * DAY)
+    if (weekday := parts.get((anchor, "weekday"))) is not None:
+        first -= (_weekday(first) - weekday) % 7 * DAY
+    if (hour := parts.get((anchor, "hour"))) is not None:
+        first += hour * HOUR + rng.integers(HOUR, size=count)
+    limit = 1000 * 365 * DAY
+    distances = {
+        name: gap.clip(-limit, limit) for (name, part), gap in parts.items() if part == "since"
+    }
+    distances[anchor] = np.zeros(count)
+    return {name: (first + gap).astype("datetime64[s]") for name, gap in distances.items()}

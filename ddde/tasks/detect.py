@@ -1,0 +1,76 @@
+"""The columns that scoring adds to a table."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.errors import InputError
+from ddde.model.calibration import DEFAULT_RATE, discovery_threshold
+from ddde.model.fitted import FittedModel
+from ddde.tasks import drift
+from ddde.tasks.explain import explain
+
+
+def threshold(
+    model: FittedModel,
+    false_alarm_rate: float | None,
+    false_discovery_rate: float | None,
+    scores: Iterable[Array],
+) -> float | None:
+    """The p-value at or below which to flag. Only a false-discovery rate consumes ``scores``."""
+    if model.calibration is None:
+        if false_alarm_rate is None and false_discovery_rate is None:
+            return None
+        raise InputError(
+            "This model has no calibration rows; fit with ddde fit DATA or AnomalyDetector."
+        )
+    if false_discovery_rate is None:
+        return model.calibration.threshold(false_alarm_rate)
+    if false_alarm_rate is not None:
+        raise InputError("Give a false-alarm rate or a false-discovery rate, not both.")
+    model.calibration.threshold(false_discovery_rate)
+    return discovery_threshold(
+        model.calibration.p_values(np.concatenate(list(scores))), false_discovery_rate
+    )
+
+
+def detect(model: FittedModel, values: Array, threshold: float | None) -> pd.DataFrame:
+    """Flag the rows whose p-value is at most ``threshold``; None leaves ``is_anomaly`` blank.
+
+    A row with an unreadable cell is flagged whatever the threshold. Flagged rows get a reason, and so does
+    any row with a kind of cell that training never showed.
+    """
+    log_density, score = model.evaluate(values)
+    p_value = (
+        np.full(len(values), np.nan)
+        if model.calibration is None
+        else model.calibration.p_values(score)
+    )
+    flagged = (p_value <= (threshold or 0.0)) | np.isinf(values).any(1)
+    result = pd.DataFrame(
+        {
+            model.density_column: log_density,
+            "score": score,
+            "p_value": p_value,
+            "is_anomaly": pd.arrays.BooleanArray(flagged, ~flagged)
+            if threshold is None
+            else flagged,
+            "column": pd.Series(index=range(len(values)), dtype="str"),
+            "expected": pd.Series(index=range(len(values)), dtype="str"),
+        }
+    )
+    if model.images is None:
+        odd = flagged | model.schema.encode(values).novelty.any(1)
+        if odd.any():
+            result.loc[odd, "column"], result.loc[odd, "expected"] = explain(model, values[odd])
+    return result
+
+
+def notes(model: FittedModel, threshold: float | None, scores: Array) -> list[str]:
+    """Why nothing could be flagged, and whether the rows as a whole have drifted."""
+    if (known := model.calibration) is None:
+        return []
+    blank = [f"is_anomaly is blank: {known.shortfall(DEFAULT_RATE)}."] * (threshold is None)
+    return blank + drift.notes(known, known.p_values(scores))

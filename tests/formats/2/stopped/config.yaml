@@ -1,0 +1,82 @@
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: 20
+  enable_checkpointing: false
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: false
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  method: paper
+  objective: dv
+  critic: mlp
+  hidden:
+  - 4
+  conditional: false
+  epsilon: 1.0e-20
+  beta: null
+  learning_rate: null
+  adam_betas:
+  - 0.9
+  - 0.999
+  weight_decay: null
+  decay: 0.31622776601683794
+  decay_epochs: 50
+data:
+  class_path: ddde.training.table_data.TableDataModule
+  init_args:
+    path: FOLDER/staff.csv
+    ignore: null
+    kinds: null
+    missing: null
+    decimal: null
+    date_order: null
+    label: null
+    time_split: null
+    contamination: 0.0
+    batch_size: null
+    uniform_size: null
+    steps_per_epoch: 5
+    seed: 0
+wandb:
+  enabled: false
+  project: null
+  group: null
+  share_data: false
+  log_model: false
+ckpt_path: null

@@ -10,6 +10,7 @@ from torch import nn
 
 import ddde
 from ddde.api import example_weights
+from ddde.training import classes
 from ddde.training.labelled_data import ImageSetDataModule
 from ddde.training.quiet import train_quietly
 from tests.samples import write_image_set, write_photos
@@ -145,3 +146,11 @@ def test_classes_are_kept_as_written(cli):
         pd.read_csv("out.csv", dtype=str, na_filter=False)["prediction"] == written
     ).mean() > 0.95
     assert float(cli("test", "run").split()[1]) < 0.1
+
+
+@pytest.mark.parametrize(
+    "names", [np.float32([0.1, 0.5]), pd.date_range("2024-03-01", periods=2), [True, False]]
+)
+def test_typed_labels_lose_no_class(names):
+    labels = pd.Series(names).repeat(3)
+    assert sorted(classes.positions(labels, classes.found_in(labels, ()), ())) == [0, 0, 0, 1, 1, 1]

@@ -114,7 +114,7 @@ def test_runs_are_never_replaced_unasked(cli):
         (["points.csv", "--contamnation", "1%"], "did you mean --contamination? (see ddde fit"),
         (
             ["points.csv", "--trainer.max_epochs=ten"],
-            "trainer.max_epochs",
+            "Bad setting --trainer.max_epochs=ten",
         ),
         ([*TOY, "--model.learning_rate=-1"], "learning_rate must be above 0"),
         ([*TOY, "--model.conditional=true"], "category as the last column"),

@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook
 
 import ddde
 from ddde.model.calibration import Calibration, discovery_threshold
-from tests.samples import expenses
+from tests.samples import expenses, shop
 
 ADDED = ["log_density", "score", "p_value", "is_anomaly", "column", "expected"]
 
@@ -256,3 +256,13 @@ def test_the_command_and_python_give_the_same_model(cli, name):
         for folder in ("command", "python")
     )
     assert command == python
+
+
+def test_a_time_split_takes_the_date_order_from_the_table():
+    days = pd.date_range("2021-01-01", periods=300)
+    rows = shop(300).assign(day=days.strftime("%d/%m/%Y"), month=days.strftime("01/%m/%Y"))
+    for ignore in (None, "month"):
+        detector = ddde.AnomalyDetector(
+            0, method="mixture", critic=False, time_split="month", ignore=ignore
+        )
+        assert detector.fit(rows).model_.schema.last_time < pd.Timestamp("2021-08-01").timestamp()

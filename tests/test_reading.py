@@ -136,6 +136,29 @@ def test_formats_from_a_file_and_a_pipe(name, monkeypatch):
         ("# kind,paid\nfood,cash\nrent,cash\n", ["# kind", "paid"], 2),
         ("Account,123\nOpened,2019\n\nwhat,sum\nx,1\ny,2\nz,3\n", ["what", "sum"], 3),
         ("a,b\nx,1\ny,2\nz,\n", ["a", "b"], 3),
+        ("item,shop,n\nPen,Oslo,1\nInk,Rome,5\nSummer hat,,6\n", ["item", "shop", "n"], 3),
+        (
+            "item,shop,n\nPen,Oslo,1\nInk,Rome,2\n\nCap,Oslo,\nHat,Bern,three\n",
+            ["item", "shop", "n"],
+            4,
+        ),
+        ("item,n\nPen,3\nInk,4\nCap,5\nTotal,12\nAverage,4\n", ["item", "n"], 3),
+        ("item,n\nPen,3\n# restarted\nInk,4\nNote: in EUR, without VAT\n", ["item", "n"], 2),
+        ("q1,q2\n++,+\n--,-\n+,-\n--,--\n", ["q1", "q2"], 4),
+        ('item,shop,n\na,Oslo,1\nb,",2\nc,",3\nd,Rome,4\n', ["item", "shop", "n"], 4),
+        ("name,city,note\nAnn,Oslo\nBo,Rome\n", ["name", "city", "note"], 2),
+        ("genres\nAction|Drama\nComedy|Drama\nWar\nA|B\n", ["genres"], 4),
+        ("country,2010,2020\nx,1,5\ny,3,4\n", ["country", "2010", "2020"], 2),
+        (
+            "  height weight\n1     58    115\n2     59    117\n",
+            ["Unnamed: 0", "height", "weight"],
+            2,
+        ),
+        ("|a|b|\n|-|:-:|\n|1|2|\n|3|4|\n", ["a", "b"], 2),
+        (" n \n---\n 5\n 6\n(2 rows)\n", ["n"], 2),
+        ("url,n\n" + "//host/a,1\n" * 60, ["url", "n"], 60),
+        ("Weekly readings\n\nx\n1\n2\n", ["x"], 2),
+        ("a;b\n1;2;\n", ["a", "b"], 1),
         ('a,b\n"two\nlines",1\nc,2\n', ["a", "b"], 2),
     ],
 )
@@ -248,12 +271,12 @@ def test_a_parquet_folder_is_read_in_order_with_its_partitions():
     for month, part in ((10, shop(2).assign(late=True)), (2, shop(3))):
         Path(f"sales/month={month}/zip=021").mkdir(parents=True)
         part.to_parquet(f"sales/month={month}/zip=021/part.parquet")
+    shop(1).assign(shop=np.nan).to_parquet("sales/month=10/zip=021/000000_0")
     Path("sales/_SUCCESS").touch()
     frame = frame_of(tables.open_table(Path("sales")))
-    assert (
-        frame[["month", "zip", "late"]].to_numpy().tolist()
-        == [[2, "021", None]] * 3 + [[10, "021", True]] * 2
-    )
+    assert frame["month"].tolist() == [2, 2, 2, 10, 10, 10]
+    assert frame["late"].tolist() == [None] * 4 + [True] * 2
+    assert ({*frame["zip"]}, frame["shop"].isna().sum()) == ({"021"}, 1)
 
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(5, 8, name="n"), pd.Index([7, 3, 9], name="n")])

@@ -64,11 +64,15 @@ def slipped(values, *slips):
         ("due_date", 45_000 + RNG.integers(400, size=ROWS), "timestamp"),
         ("customer_id", RNG.integers(10**5, 10**6, 200)[ORDER % 200], "id"),
         ("invoice", [f"{'C' * (i % 20 == 0)}{536_000 + i // 2}" for i in range(ROWS)], "id"),
+        ("order_no", np.cumsum(RNG.integers(1, 2000, ROWS)), "id"),
         ("sample number", ORDER % 150, "id"),
         # Neither a name nor an order makes an id or a time of a measurement.
         ("pay", np.sort(RNG.integers(30_000, 60_000, ROWS)), "count"),
         ("pressure", np.sort(101_325 + 20 * NOISE).round(), "count"),
         ("price_per_ticket", np.sort(RNG.integers(20, 900, ROWS)), "count"),
+        ("bid", RNG.integers(20, 900, ROWS), "count"),
+        ("year", np.sort(RNG.integers(1950, 2020, ROWS)), "count"),
+        ("bytes", np.sort(RNG.integers(1.55e9, 1.65e9, ROWS)), "count"),
         ("lipid", (200 + 40 * NOISE).round(), "count"),
         ("pipe_id", (500 + 40 * NOISE).round(), "count"),
         ("people", np.sort(RNG.integers(1.1e9, 2e9, ROWS)), "count"),
@@ -84,6 +88,8 @@ def slipped(values, *slips):
         ("t", slipped(TIMES, "soon", "2024-13-45", "04/13/2024"), "timestamp"),
         ("t", slipped(TIMES.dt.time, "25:00:00"), "timestamp"),
         ("t", slipped(TIMES.dt.strftime("%Y%m%d"), "20241399"), "timestamp"),
+        ("band", pd.cut(NOISE, 3), "category"),
+        ("name", RNG.choice(["ann\0", "bo\0\0"], ROWS).astype(object) + "\0", "category"),
         ("token", [RNG.bytes(16) for _ in ORDER], "id"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -180,6 +186,7 @@ def test_a_winters_history_follows_the_change_of_the_clocks():
     schema = schema_of(t=TIMES.astype(str) + "+01:00")
     assert parse(schema, t=["2024-07-01 09:00+02:00"])[0, 0] == 9
     assert parse(schema, t=["2024-02-01 09:00+02:00"])[0, 0] == 8
+    assert parse(schema, t=["2024-02-01 9:00 AM EST"])[0, 0] == 15
 
 
 def test_the_training_files_decimal_mark_settles_a_later_one():
@@ -269,5 +276,5 @@ def test_a_negative_is_novel_only_past_the_lower_tail(seed):
 @pytest.mark.parametrize("grid", [0.01, 0.05, 0.125, 250])
 def test_samples_keep_the_recorded_grid(grid, precision):
     recorded = (np.arange(-2000, 2000) * grid).round(3)
-    schema = schema_of(x=RNG.choice(recorded[1900:2100], ROWS).astype(precision))
+    schema = schema_of(x=recorded[1900 + ORDER % 200].astype(precision))
     assert schema.decode(RNG.normal(size=(200, 2)), RNG)["x"].isin(recorded).all()

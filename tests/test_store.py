@@ -120,10 +120,23 @@ def test_resuming_and_testing_load_the_schema(cli, monkeypatch):
     cli("fit", "rows.csv", "-o", "run", *BRIEF)
     before = ddde.load("run").model_.schema
     monkeypatch.delattr(History, "infer")
-    monkeypatch.delattr(History, "schema")
+    monkeypatch.setattr(History, "schema", pytest.fail)
     cli("fit", "-o", "run", "--resume", "--trainer.max_epochs=3")
     assert ddde.load("run").model_.schema == before
     checkpoint = ("-c", "run/config.yaml", "--ckpt_path", "run/checkpoints/last.ckpt")
     assert cli("test", "run") == cli("test", *checkpoint)
-    expenses(120, seed=1).to_csv("rows.csv", index=False)
-    assert "data has changed" in cli("test", "run", fails=True)
+    for row in range(8):
+        rows = expenses(120, seed=0)
+        rows.loc[row, "amount"] += 1
+        rows.to_csv("rows.csv", index=False)
+        assert "data has changed" in cli("test", "run", fails=True)
+
+
+def test_an_earlier_model_without_its_checkpoint_refuses_other_rows(cli):
+    run = copy_of("1", "run")
+    shutil.rmtree(run / "checkpoints")
+    assert cli("test", run).startswith("test/nll")
+    pd.read_csv("weights.csv").assign(x=lambda rows: 10 * rows["x"]).to_csv(
+        "weights.csv", index=False
+    )
+    assert "data has changed" in cli("test", run, fails=True)

@@ -92,6 +92,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _reader(self, X: Any) -> Reader:
         check_is_fitted(self)
+        if isinstance(X, pd.DataFrame) and not self.model_.from_array:
+            X = X.reset_index(
+                [name for name in X.index.names if name is not None and name not in X]
+            )
         cells = None if self.model_.from_array else from_frame(X)
         if cells is None:
             cells = array_cells(self._array(X, reset=False), list(self.model_.schema.by_name))

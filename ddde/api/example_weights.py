@@ -118,7 +118,7 @@ def judge(
         check = check_labels(data.schema, data.values, data.labels, data.trains, data.seed)
     else:
         with store.reading(saved) as (manifest, tensors):
-            if any(manifest.get(key) != value for key, value in identity.items()):
+            if any(manifest.get(key, value) != value for key, value in identity.items()):
                 raise InputError(
                     f"{saved} does not hold posterior weights for these rows and labels."
                 )

@@ -38,9 +38,9 @@ def checked_array(X: Any, **rules: Any) -> Array:
 
 def array_cells(rows: Array, names: list[str] | None = None) -> pa.Table:
     check_width(rows.shape[1])
-    return pa.table(
-        [*np.ascontiguousarray(rows.T, float)], names or [*map(str, range(rows.shape[1]))]
-    )
+    with as_input_error():
+        columns = np.ascontiguousarray(rows.T, float)
+    return pa.table([*columns], names or [*map(str, range(rows.shape[1]))])
 
 
 def as_pandas(X: Any) -> Any:

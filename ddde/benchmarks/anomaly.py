@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ddde.api.estimators import AnomalyDetector
@@ -18,7 +19,11 @@ def run(bench: Bench) -> None:
         if method in PEERS:
             scores = peer_scores(method, train, test, seed)
         else:
-            scores = AnomalyDetector(seed, critic=method == "DDDE").fit(train).anomaly_score(test)
+            scores = (
+                AnomalyDetector(np.random.default_rng(seed), critic=method == "DDDE")
+                .fit(train)
+                .anomaly_score(test)
+            )
         return {
             "auroc": 100 * roc_auc_score(labels, scores),
             "precision": 100 * average_precision_score(labels, scores),

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import ddde
 from ddde import baselines
 from ddde.benchmarks import density_sets
@@ -16,8 +18,8 @@ METHODS: dict[str, Callable[[int], Any]] = {
     "KDE": lambda seed: baselines.KDE(),
     "Gaussian mixture": lambda seed: baselines.GaussianMixture(seed),
     "NSF": SplineFlow,
-    "DDDE": lambda seed: ddde.DDDE(random_state=seed),
-    "no critic": lambda seed: ddde.DDDE(random_state=seed, critic=False),
+    "DDDE": lambda seed: ddde.DDDE(random_state=np.random.default_rng(seed)),
+    "no critic": lambda seed: ddde.DDDE(random_state=np.random.default_rng(seed), critic=False),
 }
 
 

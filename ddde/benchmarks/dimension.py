@@ -30,7 +30,9 @@ def _measure(set: str, method: str, seed: int) -> dict[str, Any]:
         else toys.random_mixture(int(dimension), rng)
     )
     train, test = truth.sample(ROWS, rng), truth.sample(ROWS // 2, rng)
-    model, seconds = timed(DDDE(random_state=seed, **METHODS[method]).fit, train)
+    model, seconds = timed(
+        DDDE(random_state=np.random.default_rng(seed), **METHODS[method]).fit, train
+    )
     if model.model_.density.caveat:
         return {"gap": np.nan, "stderr": np.nan, "seconds": seconds}
     gaps = truth.score_samples(test) - model.score_samples(test)

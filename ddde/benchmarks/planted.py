@@ -90,7 +90,7 @@ def run(bench: Bench) -> None:
         train, test, planted = split(bench.data_root, seed)
         result = {}
         if method == "DDDE":
-            found = AnomalyDetector(seed).fit(train).detect(test, RATE)
+            found = AnomalyDetector(np.random.default_rng(seed)).fit(train).detect(test, RATE)
             flagged, hit = found["is_anomaly"], found["is_anomaly"] & (planted != "none")
             named = [
                 column in ERRORS[error].columns

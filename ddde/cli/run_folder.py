@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -79,13 +80,19 @@ class RunFolder:
         common = [self.config, self.checkpoint, self.root / "wandb-id", *_model_in(self.root)]
         return {path for path in own + common if path.exists()}
 
-    def _earlier(self) -> set[Path]:
-        """The files of the run or the model that is here."""
-        files, model = set(), {*_model_in(self.root)}
+    def _settings(self) -> dict[str, Any] | None:
+        """The config, if a run wrote it."""
         with suppress(OSError, yaml.YAMLError):
             config = yaml.safe_load(self.config.read_bytes())
             if isinstance(config, dict) and {"seed_everything", "wandb", "ckpt_path"} <= {*config}:
-                files = self._existing("weights" in config) - model
+                return config
+        return None
+
+    def _earlier(self) -> set[Path]:
+        """The files of the run or the model that is here."""
+        files, model = set(), {*_model_in(self.root)}
+        if settings := self._settings():
+            files = self._existing("weights" in settings) - model
         return files | model if store.holds_model(self.root) else files
 
     def refuse_if_used(self, classifies: bool, overwrite: bool, data: Path | None) -> None:
@@ -104,8 +111,8 @@ class RunFolder:
                 )
 
     def require_run(self) -> None:
-        if not self.config.is_file():
-            raise InputError(f"{self.root} holds no run: there is no config.yaml.")
+        if self._settings() is None:
+            raise InputError(f"{self.root} holds no run: there is no config.yaml that a run wrote.")
 
     def clear(self, keep_density: bool) -> None:
         """Remove what an earlier run left, except its model, which stays until a new one is whole."""

@@ -1,9 +1,12 @@
 """Cells as Arrow: from a program's frames, as text, and beside the columns that a task adds."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +14,7 @@ from pandas.api import types
 
 from ddde.errors import InputError
 
-MAX_COLUMNS = 5000
+MAX_COLUMNS, BATCH_CELLS = 5000, 500_000
 # Marks a column that is text only because its file has no types.
 UNTYPED = {b"ddde": b"untyped"}
 PLAIN_OBJECTS = ("bytes", "boolean", "integer", "floating", "decimal", "timedelta")
@@ -22,11 +25,29 @@ def check_width(count: int) -> None:
         raise InputError(f"There are {count:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
+def name_key(name: object) -> str:
+    """What two spellings of a column's name have in common. A header may be written as a comment."""
+    return re.sub(r"^[#/]+|[\s_-]+", "", str(name)).casefold()
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Named as pandas would: an empty name is "Unnamed: 3", and a second "note" is "note.1"."""
+    result, taken, copies = dict[str, None](), set(names), Counter[str]()
+    for position, name in enumerate(names):
+        new = name = name or f"Unnamed: {position}"
+        while new in result or (new != name and new in taken):
+            copies[name] += 1
+            new = f"{name}.{copies[name]}"
+        result[new] = None
+    return list(result)
+
+
 def _column(cells: pd.Series) -> pa.Array:
     if cells.dtype != object or types.infer_dtype(cells) in PLAIN_OBJECTS:
         try:
             array = pa.array(cells, from_pandas=True)
-            if not isinstance(cells.dtype, pd.PeriodDtype | pd.IntervalDtype):
+            held = cells.dtype.categories.dtype if cells.dtype == "category" else cells.dtype
+            if not isinstance(held, pd.PeriodDtype | pd.IntervalDtype):
                 return array
         except (pa.ArrowException, OverflowError, TypeError):
             pass
@@ -37,12 +58,22 @@ def from_frame(rows: Any) -> pa.Table | None:
     """A pandas, polars or Arrow frame, or records; None for rows without column names."""
     if type(rows) is dict:
         rows = [rows] if all(map(types.is_scalar, rows.values())) else pd.DataFrame(rows)
-    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
-        rows = pd.DataFrame([dict(row) for row in rows], dtype=object)
+    rows = (
+        list(rows)
+        if isinstance(rows, Iterator) and not isinstance(rows, pa.RecordBatchReader)
+        else rows
+    )
+    if isinstance(rows, list | tuple) and rows:
+        if all(isinstance(row, Mapping) for row in rows):
+            rows = pd.DataFrame([dict(row) for row in rows], dtype=object)
+        elif all(hasattr(row, "_fields") for row in rows):
+            rows = pd.DataFrame(list(rows), dtype=object)
+    if isinstance(rows, np.ndarray) and rows.dtype.names:
+        rows = pd.DataFrame(rows)
     if isinstance(rows, pd.DataFrame):
         check_width(rows.shape[1])
         return pa.table([_column(cells) for _, cells in rows.items()], [*map(str, rows.columns)])
-    if isinstance(rows, pa.Table | pa.RecordBatch):
+    if isinstance(rows, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(rows)
     import narwhals
 

@@ -9,6 +9,8 @@ from filelock import FileLock, Timeout
 
 from ddde.errors import InputError
 
+LOCK = ".ddde.lock"
+
 
 def visible_files(root: Path) -> list[Path]:
     """The files under a folder, in order. Links are followed once; hidden names are not data."""
@@ -47,7 +49,7 @@ def check_destination(path: Path | None, *inputs: Path | None) -> None:
 def locked(folder: Path) -> Iterator[None]:
     """Hold a model's folder. The system lets go of it when the process ends, however it ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -56,7 +58,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            (folder / ".lock").unlink()
+            (folder / LOCK).unlink()
         lock.release()
 
 

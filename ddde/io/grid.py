@@ -1,21 +1,15 @@
 """The data among the rows of a text file or a worksheet, and an account of the rest."""
 
-import math
-import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 
 from ddde.io import header
-from ddde.io.header import filled, is_comment, is_rule, trimmed
-from ddde.io.notation import VALUES, look
+from ddde.io.header import filled, is_rule, trimmed
+from ddde.io.notation import VALUES
+from ddde.io.remarks import Body
 
 HEAD_ROWS, TAIL_ROWS, LISTED_RUNS = 200, 50, 10
-PROSE = re.compile(r"^\W*[#(*©]|:(\s|$)|\S+ +\S+ +\S")
-TOTAL = re.compile(
-    r"\b((sub)?tota\w*|sum\w*|somm[ae]|\w*gesamt\w*)\b|合計|合计|итого", re.IGNORECASE
-)
 JOINED = "Joined the surplus fields to the last cell on {}."
 PADDED = "Took the missing last fields for blanks on {}."
 # A line's number, and its cells.
@@ -39,10 +33,15 @@ class Grid:
         cells = [row for _, row in self.head]
         self.names, self.position, self.first_row = header.locate(cells)
         self.width = len(self.names)
-        self.above = {trimmed(row) for row in cells[: self.first_row] if filled(row)}
-        body = [row for row in cells[self.first_row :] if header.has_content(row)]
-        self.looks = header.column_looks(body)
-        self.full = [row for row in body if filled(row) > 1]
+        self.above = {_plain(row) for row in cells[: self.first_row] if filled(row)}
+        body = [
+            row
+            for row in cells[self.first_row :]
+            if filled(row)
+            and not is_rule(row)
+            and (len(row) >= self.width or not header.is_comment(row))
+        ]
+        self.body = Body(body or [self.names], self.width)
         self._lines: dict[str, list[int]] = defaultdict(list)
 
     @property
@@ -60,17 +59,19 @@ class Grid:
         if "".join(row[1]).strip() or (len(row[1]) > 1 and why == "empty"):
             self._lines[f"Skipped {{}}: {why}."].append(row[0])
 
+    def _rows(self) -> Iterator[Row]:
+        return islice(self.read(), self.first_row, None)
+
     def __iter__(self) -> Iterator[Row]:
         for position, row in enumerate(self.head[: self.first_row]):
             if position != self.position:
                 self._skip(row, "not part of the table")
-        rows = islice(self.read(), self.first_row, None)
         # Rows that begin otherwise, and are whole, need no closer look.
         unusual = {row[0] for row in self.above}
-        for row in self._without_footer(rows):
+        for row in self._without_footer(self._rows()):
             cells = row[1]
-            first = cells[0].strip() if len(cells) == self.width else ""
-            if first[:1].isalnum() and first not in unusual:
+            first = cells[0].strip().lower() if len(cells) == self.width else ""
+            if first[-1:].isalnum() and first not in unusual:
                 yield row
             elif why := self._why_not_data(cells):
                 self._skip(row, why)
@@ -78,17 +79,14 @@ class Grid:
                 yield row[0], self._fitted(row)
 
     def _why_not_data(self, cells: list[str]) -> str | None:
-        if self.width == 1:
-            # A blank is an empty line here, unless the header has one under it too.
-            spaced = not cells and not self.head[self.first_row][1]
-            repeated = trimmed(cells) in self.above and self.looks[0] in VALUES
-            return "empty" if spaced else "a repeated header" if repeated else None
         if not filled(cells):
-            return "empty"
-        if trimmed(cells) in self.above:
+            # In one column it is a blank, unless the header has an empty line under it too.
+            blank = self.width == 1 and (cells or self.head[self.first_row][1])
+            return None if blank else "empty"
+        if _plain(cells) in self.above and (self.width > 1 or self.body.looks[0] in VALUES):
             return "a repeated header"
-        lone = len(cells) == 1 and (is_comment(cells) or self._is_prose(cells[0]))
-        return "not part of the table" if lone or is_rule(cells) else None
+        ruled = is_rule(cells) and (self.width > 1 or self.body.looks[0] in VALUES)
+        return "not part of the table" if ruled or self.body.is_remark(cells) else None
 
     def _fitted(self, row: Row) -> list[str]:
         line, cells = row
@@ -98,11 +96,6 @@ class Grid:
         if len(cells) < len(trimmed(self.names)) and self.width > 1:
             self._lines[PADDED].append(line)
         return cells[: self.width] + [""] * (self.width - len(cells))
-
-    def _is_prose(self, cell: str) -> bool:
-        """Whether this reads as a remark, as the first column's own cells do not."""
-        usual = sum(bool(PROSE.search(row[0])) for row in self.full)
-        return look(cell) == "text" and bool(PROSE.search(cell)) and usual <= len(self.full) / 10
 
     def _without_footer(self, rows: Iterator[Row]) -> Iterator[Row]:
         tail: deque[Row] = deque()
@@ -119,55 +112,24 @@ class Grid:
 
     def _why_footer(self, rows: list[Row]) -> str | None:
         """Why the last of these rows is below the table, if it is."""
-        cells = rows[-1][1]
+        line, cells = rows[-1]
         if not filled(cells):
             return None if self.width == len(cells) == 1 else "empty"
-        if self.width == 1:
-            return "not part of the table" if cells[0].startswith("```") else None
-        if self._is_total(rows[-1]):
+        if self.body.is_total(cells, (row for number, row in self._rows() if number < line)):
             return "a total"
-        if self._fits(cells):
-            return None
-        # After an empty line, anything that does not fit is a footer; before, only a lone remark.
-        apart = next((row for _, row in rows[::-1] if not filled(row) or self._fits(row)), cells)
-        lone = len(trimmed(cells)) == 1 and (len(cells) == 1 or self._is_prose(cells[0]))
-        return "not part of the table" if lone or is_rule(cells) or not filled(apart) else None
-
-    def _fits(self, cells: list[str]) -> bool:
-        """Whether a row begins like one above it, or has numbers and dates where they belong."""
-        if cells[0].rstrip().endswith(":") and self._is_prose(cells[0]):
-            return False
-        if any(row[0] == cells[0] for row in self.full if row != cells):
-            return True
-        pairs = zip(cells, self.looks, strict=False)
-        if any(usual in VALUES for usual in self.looks):
-            return any(usual in VALUES and look(cell) == usual for cell, usual in pairs)
-        return filled(cells) > 1 or (len(cells) > 1 and not self._is_prose(cells[0]))
-
-    def _is_total(self, row: Row) -> bool:
-        """A row called Total must hold a sum, or lack its words. An unnamed one needs a long sum."""
-        line, cells = row
-        others = [other for other in self.full if not TOTAL.search(" ".join(other[:2]))]
-        named = bool(TOTAL.search(" ".join(cells[:2]))) and len(others) >= len(self.full) / 2
-        if not others or not (named or (len(others) > 10 and not cells[0].strip())):
-            return False
-        looks = list(enumerate(self.looks[: len(cells)]))
-        words = [i for i, usual in looks if usual != "number" and not cells[i].strip()]
-        if named and any(all("".join(other[i : i + 1]) for other in others) for i in words):
-            return True
-        summed = [i for i, usual in looks if usual == "number" == look(cells[i])][-3:]
-        sums = dict.fromkeys(((i, mark) for i in summed for mark in ".,"), 0.0)
-        for number, other in islice(self.read(), self.first_row, None) if sums else ():
-            if number < line and len(other) >= len(cells) and not TOTAL.search(other[0]):
-                sums = {(i, mark): sums[i, mark] + _amount(other[i], mark) for i, mark in sums}
-        return any(
-            total and math.isclose(total, _amount(cells[i], mark), rel_tol=1e-3)
-            for (i, mark), total in sums.items()
+        # The nearest line above that would stay, even after an empty one.
+        stays = (
+            row
+            for _, row in rows[::-1]
+            if not (filled(row) and self.body.is_remark(row, True, True))
+        )
+        apart = not filled(next(stays, cells))
+        return (
+            "not part of the table"
+            if is_rule(cells) or self.body.is_remark(cells, True, apart)
+            else None
         )
 
 
-def _amount(cell: str, mark: str) -> float:
-    with suppress(ValueError):
-        size = float(re.sub(rf"[^\d{mark}]", "", cell).replace(",", "."))
-        return -size if re.search(r"[-(\u2212]", cell) else size
-    return 0.0
+def _plain(cells: list[str]) -> tuple[str, ...]:
+    return tuple(cell.lower() for cell in trimmed(cells))

@@ -12,6 +12,7 @@ from ddde.io.notation import UNIT, VALUES, look, usual_look
 PROBED_ROWS, PROBED_COLUMNS = 50, 40
 COLUMN_UNIT = re.compile(rf"[(\[]?({UNIT}|[$€£¥%]|utc)[)\]]?|\[[a-z][^\]]*\]")
 RULE = re.compile(r"[-=+:|\s\u2500-\u257f]*")
+YEAR = re.compile(r"(19|20)\d\d")
 Cells = Sequence[str]
 
 
@@ -35,9 +36,9 @@ def trimmed(row: Cells) -> tuple[str, ...]:
 
 
 def is_rule(row: Cells) -> bool:
-    """A line of dashes or the like. A cell or two of + and - are data."""
-    text = "".join(row)
-    return bool(RULE.fullmatch(text) and re.search(r"[-=\u2500\u2550]{3}", text))
+    """A line of dashes or the like. Cells such as - and -- are data."""
+    drawn = any(re.search(r"[-=\u2500\u2550]{3}", cell) for cell in row[:3])
+    return drawn and bool(RULE.fullmatch("".join(row)))
 
 
 def is_comment(row: Cells) -> bool:
@@ -57,12 +58,22 @@ def column_looks(rows: Sequence[Cells]) -> list[str]:
     return [usual_look(column) for column in columns]
 
 
-def _counts_columns(row: Cells) -> bool:
-    """0, 1, 2, a run of years, and a label before evenly spaced numbers are names."""
+def _counts_columns(row: Cells, body: Sequence[Cells]) -> bool:
+    """0, 1, 2, years above other numbers, and evenly spaced numbers after a label or over fractions are names."""
     whole = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 20]
     steps = {b - a for a, b in pairwise(whole)}
-    years = steps == {1} and 1900 <= whole[0] <= 2100
-    spaced = len(whole) == len(row) - 1 >= 3 and len(steps) == 1 and not row[0].isdecimal()
+    dated = [i for i, cell in enumerate(row) if YEAR.fullmatch(cell)]
+    below = [cell for other in body for i in dated for cell in other[i : i + 1] if cell]
+    years = 1 < len(dated) == len(whole) and (
+        steps == {1} or (bool(below) and not any(map(YEAR.fullmatch, below)))
+    )
+    over_fractions = bool(body) and all("." in cell for cell in body[0])
+    labelled = len(whole) == len(row) - 1 and not row[0].isdecimal()
+    spaced = (
+        len(whole) >= 3
+        and len(steps) == 1
+        and (labelled or (over_fractions and len(whole) == len(row)))
+    )
     return whole == list(range(len(row))) or years or (spaced and min(steps) > 0)
 
 
@@ -77,7 +88,7 @@ def _is_data(row: Cells, body: Sequence[Cells]) -> bool:
     pairs = _above_values(row, body)
     others = [cell for cell, below in pairs if look(cell) != below]
     slips = all(look(cell) == "text" and re.match(r"\W*(\d|inf$)", cell) for cell in others)
-    return len(others) < len(pairs) and slips and not _counts_columns(row)
+    return len(others) < len(pairs) and slips and not _counts_columns(row, body)
 
 
 def _is_units(row: Cells, body: Sequence[Cells]) -> bool:
@@ -85,6 +96,11 @@ def _is_units(row: Cells, body: Sequence[Cells]) -> bool:
     units = [cell.strip().lower() for cell in row[:PROBED_COLUMNS] if look(cell) != "blank"]
     placed = len(row) > 1 and 0 < len(units) == len(_above_values(row, body))
     return placed and all(map(COLUMN_UNIT.fullmatch, units))
+
+
+def _underlines(row: Cells) -> bool:
+    """Markdown's shortest rule, which only its place tells from a row of blanks."""
+    return len(row) > 1 and all(re.fullmatch(r"\s*(:?-+:?)?\s*", cell) for cell in row)
 
 
 def _first_wide_row(rows: Sequence[Cells], used: list[int]) -> int:
@@ -106,7 +122,12 @@ def _first_wide_row(rows: Sequence[Cells], used: list[int]) -> int:
         pairs, row = _above_values(rows[after], below), rows[after]
         named = pairs and all(cell.strip()[0].isalpha() for cell, _ in pairs)
         known = _is_data(row, below) or _is_units(row, below) or row == rows[full[0]]
-        if named and not known and after + 1 in full and after - full[0] > 1 + (len(pairs) < 2):
+        if (
+            named
+            and not known
+            and after + 1 in full
+            and after - full[0] > 1 + (len(pairs) < 2 <= width)
+        ):
             return after
     # If that row is already data, the sparse rows above it were a header with gaps, or data too.
     return wide[0] if _is_data(rows[full[0]], [rows[i] for i in full[1:]]) else full[0]
@@ -115,7 +136,9 @@ def _first_wide_row(rows: Sequence[Cells], used: list[int]) -> int:
 def _with_row_names(names: Cells, body: Sequence[Cells]) -> list[str]:
     """R writes no name for the first column. Any other surplus of fields is a mistake."""
     first, width = [row[0] for row in body], commonest([len(row) for row in body])
-    unique = len(set(first)) == len(first) > 2 and not re.search(r"\d\.\d", " ".join(first))
+    unique = (len(set(first)) == len(first) > 2 or first == ["1", "2"]) and not re.search(
+        r"\d\.\d", " ".join(first)
+    )
     if len(names) + 1 == width and unique and (width > 2 or usual_look(first) == "text"):
         return ["", *names]
     raise InputError(
@@ -139,10 +162,15 @@ def locate(rows: Sequence[Cells]) -> Header:
     repeats = hashed and any(
         a == b for other in body if other != row for a, b in zip(row, other, strict=False)
     )
-    if not (repeats or _is_data(row, body)):
+    # Rows may all leave out their last, empty fields. A title with commas has spaces after them.
+    longer = above == start - 1 and not remark and filled(rows[above]) == len(rows[above]) > width
+    longer = (
+        longer and not _above_values(row, body) and all(c == c.strip() for c in rows[start - 1])
+    )
+    if not (repeats or longer or _is_data(row, body)):
         names = [name.strip() for name in row] + [""] * (width - len(row))
-        units = len(body) > 1 and _is_units(body[0], body[1:])
-        return Header(names, start, 1 + (used[used.index(start) + 1] if units else start))
+        under = len(body) > 1 and (_is_units(body[0], body[1:]) or _underlines(body[0]))
+        return Header(names, start, 1 + (used[used.index(start) + 1] if under else start))
     if above is None or (remark and (len(rows[above]) != width or width == 1)):
         return Header([str(i) for i in range(width)], None, start)
     names = [name.strip() for name in rows[above]]

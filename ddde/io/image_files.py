@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from ddde.arrays import Array
 from ddde.errors import InputError, counted
+from ddde.io import parquet
 from ddde.io.files import visible_files
 
 MAX_PIXELS = 120_000_000
@@ -114,6 +115,7 @@ class ImageFolder:
 
 def holds_images(path: Path) -> bool:
     """Whether this is a folder, other than one of a table's Parquet files."""
-    suffixes = [file.suffix.lower() for file in visible_files(path)] if path.is_dir() else []
-    tables = sum(suffix in (".parquet", ".pq") for suffix in suffixes)
-    return path.is_dir() and tables < max(1, sum(suffix in SUFFIXES for suffix in suffixes))
+    if not path.is_dir():
+        return False
+    images = sum(file.suffix.lower() in SUFFIXES for file in visible_files(path))
+    return len(parquet.parts_of(path)) < max(images, 1)

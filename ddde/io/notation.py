@@ -8,7 +8,7 @@ BLANKS = (
     "", "na", "n/a", "nan", "nat", "null", "<na>", "\\n", "-", "--", "?", ".",
     "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "0000-00-00", "0000-00-00 00:00:00",
 )  # fmt: skip
-CURRENCY = r"[$€£¥₹]|\b(?:usd|eur|gbp|chf)\b"
+CURRENCY = r"(?:\b(?:r|us|a|c|nz|hk))?\$|[€£¥₹₩₽₺₪]|zł|kč|\b(?:usd|eur|gbp|chf|jpy|cad|aud|inr|sek|nok|dkk|pln|kr)\b\.?"
 # Only listed units count: any other suffix is as likely to be a code (4G, 17A) or a factor (850K).
 UNIT_SYMBOLS = (
     "mg|g|kg|oz|mm|cm|m|km|ft|in|mi|m2|m3|sq ?ft|ml|l|ms|s|h|°c|°f|°|deg ?[cf]|m/s|km/h|mph|rpm|bpm|hz"
@@ -24,7 +24,7 @@ DATE = (
     r"|\d{1,2}[-/]\d{1,2}[-/]\d\d|\d\d\.\d\d\.\d\d"
     rf"|(\d{{1,2}}[a-z.]*[- /])?{MONTH}[-, /]+\d{{2,4}}|{MONTH} \d{{1,2}}[a-z]*,? \d{{4}})"
 )
-ZONE = r" ?(?:z|utc|gmt|[a-z]{1,3}[sde]t|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)"
+ZONE = r" ?(?:z|utc|gmt|[a-z]{1,3}[sde]t|(?:utc|gmt)?[+-](?:[01]?\d)(?::?[0-5]\d)?(?: [a-z]{3,4})?)"
 TIME = rf"{DATE}([t,: ]+{CLOCK}({ZONE})?)?|{CLOCK}({ZONE})?"
 
 _SIGNS = rf"(?:[-+\u2212()%\s]|{CURRENCY}|[cd]r)*"

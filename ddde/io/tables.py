@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import NamedTuple
@@ -19,8 +18,9 @@ from python_calamine import CalamineError
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.io import formats
-from ddde.io.arrow import check_width, is_text
+from ddde.io import formats, parquet, workbooks
+from ddde.io.arrow import check_width, distinct, is_text
+from ddde.io.source import File
 
 STANDARD_INPUT = "-"
 MAX_CELL_LENGTH = 100_000
@@ -43,23 +43,13 @@ class Chunk(NamedTuple):
     rows: Array
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """Named as pandas would: an empty name is "Unnamed: 3", and a second "note" is "note.1"."""
-    result, reserved = dict[str, None](), set(names)
-    for position, name in enumerate(names):
-        name = name or f"Unnamed: {position}"
-        free = (new for n in count(1) if (new := f"{name}.{n}") not in reserved | result.keys())
-        result[next(free) if name in result else name] = None
-    return list(result)
-
-
 def _tidy(batch: pa.Table) -> pa.Table:
     check_width(batch.num_columns)
     fields = [
         column.with_name(name).with_type(pa.large_string())
         if column.type == pa.string_view()
         else column.with_name(name)
-        for column, name in zip(batch.schema, _distinct(batch.column_names), strict=True)
+        for column, name in zip(batch.schema, distinct(batch.column_names), strict=True)
     ]
     batch = pa.table(batch.columns, schema=pa.schema(fields))
     for name, cells in zip(batch.column_names, batch.columns, strict=True):
@@ -166,7 +156,7 @@ def open_table(path: Path, encoding: str | None = None, sheet: str | None = None
             raise InputError("There is no such file.")
         if piped and sys.stdin.isatty():
             raise InputError("Pipe a table into this command.")
-        file = formats.File(path, encoding, sheet)
+        file = File(path, encoding, sheet)
         if piped or not (path.is_file() or path.is_dir()):
             file.path = Path(scratch, "piped")
             source = nullcontext(sys.stdin.buffer) if piped else path.open("rb")
@@ -175,9 +165,9 @@ def open_table(path: Path, encoding: str | None = None, sheet: str | None = None
         if file.path.is_file() and not file.path.stat().st_size:
             raise InputError("It is empty.")
         reader = formats.reader_for(file)
-        if sheet is not None and reader is not formats.workbook:
+        if sheet is not None and reader is not workbooks.read:
             raise InputError("--sheet is for workbooks.")
-        if file.path != path or reader not in (formats.parquet, formats.numpy):
+        if file.path != path or reader not in (parquet.read, formats.numpy):
             return _spooled(reader(file), file.notes)
         if next(reader(file), None) is None:
             raise InputError("There are no rows.")

@@ -9,11 +9,11 @@ import jinja2
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.io.arrow import name_key
 from ddde.io.files import replacing
 from ddde.io.image_files import open_upright
 from ddde.model.fitted import FittedModel
 from ddde.reports import detection_plots, figures
-from ddde.schema.cells import name_key
 from ddde.tasks.scoring import Scoring
 from ddde.tasks.sources import Images
 

@@ -1,7 +1,6 @@
 """What every kind of column needs of its cells: their cleaned text, their keys and their reading."""
 
 import math
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.io.arrow import as_text, decoded
+from ddde.io.arrow import as_text, decoded, name_key
 from ddde.io.notation import BLANKS
 
 # The value of a cell that is neither blank nor of its column's kind.
@@ -56,11 +55,6 @@ def listed(values: Any) -> list[str]:
     return [] if values is None else [*map(str, np.atleast_1d(np.array(values, dtype=object)))]
 
 
-def name_key(name: object) -> str:
-    """What two spellings of a column's name have in common. A header may be written as a comment."""
-    return re.sub(r"^[#/]+|[\s_-]+", "", str(name)).casefold()
-
-
 def find_column(name: str, columns: Collection[str]) -> str:
     """The column of this name, whatever its letter case and spacing."""
     if name in columns:
@@ -80,16 +74,18 @@ def _exact(kind: pa.DataType) -> Any:
     return pd.ArrowDtype(kind) if exact else None
 
 
-def series(cells: pa.ChunkedArray) -> pd.Series:
+def series(cells: pa.ChunkedArray, index: pd.Index) -> pd.Series:
     """Numbers, truth values, times and durations keep their types. All else is text."""
     cells = decoded(cells)
     kind = cells.type
+    if kind == pa.float64():
+        return pd.Series(cells.to_numpy(), index, copy=False)
     timed = pa.types.is_temporal(kind) and not (
         pa.types.is_time(kind) or pa.types.is_interval(kind)
     )
     if timed or pa.types.is_floating(kind) or _exact(kind):
-        return cells.to_pandas(types_mapper=_exact, date_as_object=False)
-    return pd.Series(as_text(cells), dtype="str")
+        return cells.to_pandas(types_mapper=_exact, date_as_object=False).set_axis(index)
+    return pd.Series(as_text(cells), index, dtype="str")
 
 
 def is_text(column: pd.Series) -> bool:

@@ -121,11 +121,13 @@ class Numbers(Column):
 
 @dataclass
 class Categories(Column):
-    """Levels, or one constant text. A control character, such as NUL, is damage and no level."""
+    """Levels, or one constant text. A NUL is damage, unless the history was ``padded`` with them."""
+
+    padded: bool = False
 
     def _keys(self, distinct: pd.Series) -> pd.Series:
         keys = cells.keys(distinct, self.blanks)
-        return keys.mask(keys.str.contains(r"[\x00-\x08]"))
+        return keys if self.padded else keys.mask(keys.str.contains(r"\x00"))
 
     def read(self, column: pd.Series) -> Reading:
         codes = pd.factorize(column.astype("str"), use_na_sentinel=False)[0]

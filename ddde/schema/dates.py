@@ -17,7 +17,13 @@ from ddde.schema.votes import Votes
 
 DAY_AND_MONTH = r"^(?:[a-z]+,? )?(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.]\d{2,4}"
 CLOCK_END = r":\d\d(?:[.,]\d+)?(?: ?[ap]m)?"
-OFFSET = rf"{CLOCK_END} ?(?:z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)$"
+SIGNED = r"(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?(?: [a-z]{3,4})?"
+OFFSET = rf"{CLOCK_END} ?(?:z|utc|gmt|(?:utc|gmt)?{SIGNED})$"
+# In their commonest meaning. Another, such as IST, leaves the clock as written.
+ABBREVIATIONS = {
+    "-08": "pst", "-07": "pdt|mst", "-06": "mdt|cst", "-05": "est|cdt", "-04": "edt", "+01": "cet|bst",
+    "+02": "cest|eet", "+03": "eest", "+08": "hkt|sgt", "+09": "jst|kst", "+10": "aest", "+11": "aedt",
+}  # fmt: skip
 # Spreadsheets count days from 1899; this range is the years 1990 to 2049.
 SERIAL_DAYS, SERIAL_1970 = (32_874, 54_789), 25_569
 
@@ -70,6 +76,8 @@ def _since_1970(times: pd.Series) -> Array:
 
 
 def _of_text(cleaned: pd.Series, order: str | None) -> Reading:
+    for offset, names in ABBREVIATIONS.items() if cleaned.str.endswith("t").any() else ():
+        cleaned = cleaned.str.replace(rf"({CLOCK_END}) ?(?:{names})$", rf"\1{offset}", regex=True)
     sign, hours, minutes = _groups(cleaned, OFFSET)
     for pattern, replacement in (
         (rf"({CLOCK_END}){ZONE}$", r"\1"),

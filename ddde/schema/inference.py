@@ -9,6 +9,7 @@ import pandas as pd
 
 from ddde.arrays import Array
 from ddde.errors import InputError
+from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk
 from ddde.schema import cells, dates, kinds, numbers, reader, timestamps, units, zones
 from ddde.schema.cells import Reading, Spelling
@@ -69,7 +70,7 @@ def _column(name: str, found: pd.Series, kind: Any, hints: Hints) -> Column:
     """The class that reads these cells. A column of numbers gets its kind once they are read."""
     probe, blanks, unit = cells.probe_of(found), [*hints.spelling.missing], None
     if hints.units is not None:
-        unit = hints.units.get(cells.name_key(name))
+        unit = hints.units.get(name_key(name))
     elif kind in (None, *MEASURED) and cells.is_text(probe):
         plain = numbers.bare(probe, blanks)
         unit = units.usual(plain[plain != ""], kind in MEASURED)
@@ -81,7 +82,10 @@ def _column(name: str, found: pd.Series, kind: Any, hints: Hints) -> Column:
     if held == "truth" and kind is None and probe.nunique() > 1:
         return Booleans(name, "boolean", blanks)
     kind = kind or kinds.of_text(name, cells.keys(found, blanks))
-    return Column(name, kind) if kind in UNMODELLED else Categories(name, kind, blanks)
+    padded = cells.is_text(probe) and probe.str.contains(r"\x00").mean() > kinds.SLIPS
+    return (
+        Column(name, kind) if kind in UNMODELLED else Categories(name, kind, blanks, bool(padded))
+    )
 
 
 def _of_numbers(column: Column, values: Array, hints: Hints) -> Column:

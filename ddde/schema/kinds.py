@@ -35,8 +35,13 @@ def named_as_id(name: str) -> bool:
 
 
 def perhaps_id(name: str) -> bool:
-    last = words(name)[-1]
-    return last in WEAK_ID_WORDS or bool(re.search(r"(?<![acul])id$", last))
+    *rest, last = words(name)
+    return (last in WEAK_ID_WORDS and "per" not in rest) or _ends_in_id(last)
+
+
+def _ends_in_id(word: str) -> bool:
+    """As userid does, and bid, lipid and prepaid do not."""
+    return len(word) > 5 and bool(re.search(r"(?<![acul])(?<!br|ro)id$", word))
 
 
 def _mostly(filled: pd.Series, fits: pd.Series) -> bool:
@@ -63,9 +68,13 @@ def cell_type(name: str, probe: pd.Series, blanks: Sequence[str], unit: str | No
     plain = plain[plain != ""]
     fits = numbers.are_numbers(plain)
     # Padding with zeros, and letters among the digits of an id, are how codes are written.
-    few = max(1, min(3, len(plain) / 10), len(plain) / 100)
-    strays = 0 if named_as_id(name) else few if perhaps_id(name) else len(plain)
-    coded = plain.str.fullmatch(r"0\d+").sum() > few or (~fits).sum() > strays
+    few = max(1, min(3, len(plain) / 10), len(plain) / 50)
+    lettered = plain.str.fullmatch(r"[a-z]+\W?\d+").sum() > few and perhaps_id(name)
+    coded = (
+        lettered
+        or plain.str.fullmatch(r"0\d+").sum() > few
+        or (named_as_id(name) and not fits.all())
+    )
     if not coded and fits.any() and fits.all():
         return "number"
     filled = cells.text(probe[plain.index], blanks)
@@ -75,7 +84,8 @@ def cell_type(name: str, probe: pd.Series, blanks: Sequence[str], unit: str | No
         return "text" if coded else "number"
     truth = filled.isin(cells.BOOLEANS)
     both = filled[truth].map(cells.BOOLEANS).nunique() == 2
-    return "truth" if both and (~truth).sum() <= few and _mostly(filled, truth) else "text"
+    rare = (filled[~truth].value_counts() <= 3).all()
+    return "truth" if both and rare and _mostly(filled, truth) else "text"
 
 
 def in_order(values: Array) -> bool:
@@ -96,45 +106,47 @@ def _are_times(name: str, values: Array) -> bool:
         return False
     values, seconds = values[valid], seconds[valid]
     size, count, named = np.median(values), len(np.unique(values)), TIME_WORDS & {*words(name)}
+    named -= {"date"} if words(name)[-2:] == ["to", "date"] else set()
     # Few numbers of eight digits are dates.
     if 19e6 < size < 21e6:
         return count > 3 or bool(named)
-    fractional = (values != np.rint(values)).any()
     if size > 1e9:
-        on_clock = count > 10 and not (seconds % 60).any()
-        hinted = bool(named) or in_order(values)
+        # The years 2001 to 2049 are a narrow range for a column that claims to count Unix time.
+        plainly = (count > 10 and not (seconds % 60).any()) or named & {"timestamp", "epoch", "ts"}
+        years = 5 if named else in_order(values)
     else:
         # Fractions that are all whole seconds of a day, yet not round decimals, are no accident.
-        on_clock = (
-            np.abs(values * 86_400 % 1 - 0.5).min() > 0.49 and (values.round(3) != values).any()
-        )
-        hinted = bool(named & {"date", "datetime"})
-    # Amounts of this size vary by more than the tenth that five years make, or have cents.
-    cents = fractional and (values.round(2) == values).all() and (values * 4 % 1).any()
-    recent = np.ptp(np.quantile(seconds, [0.01, 0.99])) < 5 * YEAR
-    return bool(on_clock or (hinted and recent and not cents and not _tapers(values)))
+        ticks = np.abs(values * 86_400 % 1 - 0.5).min() > 0.49
+        plainly = ticks and (values.round(3) != values).any()
+        years = 5 * bool(named & {"date", "datetime"})
+    # Amounts have cents, or vary by more than the 2% that a year makes.
+    cents = (values.round(2) == values).all() and (values * 4 % 1).any()
+    recent = np.ptp(np.quantile(seconds, [0.01, 0.99])) < years * YEAR
+    return bool(plainly or (recent and not cents and not _tapers(values)))
 
 
 def _are_ids(name: str, values: Array) -> bool:
-    count, distinct = len(values), len(np.unique(values))
+    count, distinct, steps = len(values), len(np.unique(values)), np.diff(values)
     low, high = np.quantile(values, [0.01, 0.99], method="nearest")
-    span, ordered = high - low + 1, in_order(values)
+    span, ordered, even = high - low + 1, in_order(values), not _tapers(values)
     # Measurements this dense would repeat by chance; serial numbers do not.
     by_chance = count + span * np.expm1(-count / span)
-    unique = count - distinct <= by_chance / 50
-    if (unique and by_chance > 10) or (count > 4 and (abs(np.diff(values)) == 1).all() and ordered):
+    if (by_chance > 10 and count - distinct <= by_chance / 50) or (
+        count > 4 and {*steps} in ({1}, {-1})
+    ):
         return True
-    # A counter that starts again for each group.
-    if perhaps_id(name) and distinct > FEW_LEVELS and (np.diff(values) == 1).mean() > 0.8:
-        return True
-    even = not _tapers(values)
-    # A counter, with several rows to a number: it uses most numbers of its range, in turn.
-    counts_up = ordered and even and distinct > FEW_LEVELS and distinct > 0.6 * span
-    if named_as_id(name) or (perhaps_id(name) and name.lower().endswith("id")):
-        one_width = low >= 10_000 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    one_width, unique = low >= 10_000 and len(f"{low:.0f}") == len(f"{high:.0f}"), distinct == count
+    if named_as_id(name) or _ends_in_id(words(name)[-1]):
         many = ordered or distinct > min(50, count / 10)
-        return bool(low >= 0 and many and (even or one_width or distinct == count))
-    return bool(counts_up and low > span * (1 if perhaps_id(name) else 10) and low > 1000)
+        return bool(low >= 0 and many and (even or one_width or unique))
+    if distinct <= FEW_LEVELS or low < 0:
+        return False
+    if not perhaps_id(name):
+        # A counter with several rows to a number: far from zero, it uses every number in turn.
+        return bool(ordered and even and distinct >= span and low > max(10 * span, 10_000))
+    restarting = (steps == 1).mean() > 0.8
+    issued = (ordered and (unique or one_width)) or (one_width and low >= 1e6)
+    return bool(restarting or (even and issued and words(name)[-1] != "index"))
 
 
 def of_numbers(name: str, values: Array, numeric_times: bool) -> Kind:
@@ -149,12 +161,13 @@ def of_numbers(name: str, values: Array, numeric_times: bool) -> Kind:
         return "timestamp"
     if len(distinct) <= 1:
         return "id" if named_as_id(name) else "constant"
-    if (distinct != np.rint(distinct)).any() or np.abs(distinct).max() > 2**64:
-        return "continuous"
     if distinct.tolist() == [0, 1]:
         return "boolean"
-    if _are_ids(name, known):
+    whole = (known == np.rint(known)) & (np.abs(known) <= 2**64)
+    if whole.mean() >= 0.99 and _are_ids(name, known[whole]):
         return "id"
+    if not whole.all():
+        return "continuous"
     if named_as_id(name) and len(distinct) <= 50:
         return "category"
     return "count" if np.abs(distinct).max() < 2**53 else "continuous"

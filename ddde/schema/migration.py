@@ -1,11 +1,14 @@
 """Schemas of formats 1 and 2, which kept one spelling for a table and none in a checkpoint."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.io.arrow import name_key
+from ddde.io.notation import TIME
 from ddde.io.tables import Chunk
 from ddde.schema import cells, dates, kinds, numbers, reader
 from ddde.schema.columns import UNMODELLED, Numbers
@@ -18,16 +21,18 @@ def stored_schema(stored: dict[str, Any]) -> Schema:
     if "columns" in stored:
         return Schema.from_json(stored)
     spelling, columns = stored["spelling"], []
-    units = {cells.name_key(name): unit for name, unit in (spelling.get("units") or {}).items()}
-    levelled = {each["column"] for each in stored["variables"] if each["type"] == "category"}
+    units = {name_key(name): unit for name, unit in (spelling.get("units") or {}).items()}
+    levelled = {
+        each["column"]: each["levels"] for each in stored["variables"] if each["type"] == "category"
+    }
     for name, kind in stored["kinds"].items():
         column = {"type": "passes", "name": name, "kind": kind, "blanks": list(spelling["missing"])}
         if kind == "timestamp":
             column |= {"type": "timestamps", "date_order": spelling["date_order"]}
         elif name in levelled:
-            column["type"] = "categories"
+            column |= {"type": "categories", "padded": "\0" in "".join(levelled[name])}
         elif kind not in UNMODELLED:
-            unit = units.get(cells.name_key(name))
+            unit = units.get(name_key(name))
             column |= {"type": "numbers", "decimal": spelling["decimal"], "unit": unit}
         columns.append(column)
     return Schema.from_json(stored | {"columns": columns})
@@ -53,7 +58,10 @@ def _released_kind(name: str, values: Array, numeric_times: bool) -> str | None:
     count, span = len(distinct), np.ptp(distinct)
     if kinds.named_as_id(name):
         return "id" if rising or count > min(50, len(known) / 10) else "category"
-    named = kinds.perhaps_id(name) and (rising or count > max(20, len(known) / 3))
+    last = kinds.words(name)[-1]
+    named = (last in kinds.WEAK_ID_WORDS or re.search("(?<![acul])id$", last)) and (
+        rising or count > max(20, len(known) / 3)
+    )
     running = rising and count > 20 and distinct[0] > max(span, 10_000)
     serial = count == len(known) and count**2 / (2 * span + 2) > (2 if rising else 10)
     return (
@@ -69,16 +77,19 @@ def released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> 
     """Hints that give the rows of an earlier run's checkpoint the kinds that they had in it."""
     stated = hints.stated(chunk.cells.column_names)
     found = reader.matched(chunk, [name for name, kind in stated.items() if kind is None])
-    units = units and {cells.name_key(name): unit for name, unit in units.items()}
+    units = units and {name_key(name): unit for name, unit in units.items()}
     blanks, numeric = hints.spelling.missing, []
     for name, column in found.items():
-        unit, probe = (units or {}).get(cells.name_key(name)), cells.probe_of(column)
+        unit, probe = (units or {}).get(name_key(name)), cells.probe_of(column)
         held = kinds.cell_type(name, probe, blanks, unit)
         # One stray, padded or signed cell was enough to make a column text.
         plain = numbers.bare(probe, blanks, unit)
         odd = ~numbers.are_numbers(plain) & (plain != "") | plain.str.fullmatch(r"0\d+")
         text = cells.is_text(probe) and (odd.any() or numbers.negative_mark(probe))
-        if held == "truth" or (held == "number" and text):
+        if held == "time" and cells.is_text(probe):
+            written = cells.text(probe, blanks)
+            text = written[written != ""].str.fullmatch(TIME).mean() < 0.9
+        if held == "truth" or (held != "text" and text):
             stated[name] = kinds.of_text(name, cells.keys(column, blanks))
         elif held == "number":
             numeric.append(Numbers(name, "continuous", unit=unit))

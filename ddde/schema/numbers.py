@@ -44,7 +44,8 @@ def bare(
         ("[ '\u2019]([0-9]{3})", r"\1"),
         (LEDGER.format(negative or "cr"), r"-\1\2"),
         (LEDGER.format("[cd]r"), r"\1\2"),
-        (r"^\( ?(.*?) ?\)$|^(\d.*?) ?-$|^- (.*)$", r"-\1\2\3"),
+        (r"^'|(\d[.,]\d\d) ?\+$", r"\1"),
+        (r"^[(<] ?(.*?) ?[)>]$|^(\d.*?) ?-$|^- (.*)$", r"-\1\2\3"),
         (" %", "%"),
     ):
         cleaned = cleaned.str.replace(pattern, replacement, regex=True)
@@ -78,9 +79,9 @@ def votes(plain: pd.Series) -> Votes:
 def negative_mark(column: pd.Series) -> str | None:
     """Credits are negative, as in a ledger, unless debits alone are marked among plain amounts."""
     credits, debits = (
-        column.str.contains(rf"(?i){mark}\.? *$|^ *{mark}").sum() for mark in ("cr", "dr")
+        column.str.contains(rf"(?i)\d\W*{mark}\.? *$|^ *{mark}\W*\d").sum() for mark in ("cr", "dr")
     )
-    if credits + debits < 2:
+    if not credits + debits:
         return None
     return "dr" if credits < min(debits, len(column) - debits) / 2 else "cr"
 

@@ -1,5 +1,6 @@
 """Reading one table by a schema: its spelling is settled first, and then every row is read alike."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from ddde.arrays import Array
 from ddde.errors import InputError, counted
+from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk, Table
 from ddde.schema import cells
 from ddde.schema.cells import Reading, Spelling
@@ -24,8 +26,11 @@ FEW_CELLS = 3
 def matched(chunk: Chunk, names: Sequence[str]) -> dict[str, pd.Series]:
     """The chunk's columns of these names, indexed by row."""
     present = dict(zip(chunk.cells.column_names, chunk.cells.columns, strict=True))
-    rows = pd.Index(chunk.rows)
-    return {n: cells.series(present[cells.find_column(n, present)]).set_axis(rows) for n in names}
+    rows, alike = pd.Index(chunk.rows), defaultdict(list)
+    for name in present:
+        alike[name_key(name)].append(name)
+    found = (cells.find_column(name, alike.get(name_key(name)) or present) for name in names)
+    return {n: cells.series(present[f], rows) for n, f in zip(names, found, strict=True)}
 
 
 def settle(
@@ -33,7 +38,8 @@ def settle(
 ) -> list[Column]:
     """The columns as this file spells them."""
     columns = [replace(c, blanks=[*dict.fromkeys([*c.blanks, *given.missing])]) for c in columns]
-    probes = [cells.probe_of(found[column.name]) for column in columns]
+    # Typed numbers have no spelling to survey.
+    probes = [f if (f := found[c.name]).dtype.kind in "fiu" else cells.probe_of(f) for c in columns]
     votes = [column.votes(probe) for column, probe in zip(columns, probes, strict=True)]
     pooled = {
         cls: Votes.pooled(v for c, v in zip(columns, votes, strict=True) if type(c) is cls)

@@ -16,7 +16,10 @@ UNLABELLED = -1
 
 
 def _written(labels: pd.Series) -> pd.Series:
-    return labels.astype("str").fillna("").str.strip()
+    """Each label as the text of what is stored for it."""
+    codes, distinct = pd.factorize(labels)
+    texts = [*(str(cells.label_of(label)) for label in distinct), ""]
+    return pd.Series(texts, dtype="str").iloc[codes].set_axis(labels.index)
 
 
 def found_in(labels: pd.Series, missing: Sequence[str]) -> list[Any]:
@@ -45,5 +48,7 @@ def positions(labels: pd.Series, classes: list[Any], missing: Sequence[str]) -> 
     names = pd.Series([*map(str, classes)], dtype="str")
     exact = pd.Index(names).get_indexer(pd.Index(_written(labels)))
     by_key = {key: i for i, key in enumerate(cells.keys(names, ()).replace(cells.BOOLEANS)) if key}
-    alike = cells.keys(labels, missing).replace(cells.BOOLEANS).map(by_key).fillna(UNLABELLED)
+    alike = (
+        cells.keys(_written(labels), missing).replace(cells.BOOLEANS).map(by_key).fillna(UNLABELLED)
+    )
     return np.asarray(np.where(exact < 0, alike.to_numpy(np.int64), exact))

@@ -56,7 +56,8 @@ class LabelledDataModule(RowsDataModule):
     ) -> None:
         if len(classes) < 2:
             raise InputError("A classifier needs at least two classes.")
-        self.schema = schema = self.stored_schema or schema
+        self.schema = schema = self.learned(lambda: schema)
+        self.remember(values)
         self.values, self.trains = values, trains
         self.labels, self.classes = labels, classes
         inputs, targets = network_inputs(schema, values), torch.as_tensor(labels)
@@ -212,7 +213,7 @@ class LabelledFilesDataModule(LabelledDataModule):
         chunk, index = Chunk(chunk.cells.filter(labelled), chunk.rows[labelled]), index[labelled]
         history = history_of(self, chunk, self.hints.ignoring(self.label))
         used = history.readable
-        schema = self.stored_schema or history.schema(used)
+        schema = self.learned(lambda: history.schema(used))
         names = beside(chunk.cells.take(used), pd.DataFrame({"row": chunk.rows[used] + 1}))
         return schema, schema.values(history.readings)[used], names, index[used]
 

@@ -76,8 +76,9 @@ class PairedDataModule(RowsDataModule):
 
     def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:
         """Take each split as the schema's values (n, variables)."""
-        self.schema = schema = self.stored_schema or schema
+        self.schema = schema = self.learned(lambda: schema)
         self.layout = layout_of(schema)
+        self.remember(train, validation, test)
         self.train = standardised(schema, train)
         self.validation_values, self.test_values = validation, test
         self.validation = self._held_out(validation)[0]

@@ -1,13 +1,18 @@
 """What the density's and the classifier's DataModules share."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.schema.schema import Schema
+
+CHANGED = "The data has changed since this run read it. Use ddde score for new data."
 
 
 class RowsDataModule(LightningDataModule):
@@ -20,6 +25,7 @@ class RowsDataModule(LightningDataModule):
     """
 
     private = True
+    _content = ""
     train: Tensor
     schema: Schema
     stored: dict[str, Any] | None = None
@@ -44,9 +50,27 @@ class RowsDataModule(LightningDataModule):
         stored = self.stored and self.stored.get("schema")
         return Schema.from_json(stored) if stored else None
 
+    def learned(self, learn: Callable[[], Schema]) -> Schema:
+        """The stored schema, or in a new run the one that ``learn`` gives."""
+        if (schema := self.stored_schema) is None:
+            return learn()
+        # Before format 3, nothing else told that a model's rows had changed.
+        if "content" not in (self.stored or {}) and learn().variables != schema.variables:
+            raise InputError(CHANGED)
+        return schema
+
+    def remember(self, *values: Array) -> None:
+        """Take the digest of every row. Rounding to float32 keeps it the same on other machines."""
+        digest = hashlib.sha256()
+        for part in values:
+            digest.update(part.clip(-1e38, 1e38).astype(np.float32).tobytes())
+        self._content = digest.hexdigest()
+
     def fingerprint(self) -> dict[str, Any]:
+        """``rows`` and ``digest``, of some training rows, are all that earlier formats kept."""
         probe = self.train[:: 1 + len(self.train) // 1000].contiguous().numpy()
-        return {"rows": len(self.train), "digest": hashlib.sha256(probe.tobytes()).hexdigest()}
+        digest = hashlib.sha256(probe.tobytes()).hexdigest()
+        return {"rows": len(self.train), "digest": digest, "content": self._content}
 
     def state_dict(self) -> dict[str, Any]:
         return self.fingerprint() | {"schema": self.schema.to_json(), "images": self.image_source}
@@ -60,6 +84,4 @@ class RowsDataModule(LightningDataModule):
             self.stored, self._loaded = state_dict, False
             self.setup()
         if not self._agrees(state_dict):
-            raise InputError(
-                "The data has changed since this run read it. Use ddde score for new data."
-            )
+            raise InputError(CHANGED)

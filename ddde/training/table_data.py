@@ -1,6 +1,7 @@
 """The DataModule for a user's own table."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -100,25 +101,34 @@ class TableDataModule(PairedDataModule):
         )
         usable = history.readable
         size = splits.calibration_size(len(usable)) * self.calibrates
-        times = self._times(chunk, self.time_split)[usable] if self.time_split else None
+        times = self._times(chunk, history, self.time_split)[usable] if self.time_split else None
         fitted, held_out = (usable[part] for part in splits.hold_out(len(usable), size, rng, times))
         anomalous = self._anomalous(chunk, self.label, held_out) if self.label is not None else None
         del chunk
-        schema = self.stored_schema or history.schema(fitted, not self.all_continuous)
+        schema = self.learned(partial(history.schema, fitted, not self.all_continuous))
         values = schema.values(history.readings)
         del history
         values, test = values[fitted], values[held_out]
         self.monitored = None if anomalous is None else (test, anomalous)
         self.split(schema, values, test, rng)
 
-    def _times(self, chunk: Chunk, name: str) -> Array:
+    def _times(self, chunk: Chunk, history: History, name: str) -> Array:
         name = cells.find_column(name, chunk.cells.column_names)
-        probe = cells.probe_of(reader.matched(chunk, [name])[name])
-        is_number = kinds.cell_type("", probe, self.hints.spelling.missing, None) == "number"
-        hints = Hints(
-            {name: "continuous" if is_number else "timestamp"}, self.hints.spelling, "ignore"
-        )
-        times = History.infer(chunk, hints).readings[name].values
+        if name not in history.readings or history.readings[name].keys:
+            # A column that is not modelled as numbers or times can order the rows all the same.
+            probe, spelling = (
+                cells.probe_of(reader.matched(chunk, [name])[name]),
+                self.hints.spelling,
+            )
+            is_number = kinds.cell_type("", probe, spelling.missing, None) == "number"
+            orders = (
+                spelling.date_order,
+                *(getattr(c, "date_order", None) for c in history.columns),
+            )
+            spelling = replace(spelling, date_order=next(filter(None, orders), None))
+            hints = Hints({name: "continuous" if is_number else "timestamp"}, spelling, "ignore")
+            history = History.infer(chunk, hints)
+        times = history.readings[name].values
         return np.where(np.isinf(times), np.nan, times)
 
     def _anomalous(self, chunk: Chunk, name: str, rows: Array) -> Array:

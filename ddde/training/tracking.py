@@ -27,7 +27,7 @@ class Tracking:
         project: The W&B project: WANDB_PROJECT or "ddde" by default.
         group: The run's group.
         share_data: Also log plots, pictures and column names from your own files.
-        log_model: Upload the model, which holds column names and category values, as an artifact.
+        log_model: Upload the model, which holds column names, category values and markers of blanks, as an artifact.
     """
 
     enabled: bool = True
@@ -90,9 +90,12 @@ def shareable(config: dict[str, Any], private: bool) -> dict[str, Any]:
     if not private:
         return config
     settings = config["data"].get("init_args", {})
-    return config | {
-        "data": {key: settings[key] for key in SHAREABLE_DATA_SETTINGS if key in settings}
-    }
+    weights = {"weights": config["weights"] | {"reuse": None}} if "weights" in config else {}
+    return (
+        config
+        | weights
+        | {"data": {key: settings[key] for key in SHAREABLE_DATA_SETTINGS if key in settings}}
+    )
 
 
 def run_of(trainer: Trainer) -> Any:

@@ -15,7 +15,8 @@ _HOMES = {
     "density_weights": "api.density_weights",
     "entropy": "api.information",
     "kl_divergence": "api.information",
-    "load": "api.estimators",
+    "from_module": "api.loading",
+    "load": "api.loading",
     "mutual_information": "api.information",
 }
 __all__ = [*_HOMES, "baselines"]
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
     from ddde.api.density_weights import density_weights as density_weights
     from ddde.api.estimators import DDDE as DDDE
     from ddde.api.estimators import AnomalyDetector as AnomalyDetector
-    from ddde.api.estimators import load as load
     from ddde.api.information import entropy as entropy
     from ddde.api.information import kl_divergence as kl_divergence
     from ddde.api.information import mutual_information as mutual_information
+    from ddde.api.loading import from_module as from_module
+    from ddde.api.loading import load as load
     from ddde.errors import InputError as InputError
     from ddde.training.classifier import WeightedClassifierModule as WeightedClassifierModule
     from ddde.training.module import DDDEModule as DDDEModule

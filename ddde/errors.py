@@ -1,6 +1,6 @@
 """The error for anything that the user, rather than the program, has to fix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,3 +37,8 @@ def check_positive(**settings: Any) -> None:
 
 def check_shares(**settings: Any) -> None:
     _check(settings, lambda value: 0 <= value < 1, "at least 0 and below 1")
+
+
+def check_choice(name: str, given: Any, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise InputError(f"{name} is {given!r}; use one of {', '.join(choices)}.")

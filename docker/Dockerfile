@@ -1,4 +1,5 @@
-ARG BASE=pytorch/pytorch:2.14.1-cuda12.6-cudnn9-runtime
+# CUDA 13 runs Turing to Blackwell cards. Older cards and drivers need the cuda12.6 tag.
+ARG BASE=pytorch/pytorch:2.14.1-cuda13.0-cudnn9-runtime
 FROM ${BASE}
 
 # The base image's Python may be marked as managed by its distribution.

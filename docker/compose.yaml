@@ -13,6 +13,7 @@ services:
     stop_grace_period: 2m
     environment:
       - WANDB_API_KEY
+      - WANDB_BASE_URL
       - WANDB_MODE
       - WANDB_ENTITY
       - WANDB_PROJECT

@@ -1,4 +1,5 @@
 # wandb sweep docker/sweep.yaml, then wandb agent SWEEP_ID on each host.
+project: ddde
 method: bayes
 metric:
   name: val/nll

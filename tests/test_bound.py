@@ -47,8 +47,11 @@ def test_a_training_step_is_algorithm_1(objective):
     )
     train_quietly(module, data, 1, limit_val_batches=0)
     rows, uniform = data.train_dataloader().batch(5)
+    centre, scale = module.density.input_centre, module.density.input_scale
     critic, before = module.density.critic, module.log_ema.exp()
-    f_data, f_uniform = (torch.nn.functional.elu(critic(x)) + 1 for x in (rows, uniform[:, :2]))
+    f_data, f_uniform = (
+        torch.nn.functional.elu(critic((x - centre) / scale)) + 1 for x in (rows, uniform[:, :2])
+    )
     average = 0.5 * before + 0.5 * f_uniform.mean()
     a = average if objective == "dv" else torch.ones(1)
     expected = f_data.log().mean() - f_uniform.mean() / a - a.log() + 1

@@ -10,6 +10,7 @@ from torch import nn
 
 import ddde
 from ddde.api import example_weights
+from ddde.tasks import one_way_noise
 from ddde.training import classes
 from ddde.training.labelled_data import ImageSetDataModule
 from ddde.training.quiet import train_quietly
@@ -154,3 +155,22 @@ def test_classes_are_kept_as_written(cli):
 def test_typed_labels_lose_no_class(names):
     labels = pd.Series(names).repeat(3)
     assert sorted(classes.positions(labels, classes.found_in(labels, ()), ())) == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("sizes", [[600, 600], [500, 400, 300, 300]])
+def test_labels_that_go_one_way_are_found(sizes):
+    rows, labels, _, _ = blobs(sizes, noise=0)
+    flipped = (labels == "dog") & (np.random.default_rng(1).random(len(labels)) < 0.4)
+    weights = ddde.density_weights(rows, np.where(flipped, "cat", labels), random_state=0)
+    assert roc_auc_score(flipped, -weights) > 0.98
+    assert weights[flipped].mean() < 0.2
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1, 0.5])
+@pytest.mark.parametrize("distance", [0.0, 0.5, 1.0, 1.5, 2.0, 3.0])
+def test_overlap_is_not_taken_for_one_way_noise(share, distance):
+    rng = np.random.default_rng(0)
+    labels = (rng.random(3000) < share).astype(int)
+    x = rng.normal(distance * labels)
+    log_density = -0.5 * (x[:, None] - [0, distance]) ** 2 + 1e-9 * rng.random((3000, 2))
+    assert not one_way_noise.find(log_density, labels, np.ones(3000, bool))[0].any()

@@ -50,4 +50,4 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}" in (page.parent / target).read_text(
             encoding="utf-8"
-        ).lower().replace("'", "")
+        ).lower().replace("'", "").replace("-", " ")

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,22 @@ def test_a_users_data_stays_out_unless_shared(cli, config, share):
     assert (b"test/auroc" if config == "table" else b"weights/effective_size") in record
     assert (CANARY.encode() in record) == share
     assert bool(list(Path("run").glob("wandb/offline-run-*/files/media"))) == share
+
+
+def test_a_private_run_records_no_path_or_host_and_marks_its_resumption(cli, tmp_path, monkeypatch):
+    wandb.teardown()
+    monkeypatch.setattr(socket, "gethostname", lambda: CANARY)
+    expenses(100, seed=0).to_csv("rows.csv", index=False)
+    cli("fit", "rows.csv", "-o", "run", "--label=member", *BRIEF, wandb=True)
+    cli("fit", "-o", "run", "--resume", "--trainer.max_epochs=3", wandb=True)
+    wandb.teardown()
+    first, second = (
+        path.read_bytes() for path in sorted(Path("run").glob("wandb/offline*/*.wandb"))
+    )
+    assert (b"resumed" in first, b"resumed" in second) == (False, True)
+    assert b"test/density_auroc" in first
+    for secret in (str(tmp_path), CANARY, sys.prefix):
+        assert secret.encode() not in first + second
 
 
 def test_offline_unless_logged_in(monkeypatch):

@@ -2,6 +2,8 @@
 model:
   method: paper
   critic: conv
+  # In one batch, BatchNorm leaves this critic little better than chance on half of the classes.
+  separate_batches: true
   learning_rate: 1.0e-4
   adam_betas: [0.5, 0.999]
   weight_decay: 1.0e-4

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from ddde.api.inputs import array_cells, checked_array, seed_from
 from ddde.arrays import Array
@@ -20,6 +21,7 @@ from ddde.io.files import locked
 from ddde.io.tables import Table
 from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
+from ddde.schema.columns import Numbers
 from ddde.schema.reader import Reader
 from ddde.tasks import detect, draw
 from ddde.training.splits import MIN_ROWS
@@ -118,6 +120,16 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         """The normalised log-density of each row, in the data's own units, (n,)."""
         values = self._values(X)
         return self.model_.log_density(values)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        """:meth:`score_samples` for a tensor (n, columns), differentiable in x."""
+        check_is_fitted(self)
+        self.model_.require_normalised()
+        if not all(isinstance(column, Numbers) for column in self.model_.schema.columns):
+            raise InputError(
+                "log_prob needs a model of numbers alone; use score_samples for a table."
+            )
+        return self.model_.log_prob_up_to_constant(x)
 
     def unnormalised_log_score(self, X: Any) -> Array:
         """The log-density up to a constant, for a ``paper`` model that could not be normalised."""
@@ -246,8 +258,6 @@ class AnomalyDetector(TableEstimator):
         return np.where(self._calibration.p_values(scores) <= threshold, -1, 1)
 
 
-def load(path: str | PathLike[str]) -> DDDE | AnomalyDetector:
-    """Open a saved model or a run's folder, as the class that was saved."""
-    model = folder.load(Path(path))
+def estimator_of(model: FittedModel) -> DDDE | AnomalyDetector:
     cls = AnomalyDetector if model.calibration else DDDE
     return cls(**model.parameters)._adopt(model)

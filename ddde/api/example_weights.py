@@ -47,7 +47,8 @@ class _JointRows(PairedDataModule):
 
     def __init__(self, data: LabelledDataModule, steps_per_epoch: int | None) -> None:
         super().__init__(32, 64, steps_per_epoch, data.seed)
-        self.source, self.unit_cube = data, data.image_shape is not None
+        self.source = data
+        self.unit_cube = self.of_images = data.image_shape is not None
 
     def load(self) -> None:
         data = self.source

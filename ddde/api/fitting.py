@@ -18,12 +18,9 @@ from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
 from ddde.training.quiet import quiet_trainer, train
 
-# The paper's method has no early stopping and learns slowly, so sized epochs run for longer.
-PAPER_EPOCHS = 60
-
 
 def default_epochs(module: Any) -> int:
-    return PAPER_EPOCHS if module.settings.get("method") == "paper" else SIZED_EPOCHS
+    return int(module.method.epochs) if isinstance(module, DDDEModule) else SIZED_EPOCHS
 
 
 def _scorer(density: Density, data: PairedDataModule) -> Scorer | ImageScorer:
@@ -38,7 +35,9 @@ def _scorer(density: Density, data: PairedDataModule) -> Scorer | ImageScorer:
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
     """Conclude the density and, where the test rows are for that, calibrate a detector on it."""
     with fast_arithmetic():
-        density, notes = module.cpu().conclude(data)
+        data.setup()
+        module.prepare(data)
+        density, notes = module.cpu().conclude()
         model = FittedModel(
             data.schema,
             density,
@@ -46,7 +45,7 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             images=data.image_source,
             fingerprint=data.fingerprint(),
         )
-        if module.settings.method != "paper" and (data.calibrates or data.of_images):
+        if module.method.scores and (data.calibrates or data.of_images):
             model.scorer = _scorer(density, data)
     if data.calibrates:
         model.calibration = Calibration.of(model.evaluate(data.test_values)[1], data.contamination)

@@ -19,6 +19,12 @@ from ddde.training.labelled_data import ImageSetDataModule
 
 METHODS = ("ERM", "ERM, stopped early", "cleanlab", "DDDE weights")
 EPOCHS, QUICK_ROWS = 24, 20_000
+NOISES: dict[str, tuple[float, tuple[int, int] | None]] = {
+    "0% flipped": (0.0, None),
+    "20% flipped": (0.2, None),
+    "40% flipped": (0.4, None),
+    "40% of 9 marked 7": (0.4, (9, 7)),
+}
 PATIENCE = 5
 # cleanlab needs out-of-fold probabilities from networks that have not yet memorised the noise.
 CLEANLAB_FOLDS, CLEANLAB_EPOCHS = 4, 4
@@ -50,10 +56,10 @@ def _out_of_fold(data: ImageSetDataModule) -> Array:
 
 
 def run(bench: Bench) -> None:
-    def measure(set: str, noise: float, method: str, seed: int) -> dict[str, Any]:
+    def measure(set: str, noise: str, method: str, seed: int) -> dict[str, Any]:
         rows, stops = QUICK_ROWS if bench.quick else 60_000, method == "ERM, stopped early"
         data = ImageSetDataModule(
-            set, str(bench.data_root), rows, rows // 10 * stops, noise, seed=seed
+            set, str(bench.data_root), rows, rows // 10 * stops, *NOISES[noise], seed=seed
         )
         data.setup()
         suspicion = None
@@ -77,10 +83,10 @@ def run(bench: Bench) -> None:
         bench.cell(measure, set=name, noise=noise, method=method, seed=seed)
         for seed in bench.seeds(1 if bench.quick else 5)
         for name in bench.sets(("mnist", "fashion-mnist"))
-        for noise in (0.0, 0.2, 0.4)
+        for noise in NOISES
         for method in METHODS
     )
-    cells["labels"] = cells["set"] + cells["noise"].map(", {:.0%} flipped".format)
+    cells["labels"] = cells["set"] + ", " + cells["noise"]
     bench.show("Test error, %", cells.pivot_table("error", "labels", "method", sort=False))
     bench.show(
         "AUROC for finding flipped labels",

@@ -24,6 +24,8 @@ PUBLISHED = pd.DataFrame(
     ["GPND", "DSVDD", "AE", "VAE", "AAE", "PGN", "DDDE"],
 )
 QUICK_EPOCHS = 4
+# How data and uniform images pass through BatchNorm, which the paper does not say.
+BATCHES = ("one batch", "two batches")
 
 
 def source(bench: Bench, name: str) -> str:
@@ -52,7 +54,7 @@ def quick_schedule(colour: bool) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def run(bench: Bench) -> None:
-    def measure(set: str, digit: int, seed: int) -> dict[str, Any]:
+    def measure(set: str, digit: int, batches: str, seed: int) -> dict[str, Any]:
         settings, arguments, trainer = recipe(f"paper/one-class-{set.removesuffix('-subset')}")
         arguments |= {
             "name": source(bench, set),
@@ -63,6 +65,7 @@ def run(bench: Bench) -> None:
         if bench.quick:
             module_changes, data_changes = quick_schedule("cifar" in set)
             settings, arguments = settings | module_changes, arguments | data_changes
+        settings["separate_batches"] = batches == BATCHES[1]
         data = OneClassDataModule(**arguments)
         model = fit_quietly(
             DDDEModule(**settings),
@@ -73,17 +76,18 @@ def run(bench: Bench) -> None:
         assert data.monitored is not None
         rows, odd = data.monitored
         return {
-            "DDDE": 100 * auroc(model.evaluate(rows)[1], odd),
+            batches: 100 * auroc(model.evaluate(rows)[1], odd),
             "kNN": 100 * auroc(knn_scores(data.train.numpy(), rows), odd),
         }
 
     for name in bench.sets(["mnist", "fashion-mnist", cifar(bench)]):
         cells = [
-            bench.cell(measure, set=name, digit=digit, seed=seed)
+            bench.cell(measure, set=name, digit=digit, batches=BATCHES[0], seed=seed)
+            | bench.cell(measure, set=name, digit=digit, batches=BATCHES[1], seed=seed)
             for seed in bench.seeds(1 if bench.quick else 10)
             for digit in range(10)
         ]
-        table = by_class(cells, ("DDDE", "kNN"))
+        table = by_class(cells, (*BATCHES, "kNN"))
         # The paper's reference is uniform, so without its critic every image ties.
         bench.show(f"{name} AUROC, %", table.assign(**{"no critic": 50.0}), 1)
     bench.show("Published AUROC, %, quoted", PUBLISHED, 1)

@@ -19,6 +19,7 @@ LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
+    "predict": "%(prog)s [DIR] [DATA] [-o OUT] [options]",
 }
 PLAIN_SETTINGS = ("--seed_everything", "--ckpt_path", "--data", "--model")
 
@@ -98,6 +99,7 @@ def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
         parser.add_argument(
             "-o", "--out", type=Path, help="a table to write (default: standard output)"
         )
+        parser.add_argument("--probabilities", action="store_true", help="of every class, for DATA")
         _spelling(parser)
 
 

@@ -34,7 +34,9 @@ def _restore(experiment: Experiment, options: Namespace) -> Any:
         )
         module.adopt(model.network)
     else:
-        model = model_folder.load(options.folder)
+        model = model_folder.load(
+            options.folder, module.own.get("critic", module.own.get("density"))
+        )
         module.conclusion = (model.density, model.notes)
     # Before format 3, only the checkpoint told which rows were the run's.
     state, checkpoint = model.fingerprint, RunFolder(options.folder).checkpoint

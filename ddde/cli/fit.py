@@ -6,13 +6,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import wandb
 import yaml
 from lightning.pytorch import Trainer
 
 from ddde.api import fitting
-from ddde.cli import fit_classifier, ranks, results
+from ddde.cli import fit_classifier, ranks, results, slurm
 from ddde.cli.lightning_cli import Experiment, as_literal, data_settings
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
@@ -31,9 +32,18 @@ DATA_OPTIONS = (
 )  # fmt: skip
 
 
+def _name(options: Namespace) -> str:
+    source = options.data or Path(options.config[0] if options.config else "")
+    return source.stem.lstrip("-") or "piped"
+
+
 def _experiment(options: Namespace) -> Experiment:
     names, data = options.config or [], options.data
+    if options.out is None and slurm.was_requeued():
+        options.out = RunFolder.left_by(slurm.job_id(), _name(options))
     folder = options.out and RunFolder(options.out)
+    if slurm.was_requeued() and folder and folder.is_run_of(slurm.job_id()):
+        options.resume, options.overwrite = True, False
     if options.resume:
         if folder is None:
             raise InputError("--resume needs the run's folder: -o DIR.")
@@ -50,7 +60,9 @@ def _experiment(options: Namespace) -> Experiment:
     settings = [data_settings(given)] if given else []
     printing = ["--print_config"] if options.print_config else []
     experiment = Experiment(
-        [config_path(name) for name in names], [*settings, *options.settings, *printing]
+        [config_path(name) for name in names],
+        [*settings, *options.settings, *printing],
+        options.out or Path("runs"),
     )
     if experiment.config.ckpt_path:
         raise InputError("To carry on from a checkpoint, use -o DIR --resume.")
@@ -61,16 +73,19 @@ def _as_yaml(experiment: Experiment) -> str:
     return as_literal(yaml.safe_dump(experiment.resolved(), sort_keys=False, allow_unicode=True))
 
 
+def _agrees(before: Any, now: Any) -> bool:
+    """A run of an earlier version does not list the settings that came later."""
+    if not (isinstance(before, dict) and isinstance(now, dict)):
+        return bool(before == now)
+    before, now = (each | each.get("init_args", {}) | {"init_args": None} for each in (before, now))
+    return all(now.get(key) == value for key, value in before.items())
+
+
 def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
     """A checkpoint's state belongs to its settings. Only the trainer's and W&B's may change."""
     before, now = yaml.safe_load(folder.config.read_bytes()), yaml.safe_load(_as_yaml(experiment))
-    # A run of an earlier version does not list the settings that came later.
-    arguments = now["data"]["init_args"]
-    now["data"]["init_args"] = {
-        k: v for k, v in arguments.items() if k in before["data"]["init_args"]
-    }
     for section in ("seed_everything", "model", "data", "weights"):
-        if before.get(section) != now.get(section):
+        if not _agrees(before.get(section), now.get(section)):
             raise InputError(
                 f"The {section} settings differ from those in {folder.config}. Resume with "
                 f"ddde fit -o {folder.root} --resume, or start again with --overwrite."
@@ -79,8 +94,7 @@ def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
 
 def _claim(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFolder:
     """Lock the run's folder until ``held`` closes, and check that this run may write in it."""
-    name = (options.data or Path(options.config[0] if options.config else "")).stem.lstrip("-")
-    folder = RunFolder(options.out) if options.out else RunFolder.fresh(name or "piped")
+    folder = RunFolder(options.out) if options.out else RunFolder.fresh(_name(options))
     held.enter_context(locked(folder.root))
     if options.resume:
         _refuse_changes(experiment, folder)
@@ -120,11 +134,14 @@ def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFo
         )
     with replacing(folder.config) as scratch:
         scratch.write_text(_as_yaml(experiment), "utf-8")
-    if settings.enabled and experiment.config.trainer.logger in (None, True):
+    if job := slurm.job_id():
+        folder.job.write_text(job)
+    trainer = experiment.trainer
+    logs = experiment.config.trainer.logger is not False and tracking.run_of(trainer) is None
+    if settings.enabled and logs:
         private = data.private and not settings.share_data
-        experiment.trainer.logger = logger = tracking.logger_for(
-            settings, folder.root, options.resume, private
-        )
+        logger = tracking.logger_for(settings, folder.root, options.resume, private)
+        trainer.loggers = [*trainer.loggers, logger]
         logger.log_hyperparams(tracking.shareable(experiment.resolved(), private))
     if experiment.classifies:
         fit_classifier.weigh(experiment, folder, options.resume)
@@ -136,11 +153,13 @@ def _stopping_cleanly(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
     launcher = trainer.strategy.launcher
     try:
         yield
-    except Interrupted:
+    except Interrupted as stop:
         if trainer.is_global_zero:
             print(
                 f"Stopped and saved. Carry on with: ddde fit -o {folder.root} --resume", flush=True
             )
+            if stop.code == 128 + getattr(signal, "SIGUSR1", 0):
+                slurm.requeue()
         elif trainer.local_rank and not ranks.launched_shape():
             # Lightning kills the first rank, perhaps mid-upload, if a rank that it started fails.
             raise SystemExit(0) from None
@@ -155,6 +174,8 @@ def _stopping_cleanly(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
 def _run(options: Namespace, held: ExitStack) -> None:
     experiment = _experiment(options)
     trainer, first = experiment.trainer, ranks.is_first()
+    if slurm.launches():
+        slurm.check_tasks(trainer.num_devices, trainer.num_nodes)
     if trainer.is_global_zero and not first:
         raise InputError(
             "This process is not its job's first rank, but --trainer.devices and num_nodes are 1."
@@ -169,7 +190,8 @@ def _run(options: Namespace, held: ExitStack) -> None:
         if experiment.classifies
         else [kind(folder.plots, share) for kind in (ContourCallback, AurocCallback)]
     )
-    trainer.callbacks += [*watchers, Resumable(folder.checkpoint)]  # type: ignore[attr-defined]
+    warning = [signal.SIGUSR1] if slurm.job_id() else []
+    trainer.callbacks += [*watchers, Resumable(folder.checkpoint, warning)]  # type: ignore[attr-defined]
     checkpoint, model = folder.checkpoint if options.resume else None, None
     with _stopping_cleanly(trainer, folder):
         if experiment.classifies:

@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import pickle
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 import yaml
 from jsonargparse import set_parsing_settings
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -19,9 +19,10 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from ddde.api.example_weights import Weighting
 from ddde.api.fitting import default_epochs
-from ddde.cli import ranks
+from ddde.cli import ranks, slurm
 from ddde.errors import InputError
 from ddde.io.tables import STANDARD_INPUT
+from ddde.training.checkpoints import read_checkpoint
 from ddde.training.classifier import WeightedClassifierModule
 from ddde.training.labelled_data import LabelledDataModule
 from ddde.training.module import DDDEModule
@@ -46,7 +47,11 @@ def data_settings(settings: dict[str, Any]) -> str:
 class Experiment(LightningCLI):
     """A parsed config with its module and DataModule. One with a ``weights`` section is a classifier's."""
 
-    def __init__(self, configs: Sequence[Path], settings: Sequence[str]) -> None:
+    def __init__(
+        self, configs: Sequence[Path], settings: Sequence[str], root: Path | None = None
+    ) -> None:
+        """``root`` is where a fit's files go."""
+        self.root = root
         set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
         files = [f"--config={path}" for path in configs]
         try:
@@ -115,6 +120,10 @@ class Experiment(LightningCLI):
         if settings["strategy"] == "auto" and math.prod(ranks.launched_shape().values()) > 1:
             # The first rank fits references and densities before it joins the others.
             settings["strategy"] = DDPStrategy(timeout=timedelta(hours=12))
+        # Lightning would keep its own files in the working folder, among those of other jobs.
+        settings["default_root_dir"] = settings["default_root_dir"] or self.root
+        if slurm.launches() and not settings["plugins"]:
+            settings["plugins"] = [SLURMEnvironment(auto_requeue=False)]
         try:
             return Trainer(**settings)
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
@@ -122,12 +131,7 @@ class Experiment(LightningCLI):
 
     def data_state(self, checkpoint: Path) -> dict[str, Any]:
         """What the checkpoint's run learned of its data."""
-        try:
-            saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-            if "state_dict" not in saved:
-                raise pickle.UnpicklingError
-        except (RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
-            raise InputError(f"{checkpoint} is damaged or is not a checkpoint.") from error
+        saved = read_checkpoint(checkpoint)
         # Formats 1 and 2 kept no schema, only the units; and format 1 knew none.
         state = saved.get(type(self.datamodule).__qualname__, {}) | {
             "units": saved.get("units") or {}
@@ -137,6 +141,7 @@ class Experiment(LightningCLI):
     def log(self, metrics: dict[str, float]) -> None:
         for logger in self.trainer.loggers:
             logger.log_metrics(metrics, self.trainer.global_step)
+            logger.save()
 
     def resolved(self) -> dict[str, Any]:
         """The whole config as plain data."""

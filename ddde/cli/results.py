@@ -14,7 +14,7 @@ from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import find_column
 from ddde.training import tracking
-from ddde.training.callbacks import Periodic
+from ddde.training.callbacks import FINAL, Periodic
 
 SHOWN_COLUMNS = 60
 
@@ -71,7 +71,7 @@ def finish_density(
         print(note)
     experiment.log(_test_metrics(model, data))
     for watcher in watchers:
-        watcher.report(experiment.trainer, model, data, "final")
+        watcher.report(experiment.trainer, model, data, FINAL)
         if (value := getattr(watcher, "value", None)) is not None:
             print(
                 "There is no AUROC: the test rows have only one kind of label."

@@ -1,5 +1,6 @@
 """A run's folder: where things go, and when they may be replaced."""
 
+import glob
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,6 +38,25 @@ class RunFolder:
                 root.mkdir(parents=True)
                 break
         return cls(root)
+
+    @classmethod
+    def left_by(cls, job: str | None, name: str) -> Path | None:
+        """The folder that this SLURM job made under ``runs`` before it was requeued, if it made one."""
+        roots = [
+            root
+            for root in Path("runs").glob(f"{glob.escape(name)}-*")
+            if root.is_dir() and cls(root).is_run_of(job)
+        ]
+        if len(roots) > 1:
+            raise InputError(f"This job left several runs named {name}; give each fit its own -o.")
+        return roots[0] if roots else None
+
+    def is_run_of(self, job: str | None) -> bool:
+        return self.job.is_file() and self.job.read_text() == job
+
+    @property
+    def job(self) -> Path:
+        return self.root / "slurm-job-id"
 
     @property
     def config(self) -> Path:
@@ -77,7 +97,13 @@ class RunFolder:
                 *(self.plots / name for name in DETECTION_PLOTS),
             ]
         )
-        common = [self.config, self.checkpoint, self.root / "wandb-id", *_model_in(self.root)]
+        common = [
+            self.config,
+            self.checkpoint,
+            self.job,
+            self.root / "wandb-id",
+            *_model_in(self.root),
+        ]
         return {path for path in own + common if path.exists()}
 
     def _settings(self) -> dict[str, Any] | None:

@@ -92,7 +92,11 @@ def predict(options: Namespace) -> None:
     classifier = FittedClassifier.load(options.folder)
     source = _source(options, classifier)
     output.write(
-        (beside(chunk.cells, classifier.predict(values)) for chunk, values in source), options.out
+        (
+            beside(chunk.cells, classifier.predict(values, options.probabilities))
+            for chunk, values in source
+        ),
+        options.out,
     )
     return _say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
 

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from ddde.density.bound import log_mean
 from ddde.density.features import Layout
 
+# What stands in a description for a user's own network, which only they can supply.
+OWN = "own"
+
 
 class Density(nn.Module):
     """A density over standardised rows, p(x) = q(x) f(x) / E_q[f]."""

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ddde.density.base import Density
-from ddde.density.blocks import in_blocks
 from ddde.density.features import Layout
 
 # A part must earn its scoring time with this many nats.
@@ -43,11 +42,8 @@ def _mix(first: Tensor, second: Tensor, share: float) -> Tensor:
     return torch.logaddexp(first + math.log(share), second + math.log1p(-share))
 
 
-def blend(chain: Density, reference: Density, validation: Tensor) -> Density:
-    """The best blend on held-out rows, or the chain alone where the reference adds nothing."""
-    first, second = (
-        in_blocks(part.log_prob, validation, part.device) for part in (chain, reference)
-    )
+def blend(chain: Density, reference: Density, first: Tensor, second: Tensor) -> Density:
+    """The best blend by their held-out log-densities, or the chain alone where the reference adds nothing."""
     shares = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
     score, share = max((float(_mix(first, second, share).mean()), share) for share in shares)
     if score < first.mean() + MIN_GAIN and first.mean() > second.mean():

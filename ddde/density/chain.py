@@ -28,6 +28,8 @@ SAMPLE_BLOCK = 8000
 
 def _asinh(x: Tensor) -> Tensor:
     """torch's own is not vectorised on CPUs, and would be a tenth of the time to score."""
+    if x.requires_grad:
+        return x.asinh()
     return (x.square() + 1).sqrt_().add_(x.abs()).log_().copysign_(x)
 
 

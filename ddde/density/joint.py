@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ddde.density import critics, normaliser
-from ddde.density.base import Density, Reference
+from ddde.density.base import OWN, Density, Reference
 from ddde.density.blocks import in_blocks
 from ddde.density.bound import log_elu_plus_one
 from ddde.density.box import Box
@@ -33,7 +33,13 @@ class JointDensity(Density):
         conditional: Give the critic one output for each level of the last feature, a class label,
             rather than taking the label as an input.
         estimate: A stored :class:`~ddde.density.normaliser.Normaliser`.
+        critic: A user's own network, in place of the built-in one.
+        standardises: Whether a box's coordinates are centred and scaled before the critic.
+        separate_batches: Whether training passes data and reference rows through it apart.
     """
+
+    input_centre: Tensor
+    input_scale: Tensor
 
     def __init__(
         self,
@@ -44,6 +50,9 @@ class JointDensity(Density):
         image_shape: Sequence[int] | None = None,
         conditional: bool = False,
         estimate: dict[str, Any] | None = None,
+        critic: nn.Module | None = None,
+        standardises: bool = False,
+        separate_batches: bool = False,
     ) -> None:
         super().__init__(
             layout,
@@ -53,6 +62,9 @@ class JointDensity(Density):
             image_shape=image_shape and list(image_shape),
             conditional=conditional,
             estimate=estimate,
+            critic=None if critic is None else OWN,
+            standardises=standardises,
+            separate_batches=separate_batches,
         )
         self.reference, self.epsilon = reference, epsilon
         self.heads = layout.features[-1].levels if conditional else 1
@@ -66,7 +78,16 @@ class JointDensity(Density):
             - conditional * self.heads
         )
         sizes = [self.inputs, *hidden, self.heads]
-        if image_shape:
+        if standardises:
+            self.register_buffer("input_centre", torch.zeros(numbers))
+            self.register_buffer("input_scale", torch.ones(numbers))
+        self.critic: Any = critic
+        if critic is not None:
+            self.frequencies, self.inputs = (
+                (),
+                numbers + layout.total_levels - conditional * self.heads,
+            )
+        elif image_shape:
             self.critic = critics.convolutional(image_shape, self.heads)
         elif isinstance(reference, Box):
             self.critic = critics.perceptron(sizes)
@@ -84,6 +105,8 @@ class JointDensity(Density):
     def caveat(self) -> str | None:
         if self.heads > 1:
             return "the normalisers of a class-conditional critic are not estimated"
+        if self.settings["separate_batches"]:
+            return "data and uniform images passed through the critic as separate batches"
         return self.normaliser.caveat if self.normaliser else "the normaliser was never estimated"
 
     def log_critics(self, x: Tensor) -> Tensor:
@@ -91,6 +114,8 @@ class JointDensity(Density):
         on_box = isinstance(self.reference, Box)
         if isinstance(self.reference, Box):
             inputs = self.layout.numbers(self.reference.to_unit(x))
+            if self.settings["standardises"]:
+                inputs = (inputs - self.input_centre) / self.input_scale
         else:
             inputs = self.layout.numbers(x).asinh()
             waves = [
@@ -101,10 +126,27 @@ class JointDensity(Density):
             inputs = torch.cat([inputs, *waves], 1)
         if self.layout.total_levels:
             inputs = torch.cat([inputs, self.layout.one_hot(x)], 1)[:, : self.inputs]
+        if self.settings["critic"] and (shape := self.settings["image_shape"]):
+            inputs = inputs.view(-1, *shape)
         y = self.critic(inputs).float()
+        if self.settings["critic"]:
+            if y.numel() != len(x) * self.heads:
+                raise InputError(
+                    f"critic must give {self.heads} output a row; it gave {tuple(y.shape)}."
+                )
+            y = y.reshape(len(x), self.heads)
         if on_box:
             return log_elu_plus_one(y, self.epsilon)
         return LOG_CRITIC_BOUND * (y / LOG_CRITIC_BOUND).tanh()  # type: ignore[no-any-return]
+
+    def on_both(self, rows: Tensor, drawn: Tensor) -> Sequence[Tensor]:
+        """:meth:`log_critics` of a training step's data and reference rows.
+
+        Apart, BatchNorm's statistics make the critic another function for each, and so no density.
+        """
+        if self.settings["separate_batches"]:
+            return self.log_critics(rows), self.log_critics(drawn)
+        return [*self.log_critics(torch.cat([rows, drawn])).split([len(rows), len(drawn)])]
 
     def head(self, x: Tensor) -> Tensor:
         """The critic's output that belongs to each row, (n,)."""
@@ -113,8 +155,8 @@ class JointDensity(Density):
     def log_f(self, x: Tensor) -> Tensor:
         return self.log_critics(x).gather(1, self.head(x)[:, None])[:, 0]
 
-    def normalise(self, data: Tensor, max_points: int | None = None) -> None:
-        """Estimate E_q[f] afresh and keep it with the model."""
+    def normalise(self, on_data: Tensor, max_points: int | None = None) -> None:
+        """Estimate E_q[f] afresh and keep it with the model. ``on_data`` is log f on held-out rows."""
         # In hundreds of dimensions more points cost minutes and hardly ever change the verdict.
         max_points = max_points or (2**18 if len(self.layout) <= 64 else 2**13)
 
@@ -123,8 +165,7 @@ class JointDensity(Density):
                 lambda u: self.log_f(self.reference.from_uniform(u)), uniform, self.device
             )
 
-        on_data = in_blocks(self.log_f, data[:2048], self.device)
-        result = normaliser.estimate(log_f_at, len(self.layout) + 1, on_data, max_points)
+        result = normaliser.estimate(log_f_at, len(self.layout) + 1, on_data[:2048], max_points)
         self.settings["estimate"] = asdict(result)
 
     def column_log_probs(self, x: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ class LogRatio(JointDensity):
     def log_critics(self, x: Tensor) -> Tensor:
         return self._offset(x)[:, None] + super().log_critics(x)
 
-    def normalise(self, data: Tensor, max_points: int | None = None) -> None:
+    def normalise(self, on_data: Tensor, max_points: int | None = None) -> None:
         self.log_mean_f = float(log_mean(in_blocks(self.log_f, self.held_out, self.device)))
 
     def log_prob(self, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import gzip
 import io
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,14 +26,21 @@ FORMULA = r"^(\s*[=+@-]|[\t\r])"
 HARMLESS = rf"(?i)^([+-]+|[+-]inf| *[+-]\pZ?\p{{Sc}}?[\d.,'\pZ]+(e[+-]?\d+)?\pZ?({UNIT}|[\pL°%²³\p{{Sc}}]*))$"
 
 
+def _may_hold_formulas(cells: pa.ChunkedArray) -> bool:
+    if not is_text(decoded(cells).type):
+        return False
+    # Most columns hold plain numbers, which Arrow checks many times faster than a pattern.
+    with suppress(pa.ArrowException):
+        cells.cast(pa.float64())
+        return False
+    return bool(pc.any(pc.match_substring_regex(decoded(cells), FORMULA)).as_py())
+
+
 def _defused(cells: pa.ChunkedArray) -> list[str | None]:
     text = as_text(cells)
-    if (
-        is_text(decoded(cells).type)
-        and pc.any(risky := pc.match_substring_regex(text, FORMULA)).as_py()
-    ):
-        risky = pc.and_not(risky, pc.match_substring_regex(text, HARMLESS))
-        text = pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    if _may_hold_formulas(cells):
+        risky, harmless = (pc.match_substring_regex(text, each) for each in (FORMULA, HARMLESS))
+        text = pc.if_else(pc.and_not(risky, harmless), pc.utf8_replace_slice(text, 0, 0, "'"), text)
     return list(text.to_numpy())
 
 

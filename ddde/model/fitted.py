@@ -18,6 +18,7 @@ from ddde.model.calibration import Calibration
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
 from ddde.schema.schema import Schema
+from ddde.schema.variables import Number
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
@@ -101,12 +102,41 @@ class FittedModel:
         """
         return np.asarray(self._apply(lambda x, _: [self.density.log_prob(x)], values, small)[0])
 
-    def log_density(self, values: Array) -> Array:
+    def log_prob_up_to_constant(self, values: Tensor) -> Tensor:
+        """The same for a tensor, differentiable in its numbers and on its device."""
+        variables: list[Any] = self.schema.variables
+        if values.ndim != 2 or values.shape[1] != len(variables):
+            raise InputError(
+                f"Expected rows of shape (n, {len(variables)}); got {tuple(values.shape)}."
+            )
+        rows, device = (
+            self.schema.encode(values.detach().cpu().double().numpy()),
+            self.density.device,
+        )
+        # A number's coordinate is (value - centre) / scale. Adding this zero gives it that gradient.
+        numbers = [i for i, variable in enumerate(variables) if isinstance(variable, Number)]
+        scales = torch.tensor(
+            [variables[i].scale for i in numbers], dtype=torch.float64, device=device
+        )
+        moving = values[:, numbers].to(device).double().nan_to_num(0.0, 0.0, 0.0)
+        places = torch.tensor(
+            [self.schema.spans[i].stop - 1 for i in numbers], dtype=torch.long, device=device
+        )
+        x = torch.as_tensor(rows.x, device=device).index_add(
+            1, places, (moving - moving.detach()) / scales
+        )
+        log_prob = self.density.log_prob(x) + torch.as_tensor(rows.log_correction, device=device)
+        return log_prob.to(values.device, values.dtype if values.is_floating_point() else None)
+
+    def require_normalised(self) -> None:
         if self.density.caveat:
             raise InputError(
                 f"This model has no log-density, because {self.density.caveat}. "
                 "Use unnormalised_log_score, or fit with the auto method."
             )
+
+    def log_density(self, values: Array) -> Array:
+        self.require_normalised()
         return self.log_density_up_to_constant(values)
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:

@@ -38,13 +38,20 @@ class FittedClassifier:
     images: dict[str, Any] | None = None
     fingerprint: dict[str, Any] = field(default_factory=dict)
 
-    def predict(self, values: Array) -> pd.DataFrame:
-        """Each row's ``prediction`` and its ``probability``."""
+    def probabilities(self, values: Array) -> Array:
+        """p(y | x), (n, classes)."""
         logits = in_blocks(self.network, network_inputs(self.schema, values), torch.device("cpu"))
-        probability, index = logits.softmax(1).max(1)
-        return pd.DataFrame(
-            {"prediction": [self.classes[i] for i in index.tolist()], "probability": probability}
-        )
+        return logits.softmax(1).numpy()
+
+    def predict(self, values: Array, every_class: bool = False) -> pd.DataFrame:
+        """Each row's ``prediction`` and its ``probability``, and on request ``probability_CLASS``."""
+        chances = self.probabilities(values)
+        best = {
+            "prediction": [self.classes[i] for i in chances.argmax(1)],
+            "probability": chances.max(1),
+        }
+        each = {f"probability_{name}": p for name, p in zip(self.classes, chances.T, strict=True)}
+        return pd.DataFrame(best | each if every_class else best)
 
     def save(self, folder: Path) -> None:
         manifest = {"kind": "classifier", "schema": self.schema.to_json(), "classes": self.classes}
@@ -61,7 +68,7 @@ class FittedClassifier:
         with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
             if network is None and manifest["sizes"] is None:
                 raise InputError(
-                    f"{folder} holds your own network; pass it to FittedClassifier.load."
+                    f"{folder} holds your own network; pass one like it: ddde.load(path, classifier=...)."
                 )
             network = classifier_network(manifest["sizes"]) if network is None else network
             store.restore(network, "network", tensors)

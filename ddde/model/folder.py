@@ -32,13 +32,14 @@ def save(model: FittedModel, folder: Path) -> None:
     store.write(folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors)
 
 
-def load(folder: Path) -> FittedModel:
+def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
+    """``own`` takes the weights of a user's own critic or density."""
     # Building a network draws its initial weights, which must not move the caller's random state.
     with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
         if manifest["kind"] == "classifier":
             raise InputError(f"{folder} holds a classifier; use ddde predict.")
         schema = stored_schema(manifest["schema"])
-        density = catalogue.build(manifest["density"], layout_of(schema))
+        density = catalogue.build(manifest["density"], layout_of(schema), own)
         store.restore(density, "density", tensors)
         model = FittedModel(schema, density, **{name: manifest[name] for name in PLAIN_FIELDS})
         if scorer := manifest["scorer"]:

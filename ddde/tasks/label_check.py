@@ -6,8 +6,11 @@ taken to be wrong with some probability e. T and e are fitted to the given label
 weight is the chance that its label y is right:
 
     (1 - e) pi_y / ((1 - e) pi_y + e (1 - pi_y) / (classes - 1))
+
+Where a share t of class c goes to y alone, (1 - e) t pi_c joins the denominator.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +25,7 @@ from ddde.density.blocks import fast_arithmetic, in_blocks
 from ddde.density.features import Feature, Layout
 from ddde.model.fitted import layout_of, standardised
 from ddde.schema.schema import Schema
+from ddde.tasks import one_way_noise
 
 FOLDS = 5
 COMPONENTS = 40
@@ -70,17 +74,22 @@ def _class_densities(
     return result
 
 
-def _judge(log_density: Array, labels: Array, fits: Array) -> LabelCheck:
+def _judge(log_density: Array, labels: Array, fits: Array, one_way: Array) -> LabelCheck:
     classes, each = log_density.shape[1], np.arange(len(labels))
-    log_prior = np.log(np.bincount(labels[fits]) / fits.sum())
+    # P(label | class) before the even noise, and the classes' shares before any label was changed.
+    moved = one_way + np.diag(1 - one_way.sum(1))
+    given = np.bincount(labels[fits]) / fits.sum()
+    log_prior = np.log(np.linalg.solve(moved.T, given).clip(given.min() / 10))
     # asinh keeps the enormous ratios of a far-out row from counting as certainty.
     evidence = np.arcsinh((log_density - log_density.max(1, keepdims=True)) / 10) * 10
 
     def log_chances(parameters: Array) -> tuple[Array, Array, Array]:
         log_pi = special.log_softmax(evidence * np.exp(parameters[0]) + log_prior, axis=1)
         noise = special.expit(parameters[1])
-        right = np.log1p(-noise) + log_pi[each, labels]
+        right = np.log1p(-noise) + np.log(moved[labels, labels]) + log_pi[each, labels]
         wrong = noise * -np.expm1(log_pi[each, labels]) / (classes - 1)
+        if one_way.any():
+            wrong += (1 - noise) * (np.exp(log_pi) * one_way.T[labels]).sum(1)
         return right, np.logaddexp(right, np.log(wrong + 1e-300)), log_pi
 
     best = optimize.minimize(
@@ -106,13 +115,15 @@ def check_labels(
     )
     with fast_arithmetic():
         layout, x = _reduced(schema, values[judged])
-        usable = fits
-        # The second round's densities are fitted without the labels that the first round doubted.
-        for _ in range(2):
-            check = _judge(
-                _class_densities(layout, x, index, fits, usable, fold, seed), index, fits
-            )
-            usable = fits & (check.log_right > np.log(0.5))
+        densities = partial(_class_densities, layout, x, index, fits, fold=fold, seed=seed)
+        log_density = densities(fits)
+        one_way, doubted = one_way_noise.find(log_density, index, fits)
+        if one_way.any():
+            # The wrong label's density has learned the other class too.
+            log_density = densities(fits & ~doubted)
+        # The last densities are fitted without the labels that those before them doubted.
+        trusted = _judge(log_density, index, fits, one_way).log_right > np.log(0.5)
+        check = _judge(densities(fits & trusted & ~doubted), index, fits, one_way)
     result.log_right[judged], result.likeliest[judged] = check.log_right, large[check.likeliest]
     return result
 

@@ -1,5 +1,7 @@
 """Callbacks that draw the density and measure detection as training goes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from ddde.arrays import Array
 from ddde.model.fitted import FittedModel
 from ddde.reports import density_plots, detection_plots, figures
 from ddde.training import tracking
+
+FINAL, DENSITY_AUROC = "final", "test/density_auroc"
 
 
 def _ranked(scores: Array, labels: Array) -> tuple[torch.Tensor, torch.Tensor]:
@@ -37,14 +41,22 @@ class Periodic(Callback):
     def __init__(self, folder: Path, share_data: bool = False, times: int = 5) -> None:
         self.folder, self.share_data, self.times = folder, share_data, times
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def is_due(self, trainer: Trainer) -> bool:
         epoch, last = trainer.current_epoch + 1, max(trainer.max_epochs or 1, 1)
-        if trainer.is_global_zero and epoch < last and epoch % max(last // self.times, 1) == 0:
-            module: Any = pl_module
-            was_training = module.density.training
-            model = FittedModel(module.data.schema, module.density.eval())
-            self.report(trainer, model, module.data, f"epoch-{epoch:04d}")
-            module.density.train(was_training)
+        return epoch < last and epoch % max(last // self.times, 1) == 0
+
+    @contextmanager
+    def model_now(self, module: Any) -> Iterator[FittedModel]:
+        was_training = module.density.training
+        yield FittedModel(module.schema, module.density.eval())
+        module.density.train(was_training)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero and self.is_due(trainer):
+            with self.model_now(pl_module) as model:
+                self.report(
+                    trainer, model, pl_module.data, f"epoch-{trainer.current_epoch + 1:04d}"
+                )
 
     def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
         raise NotImplementedError
@@ -67,10 +79,21 @@ class ContourCallback(Periodic):
 class AurocCallback(Periodic):
     """AUROC on labelled held-out rows, with the ROC curve, score histograms and extreme images.
 
-    It only watches: nothing is chosen by it.
+    It only watches: nothing is chosen by it, unless a callback of the user's monitors it.
     """
 
     value: float | None = None
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """While training, rows rank by -log p. Only the finished model has its anomaly score."""
+        module: Any = pl_module
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        watched = any(getattr(each, "monitor", None) == DENSITY_AUROC for each in callbacks)
+        if module.data.monitored is not None and (watched or self.is_due(trainer)):
+            with self.model_now(module) as model:
+                value = auroc(model.evaluate(module.data.monitored[0])[1], module.data.monitored[1])
+            module.log(DENSITY_AUROC, value)
+        super().on_train_epoch_end(trainer, pl_module)
 
     def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
         if data.monitored is None:
@@ -80,8 +103,9 @@ class AurocCallback(Periodic):
         self.value = auroc(scores, labels)
         if np.isnan(self.value):
             return
-        for logger in trainer.loggers:
-            logger.log_metrics({"test/auroc": self.value}, trainer.global_step)
+        if stage == FINAL:
+            for logger in trainer.loggers:
+                logger.log_metrics({"test/auroc": self.value}, trainer.global_step)
         false_alarms, recall, _ = binary_roc(*_ranked(scores, labels))
         drawn = {
             "roc": detection_plots.roc(false_alarms.numpy(), recall.numpy(), self.value),

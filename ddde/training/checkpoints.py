@@ -1,7 +1,9 @@
 """A checkpoint after every epoch, and a clean stop on SIGTERM or Ctrl-C."""
 
+import pickle
 import signal
 import threading
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from types import FrameType
@@ -10,10 +12,21 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from ddde.errors import InputError
 from ddde.io.files import replacing
 
 # Ranks compare their stop flags this often; each comparison waits for every device.
 AGREE_EVERY = 10
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if "state_dict" not in saved:
+            raise pickle.UnpicklingError
+    except (RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged or is not a checkpoint.") from error
+    return dict(saved)
 
 
 class Interrupted(SystemExit):
@@ -23,8 +36,8 @@ class Interrupted(SystemExit):
 class Resumable(Callback):
     """Lightning's own handler talks to other ranks mid-step, which can hang. This one sets a flag."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.signal = path, 0
+    def __init__(self, path: Path, also: Sequence[int] = ()) -> None:
+        self.path, self.also, self.signal = path, also, 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         def note(number: int, frame: FrameType | None) -> None:
@@ -32,7 +45,7 @@ class Resumable(Callback):
 
         # Lightning puts the earlier handlers back when the fit ends.
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
+            for number in (signal.SIGTERM, signal.SIGINT, *self.also):
                 signal.signal(number, note)
 
     def on_train_batch_end(

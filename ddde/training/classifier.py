@@ -8,13 +8,22 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
-from ddde.errors import check_positive, check_shares
-from ddde.model.fitted_classifier import classifier_network
-from ddde.training.stepped import SteppedModule, average_into
+from ddde.errors import InputError, check_positive, check_shares
+from ddde.model.fitted_classifier import FittedClassifier, classifier_network
+from ddde.schema.schema import Schema
+from ddde.training.labelled_data import LabelledDataModule
+from ddde.training.loaders import gathered
+from ddde.training.stepped import (
+    MakeOptimizer,
+    MakeScheduler,
+    SteppedModule,
+    average_into,
+    copy_buffers,
+)
 
 
 class WeightedClassifierModule(SteppedModule):
-    """Minimises mean(w_i * loss(f(x_i), y_i)) on batches (x, y, w).
+    """Minimises mean(w_i * loss(f(x_i), y_i)) on batches (x, y, w), or (x, y) for equal weights.
 
     The weights have mean 1 over the whole training set and are never renormalised in a batch, so
     batch size and device count do not change them. Evaluation uses Polyak-averaged parameters.
@@ -30,7 +39,11 @@ class WeightedClassifierModule(SteppedModule):
         decay: The factor on the rate after every ``decay_epochs``.
         decay_epochs: See ``decay``.
         polyak: The memory of the averaged parameters.
+        optimizer: Makes your own from the parameters, in place of Adam.
+        scheduler: Makes your own from the optimiser. It steps after each epoch.
     """
+
+    monitored = "val/error"
 
     def __init__(
         self,
@@ -44,19 +57,22 @@ class WeightedClassifierModule(SteppedModule):
         decay: float = 0.97,
         decay_epochs: int = 2,
         polyak: float = 0.999,
+        optimizer: MakeOptimizer | None = None,
+        scheduler: MakeScheduler | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(optimizer=optimizer, scheduler=scheduler)
         check_positive(
             hidden=hidden, learning_rate=learning_rate, decay=decay, decay_epochs=decay_epochs
         )
         check_shares(
             dropout=dropout, label_smoothing=label_smoothing, adam_betas=adam_betas, polyak=polyak
         )
-        self.save_hyperparameters(ignore="classifier", logger=False)
-        self.settings: Any = self.hparams
+        self.save_hyperparameters(ignore=["classifier", "optimizer", "scheduler"], logger=False)
+        self.settings = self.hparams
         self.networks = nn.ModuleDict()
         self.sizes: list[int] | None = None
-        self._evaluated: list[tuple[Tensor, Tensor]] = []
+        self._evaluated: list[Tensor] = []
+        self.learned: dict[str, Any] = {}
         if classifier is not None:
             self.adopt(classifier)
 
@@ -64,31 +80,62 @@ class WeightedClassifierModule(SteppedModule):
         averaged = copy.deepcopy(classifier).requires_grad_(False).eval()
         self.networks.update({"trained": classifier, "averaged": averaged})
 
-    def _build(self, sizes: list[int], seed: int) -> None:
+    def _build(self, sizes: list[int]) -> None:
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(self.seed)
             self.sizes = sizes
             self.adopt(classifier_network(sizes, self.settings.dropout))
 
     def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, LabelledDataModule):
+            if not self.networks and stage == "fit":
+                raise InputError("With your own loader, pass the network too: classifier=....")
+            return
+        self.seed = data.seed
+        self.learned = {key: data.state_dict()[key] for key in ("schema", "classes", "images")}
         if not self.networks:
-            self._build(
-                [self.data.train.shape[1], *self.settings.hidden, len(self.data.classes)],
-                self.data.seed,
+            self._build([data.train.shape[1], *self.settings.hidden, len(data.classes)])
+
+    def description(self) -> dict[str, Any]:
+        return {"sizes": self.sizes, "learned": self.learned}
+
+    def rebuild(self, description: dict[str, Any]) -> None:
+        self.learned = description.get("learned") or self.learned
+        if not self.networks:
+            if not description["sizes"]:
+                raise InputError(
+                    "This checkpoint has your own classifier; pass one like it: classifier=...."
+                )
+            self._build(description["sizes"])
+
+    def model(self) -> FittedClassifier:
+        """The averaged network with its schema and classes."""
+        if not self.learned:
+            raise InputError(
+                "This module was not trained on a DataModule of ddde.training; call it directly."
             )
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["sizes"] = self.sizes
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if not self.networks and checkpoint["sizes"]:
-            self._build(checkpoint["sizes"], 0)
+        schema, network = (
+            Schema.from_json(self.learned["schema"]),
+            copy.deepcopy(self.networks["averaged"]),
+        )
+        return FittedClassifier(
+            schema,
+            self.learned["classes"],
+            network.cpu().eval(),
+            self.sizes,
+            self.learned["images"],
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         """Logits from the averaged parameters."""
         return self.networks["averaged"].eval()(x)  # type: ignore[no-any-return]
 
-    def risk(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    def probabilities(self, x: Tensor) -> Tensor:
+        """p(y | x), (n, classes)."""
+        return self(x).softmax(1)  # type: ignore[no-any-return]
+
+    def risk(self, logits: Tensor, labels: Tensor, weights: Tensor | float = 1.0) -> Tensor:
         """Eq. 10 with w_i = N p(x_i, y_i) / sum_j p(x_j, y_j)."""
         losses = cross_entropy(
             logits.float(), labels, reduction="none", label_smoothing=self.settings.label_smoothing
@@ -98,20 +145,20 @@ class WeightedClassifierModule(SteppedModule):
             losses = losses + self.settings.confidence_penalty * (log_p.exp() * log_p).sum(1)
         return (weights * losses).mean()
 
-    def training_step(self, batch: tuple[Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
-        inputs, labels, weights = batch
-        risk = self.risk(self.networks["trained"](inputs), labels, weights)
-        if self.should_log():
-            self.log("train/risk", risk)
+    def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
+        inputs, labels, *weights = batch
+        risk = self.risk(self.networks["trained"](inputs), labels, *weights)
+        self.log_training({"risk": risk})
         return risk
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.adam(self.networks["trained"], self.settings.adam_betas)
+    def configure_optimizers(self) -> Any:
+        rate = self.settings.learning_rate
+        return self.optimisers(
+            self.networks["trained"], lambda parameters: self.adam(parameters, rate)
+        )
 
     def learning_rate_now(self) -> float:
-        return self.decayed(
-            self.settings.learning_rate, self.settings.decay, self.settings.decay_epochs
-        )
+        return float(self.settings.learning_rate * self.decayed())
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
@@ -120,21 +167,21 @@ class WeightedClassifierModule(SteppedModule):
         average_into(
             averaged, trained, min(1.0, max(1 - self.settings.polyak, 8 / (self.global_step + 1)))
         )
-        for copied, buffer in zip(averaged.buffers(), trained.buffers(), strict=True):
-            copied.copy_(buffer)
+        copy_buffers(averaged, trained)
 
     def predict_step(self, batch: tuple[Tensor, ...], batch_idx: int = 0) -> Tensor:
         return self(batch[0]).argmax(1)  # type: ignore[no-any-return]
 
     def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
-        self._evaluated.append((self(batch[0]), batch[1]))
+        self._evaluated.append(self.predict_step(batch) != batch[1])
 
     test_step = validation_step
 
     def _report(self, stage: str) -> None:
-        logits, labels = (torch.cat(parts) for parts in zip(*self._evaluated, strict=True))
-        self._evaluated = []
-        self.log(f"{stage}/error", error_rate(logits, labels))
+        wrong, self._evaluated = torch.cat(self._evaluated), []
+        self.log(
+            f"{stage}/error", gathered(self.trainer, wrong, self.evaluated_loader()).float().mean()
+        )
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")

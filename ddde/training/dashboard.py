@@ -12,7 +12,7 @@ SECTIONS = {
         ["contour"],
     ),
     "Normaliser": (["normaliser/log_value", "normaliser/stderr", "normaliser/effective_size"], []),
-    "Anomalies": (["test/auroc"], ["roc", "scores", "extremes"]),
+    "Anomalies": (["test/density_auroc", "test/auroc"], ["roc", "scores", "extremes"]),
     "Classifier": (
         ["train/risk", "val/error", "weights/effective_size"],
         ["weights/lowest_images"],

@@ -104,6 +104,7 @@ class ImageSetDataModule(LabelledDataModule):
         rows: Use only the first this many training images.
         validation_rows: Hold out the last this many of those.
         noise: The share of training and validation labels to flip to another class at random.
+        one_way: Flip that share of the first class to the second instead.
     """
 
     def __init__(
@@ -113,11 +114,12 @@ class ImageSetDataModule(LabelledDataModule):
         rows: int | None = None,
         validation_rows: int = 0,
         noise: float = 0.0,
+        one_way: tuple[int, int] | None = None,
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
         self.set_name, self.root, self.noise = name, root, noise
-        self.rows, self.validation_rows = rows, validation_rows
+        self.rows, self.validation_rows, self.one_way = rows, validation_rows, one_way
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:
@@ -125,7 +127,11 @@ class ImageSetDataModule(LabelledDataModule):
         names, labels = np.unique(train.labels[: self.rows], return_inverse=True)
         rng = np.random.default_rng(self.seed)
         self.flipped = rng.permutation(len(labels)) < self.noise * len(labels)
-        labels = (labels + self.flipped * rng.integers(1, len(names), len(labels))) % len(names)
+        wrong = (labels + rng.integers(1, len(names), len(labels))) % len(names)
+        if self.one_way:
+            self.flipped &= names[labels] == self.one_way[0]
+            wrong[:] = np.searchsorted(names, self.one_way[1])
+        labels = np.where(self.flipped, wrong, labels)
         self.image_shape = train.images.shape[1:]
         values = image_sets.unit_pixels(train.images[: self.rows])
         schema = Schema.plain(values.shape[1], centre=0.5, scale=0.5)

@@ -1,100 +1,174 @@
-"""How each method's density starts, and what is kept of it after training."""
+"""All that differs between the methods: how a density starts, and how it is trained."""
 
-import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ddde.density import em, sizing
 from ddde.density.base import Density
-from ddde.density.blend import blend
-from ddde.density.blocks import in_blocks
 from ddde.density.box import Box
 from ddde.density.chain import ChainDensity
 from ddde.density.features import Layout
 from ddde.density.joint import JointDensity
+from ddde.density.soap import Soap
 from ddde.errors import InputError
-from ddde.training.paired import PairedDataModule
+from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
+from ddde.training.stepped import SteppedModule
 
-METHODS = ("auto", "chain", "mixture", "paper")
 INITIALISATION_ROWS = 50_000
 # Under a chain the reference only has to catch the tables that a few Gaussians describe.
 BLENDED_COMPONENTS = 16
 # In a few dimensions, though, many Gaussians are cheap and often the better model.
 FEW_NUMBERS = 6
+WARM_UP_STEPS = 20
 
 
-def start(settings: Any, data: PairedDataModule) -> dict[str, Density]:
-    """The density to train, under "trained", and for ``auto`` the "reference" to blend it with."""
-    layout, train = Layout(data.layout.features), data.train
-    method = settings.method
-    if settings.conditional and not (method == "paper" and layout.features[-1].levels):
-        raise InputError(
-            "A conditional critic needs the paper method, and a category as the last column."
+class Method:
+    """A fitted reference under the critic, trained with SOAP until held-out likelihood stops rising.
+
+    Attributes:
+        selects: Whether weights are averaged, and the best on held-out rows are kept.
+        scores: Whether a detector gets an anomaly score of its own, in place of -log p.
+        clip: The largest norm of a gradient.
+    """
+
+    epochs, beta, selects, scores = SIZED_EPOCHS, 0.9, True, True
+    clip: float | None = 5.0
+    critics = ("mlp", "none", "own")
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def start(self, data: PairedDataModule, critic: nn.Module | None) -> dict[str, Density]:
+        """The density to train, under "trained", and any "reference" to blend it with."""
+        if self.settings.conditional or self.settings.separate_batches:
+            raise InputError(
+                "separate_batches needs the paper method, and a conditional critic also a category as the last column."
+            )
+        if data.unit_cube and data.of_images:
+            raise InputError(
+                f"The {self.settings.method} method needs held-out rows; add --data.paper_protocol false."
+            )
+        return self._parts(Layout(data.layout.features), data, critic)
+
+    def _parts(
+        self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
+    ) -> dict[str, Density]:
+        raise NotImplementedError
+
+    def rate(self, density: Density) -> float:
+        return 4e-3 if isinstance(density, JointDensity) else 1e-2
+
+    def optimiser(
+        self, module: SteppedModule, density: Density, parameters: list[Tensor], rate: float
+    ) -> torch.optim.Optimizer:
+        decay = self.settings.weight_decay
+        sized = 0.05 if isinstance(density, JointDensity) else sizing.weight_decay(density.layout)
+        return Soap(parameters, lr=rate, weight_decay=sized if decay is None else decay)
+
+    def rate_share(self, module: SteppedModule) -> float:
+        left = 1 - module.global_step / module.trainer.estimated_stepping_batches
+        return min((module.global_step + 1) / WARM_UP_STEPS, 1.0, left / 0.7 + 0.01)
+
+
+class Mixture(Method):
+    def _parts(
+        self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
+    ) -> dict[str, Density]:
+        reference = em.fit_reference(layout, data.train, data.validation, data.seed)
+        hidden, shape = (
+            self.settings.hidden or (128, 128, 128),
+            critic is not None and data.image_shape,
         )
-    if method != "paper" and data.unit_cube and data.of_images:
-        raise InputError(
-            f"The {method} method needs held-out rows; add --data.paper_protocol false."
+        return {
+            "trained": JointDensity(
+                layout, reference, hidden, image_shape=shape or None, critic=critic
+            )
+        }
+
+
+class Chain(Method):
+    critics = ("mlp", "none")  # type: ignore[assignment]
+
+    def _parts(
+        self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
+    ) -> dict[str, Density]:
+        generator, hidden = torch.Generator().manual_seed(data.seed), self.settings.hidden
+        arguments = sizing.chain_settings(layout, len(data.train), generator)
+        if hidden:
+            arguments |= {"width": hidden[0], "blocks": len(hidden)}
+        chain = ChainDensity(
+            layout, **arguments, knots=0 if self.settings.critic == "none" else sizing.KNOTS
         )
-    if method == "paper":
+        chosen = torch.randperm(len(data.train), generator=generator)[:INITIALISATION_ROWS]
+        chain.initialise(data.train[chosen], generator)
+        return {"trained": chain}
+
+
+class Auto(Method):
+    """A chain beside a mixture where the rows suit one. An own critic is a joint one."""
+
+    def _parts(
+        self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
+    ) -> dict[str, Density]:
+        if critic is not None or not sizing.suits_chain(layout, len(data.train)):
+            return Mixture(self.settings).start(data, critic)
+        limit = 64 if len(layout.numeric) <= FEW_NUMBERS else BLENDED_COMPONENTS
+        parts = Chain(self.settings).start(data, critic)
+        return parts | {
+            "reference": em.fit_reference(layout, data.train, data.validation, data.seed, limit)
+        }
+
+
+class Paper(Method):
+    """A uniform reference, Adam with a stepped rate, and the last weights."""
+
+    # It has no early stopping and learns slowly, so sized epochs run for longer.
+    epochs, beta, selects, scores, clip = 60, 0.9999, False, False, None
+    critics = ("mlp", "conv", "own")
+
+    def start(self, data: PairedDataModule, critic: nn.Module | None) -> dict[str, Density]:
+        settings, layout = self.settings, Layout(data.layout.features)
+        if settings.conditional and not layout.features[-1].levels:
+            raise InputError("A conditional critic needs a category as the last column.")
         if settings.critic == "conv" and data.image_shape is None:
             raise InputError("The convolutional critic needs images; use --model.critic mlp.")
         box = Box(layout)
         if not data.unit_cube:
-            box.around(torch.cat([train, data.validation.float()]))
-        shape = data.image_shape if settings.critic == "conv" else None
-        hidden = settings.hidden or (512, 512)
-        return {
-            "trained": JointDensity(
-                layout, box, hidden, settings.epsilon, shape, settings.conditional
-            )
-        }
-    if method == "mixture" or (method == "auto" and not sizing.suits_chain(layout, len(train))):
-        reference = em.fit_reference(layout, train, data.validation, data.seed)
-        return {"trained": JointDensity(layout, reference, settings.hidden or (128, 128, 128))}
-    generator = torch.Generator().manual_seed(data.seed)
-    arguments = sizing.chain_settings(layout, len(train), generator)
-    if settings.hidden:
-        arguments |= {"width": settings.hidden[0], "blocks": len(settings.hidden)}
-    chain = ChainDensity(
-        layout, **arguments, knots=0 if settings.critic == "none" else sizing.KNOTS
-    )
-    chain.initialise(
-        train[torch.randperm(len(train), generator=generator)[:INITIALISATION_ROWS]], generator
-    )
-    if method == "chain":
-        return {"trained": chain}
-    limit = 64 if len(layout.numeric) <= FEW_NUMBERS else BLENDED_COMPONENTS
-    reference = em.fit_reference(layout, train, data.validation, data.seed, limit)
-    return {"trained": chain, "reference": reference}
+            box.around(torch.cat([data.train, data.validation.float()]))
+        # Pixels stay in [0, 1], as the recipes have them.
+        inputs = None if data.of_images else layout.numbers(box.to_unit(data.train))
+        joint = JointDensity(
+            layout,
+            box,
+            settings.hidden or (512, 512),
+            settings.epsilon,
+            None if settings.critic == "mlp" else data.image_shape,
+            settings.conditional,
+            critic=critic,
+            standardises=inputs is not None and inputs.numel() > 0,
+            separate_batches=settings.separate_batches,
+        )
+        if inputs is not None and inputs.numel():
+            joint.input_centre, joint.input_scale = inputs.mean(0), inputs.std(0).clamp_min(0.01)
+        return {"trained": joint}
+
+    def rate(self, density: Density) -> float:
+        return 1e-3
+
+    def optimiser(
+        self, module: SteppedModule, density: Density, parameters: list[Tensor], rate: float
+    ) -> torch.optim.Optimizer:
+        return module.adam(parameters, rate, self.settings.weight_decay or 0.0)
+
+    def rate_share(self, module: SteppedModule) -> float:
+        return module.decayed()
 
 
-def conclude(
-    trained: Density, reference: Density | None, validation: Tensor, use_critic: bool = True
-) -> tuple[Density, list[str]]:
-    """The density to keep, and what its user should know about it."""
-    if not isinstance(trained, JointDensity):
-        return (trained if reference is None else blend(trained, reference, validation)), []
-    if not use_critic:
-        return trained.reference, []
-    if isinstance(trained.reference, Box):
-        trained.normalise(validation)
-        if trained.caveat is None:
-            return trained, []
-        return trained, [
-            f"Scores are unnormalised, because {trained.caveat}. The auto method normalises."
-        ]
-    alone = "The model keeps the fitted reference alone, because {}."
-    # A cheap estimate first: most critics that add nothing show it at once.
-    for points in (4096, None):
-        trained.normalise(validation, points)
-        assert trained.normaliser is not None
-        gain = in_blocks(trained.log_f, validation, trained.device) - trained.normaliser.log_value
-        if not (len(gain) > 1 and gain.mean() > 2 * gain.std() / math.sqrt(len(gain))):
-            return trained.reference, [
-                alone.format("its critic did not improve held-out likelihood")
-            ]
-    if trained.caveat:
-        return trained.reference, [alone.format(trained.caveat)]
-    return trained, []
+METHODS: dict[str, type[Method]] = {
+    "auto": Auto,
+    "chain": Chain,
+    "mixture": Mixture,
+    "paper": Paper,
+}

@@ -6,33 +6,44 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
-from ddde.density import bound, catalogue, sizing
+from ddde.density import catalogue
 from ddde.density.base import Density
 from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
-from ddde.density.soap import Soap
-from ddde.errors import InputError, check_positive, check_shares
-from ddde.training import methods
+from ddde.errors import InputError, check_choice, check_positive, check_shares
+from ddde.model.fitted import FittedModel
+from ddde.schema.schema import Schema
+from ddde.training import conclusion
+from ddde.training.loaders import LoaderRows, gathered, rows_of
+from ddde.training.methods import METHODS
+from ddde.training.objectives import Bound, Likelihood, Objective
 from ddde.training.paired import PairedDataModule
-from ddde.training.stepped import SteppedModule, average_into
+from ddde.training.stepped import (
+    MakeOptimizer,
+    MakeScheduler,
+    SteppedModule,
+    average_into,
+    copy_buffers,
+)
 
 PATIENCE = 2
-WARM_UP_STEPS = 20
 
 
 class DDDEModule(SteppedModule):
     """Holds the critic and the moving average of E_q[f] (the ``log_ema`` buffer).
 
-    The density is built from the DataModule's rows when training starts. The ``paper`` method keeps
-    its last weights; the others keep the averaged weights with the best held-out likelihood.
+    The density is built from the rows when training starts. The ``paper`` method keeps its last
+    weights; the others keep the averaged weights with the best held-out likelihood.
 
     Args:
         method: The reference under the critic; see docs/method.md.
-        objective: The Donsker-Varadhan bound, or the f-divergence (NWJ) bound.
+        objective: The Donsker-Varadhan bound, the f-divergence (NWJ) bound, or your own.
         critic: ``conv`` is the paper's critic for images; ``none`` keeps a fitted reference alone.
+            Your own maps standardised rows, or images, to one number each.
         hidden: The critic's hidden widths; sized to the method and the data by default.
         conditional: One critic output and one moving average for each class in the last column.
         epsilon: The floor of the paper's critic.
@@ -42,17 +53,25 @@ class DDDEModule(SteppedModule):
         weight_decay: By default none for ``paper``, and otherwise sized to the data.
         decay: For ``paper``, the factor on the rate after every ``decay_epochs``.
         decay_epochs: See ``decay``.
+        separate_batches: For ``paper``, pass data and uniforms through the critic one after the other.
+        density: Your own, over standardised rows, in place of the method's.
+        optimizer: Makes your own from the parameters.
+        scheduler: Makes your own from the optimiser. It steps after each epoch.
+
+    Attributes:
+        data: The rows that it was last prepared on, which a module from a checkpoint lacks.
     """
 
     log_ema: Tensor
     best_likelihood: Tensor
     stale_checks: Tensor
+    monitored = "val/nll"
 
     def __init__(
         self,
         method: Literal["auto", "chain", "mixture", "paper"] = "auto",
-        objective: Literal["dv", "nwj"] = "dv",
-        critic: Literal["mlp", "conv", "none"] = "mlp",
+        objective: Literal["dv", "nwj"] | Objective = "dv",
+        critic: Literal["mlp", "conv", "none"] | nn.Module = "mlp",
         hidden: list[int] | None = None,
         conditional: bool = False,
         epsilon: float = 1e-20,
@@ -62,12 +81,30 @@ class DDDEModule(SteppedModule):
         weight_decay: float | None = None,
         decay: float = 10**-0.5,
         decay_epochs: int = 50,
+        separate_batches: bool = False,
+        density: Density | None = None,
+        optimizer: MakeOptimizer | None = None,
+        scheduler: MakeScheduler | None = None,
     ) -> None:
-        super().__init__()
-        if method not in methods.METHODS:
-            raise InputError(f"method is {method!r}; use one of {', '.join(methods.METHODS)}.")
-        if critic == ("none" if method == "paper" else "conv"):
-            raise InputError(f"The {method} method cannot run with critic {critic!r}.")
+        objects = {"objective": objective, "critic": critic, "density": density}
+        objects |= {"optimizer": optimizer, "scheduler": scheduler}  # type: ignore[dict-item]
+        super().__init__(**objects)
+        self.save_hyperparameters(ignore=list(objects), logger=False)
+        self.settings = self.hparams
+        self.settings.critic = critic if isinstance(critic, str) else "own"
+        self.settings.objective = objective if isinstance(objective, str) else "dv"
+        check_choice("method", method, METHODS)
+        check_choice("objective", self.settings.objective, ("dv", "nwj"))
+        self.method = METHODS[method](self.settings)
+        check_choice(f"The {method} method's critic", self.settings.critic, self.method.critics)
+        for name, given, owner in (
+            ("hidden", hidden, "critic"), ("hidden", hidden, "density"), ("critic", self.own.get("critic"), "density"),
+            ("learning_rate", learning_rate, "optimizer"), ("weight_decay", weight_decay, "optimizer"),
+        ):  # fmt: skip
+            if given is not None and owner in self.own:
+                raise InputError(
+                    f"{name} has no effect beside your own {owner}; give only one of them."
+                )
         check_positive(
             epsilon=epsilon,
             beta=beta,
@@ -77,15 +114,17 @@ class DDDEModule(SteppedModule):
             hidden=hidden,
         )
         check_shares(beta=beta, adam_betas=adam_betas)
-        self.save_hyperparameters(logger=False)
-        self.settings: Any = self.hparams
         self.parts = nn.ModuleDict()
         self.register_buffer("log_ema", torch.full((1,), -math.inf))
         self.register_buffer("best_likelihood", torch.tensor(-math.inf, dtype=torch.float64))
         self.register_buffer("stale_checks", torch.tensor(0))
-        self._log_densities: list[Tensor] = []
+        self.data: Any = None
+        self.schema: Schema | None = None
         # In a tuple, so that it stays out of the checkpoint's state.
         self.conclusion: tuple[Density, list[str]] | None = None
+        self._stored: dict[str, Any] = {}
+        self._evaluated: list[Tensor] = []
+        self._fitting = self._paired = False
 
     def part(self, name: str) -> Density:
         return self.parts[name]  # type: ignore[return-value]
@@ -98,175 +137,224 @@ class DDDEModule(SteppedModule):
         return self.part("averaged" if "averaged" in self.parts else "trained")
 
     @property
-    def _joint(self) -> bool:
-        return isinstance(self.part("trained"), JointDensity)
+    def critic(self) -> nn.Module:
+        """The network that is trained."""
+        trained = self.part("trained")
+        return trained.critic if isinstance(trained, JointDensity) else trained
 
     @property
     def needs_training(self) -> bool:
-        return not (self._joint and self.settings.critic == "none")
+        return not (
+            isinstance(self.part("trained"), JointDensity) and self.settings.critic == "none"
+        )
+
+    def model(self) -> FittedModel:
+        """The density with its schema: concluded, unless training is under way."""
+        if self.schema is None:
+            raise InputError(
+                "This module has no schema: fit it, or give the DataModule of a checkpoint of format 1 or 2."
+            )
+        density, notes = (self.density, []) if self._fitting else self.conclude()
+        return FittedModel(self.schema, density, notes=notes, images=self._stored.get("images"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """log p(x) of rows (n, d) in the user's units, up to a constant if the density has a caveat."""
+        return self.model().log_prob_up_to_constant(x.reshape(len(x), -1))
 
     def prepare(self, data: PairedDataModule) -> None:
         """Build the density for these rows, unless there is one already."""
         if not self.parts:
+            if self.settings.critic == "own" and "critic" not in self.own:
+                raise InputError("critic is 'own'; pass the network itself.")
             with fast_arithmetic(), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(data.seed)
-                self.adopt(methods.start(self.settings, data))
-        data.needs_uniforms = self._joint
+                given = self.own.get("density")
+                self.adopt(
+                    {"trained": given} if given else self.method.start(data, self.own.get("critic"))
+                )
+        elif self.schema and data.schema != self.schema:
+            data.follow(self.schema, self._stored.get("images"))
+        self.data, self.schema, self.seed = data, data.schema, data.seed
+        self._stored["images"] = data.image_source
+        data.needs_uniforms = isinstance(self.part("trained"), JointDensity)
 
     def adopt(self, parts: dict[str, Density]) -> None:
         trained = parts["trained"]
-        if self.settings.method != "paper":
-            for name in ("averaged", "best"):
-                parts.setdefault(name, copy.deepcopy(trained)).requires_grad_(False).eval()
+        for name in ("averaged", "best") if self.method.selects else ():
+            parts.setdefault(name, copy.deepcopy(trained)).requires_grad_(False).eval()
         self.parts = nn.ModuleDict(parts)
         self.log_ema = torch.full((getattr(trained, "heads", 1),), -math.inf)
+        bound = Bound(self.settings.beta or self.method.beta, self.settings.objective == "nwj")
+        self.objective = self.own.get(
+            "objective", bound if isinstance(trained, JointDensity) else Likelihood()
+        )
 
     def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        self._paired = isinstance(data, PairedDataModule)
         if stage == "fit":
-            self.conclusion = None
-        if self.conclusion:
+            self.conclusion, data = None, data if self._paired else LoaderRows(self.trainer)
+        if self.conclusion and self._paired and self.schema:
+            self.prepare(data)
+        if self.conclusion or not (stage == "fit" or self._paired):
             return
         if self.trainer.is_global_zero:
-            self.prepare(self.data)
+            self.prepare(data)
         if self.trainer.world_size > 1:
             # One reference for all ranks: fitting it on each could round differently.
-            shared = self._description() | {"state": self.state_dict()} if self.parts else None
-            shared = self.trainer.strategy.broadcast(shared)
+            first = self.trainer.is_global_zero
+            shared = self.trainer.strategy.broadcast(
+                (self.description(), self.state_dict()) if first else None
+            )
             assert shared is not None
-            self._rebuild(shared)
-            self.load_state_dict(shared["state"])
-            self.prepare(self.data)
+            self.rebuild(shared[0])
+            self.load_state_dict(shared[1])
+            self.prepare(data)
 
-    def _description(self) -> dict[str, Any]:
-        return {
+    def _chosen(self) -> tuple[Density, Density | None]:
+        """The weights to keep, and the reference to blend them with."""
+        name = "averaged" if self.method.selects else "trained"
+        name = "best" if self.best_likelihood > -math.inf else name
+        return self.part(name), self.part("reference") if "reference" in self.parts else None
+
+    def _held_out(self) -> Tensor:
+        if self.data is None:
+            return self._stored["held_out"]  # type: ignore[no-any-return]
+        return conclusion.evidence(*self._chosen(), self.data.validation)
+
+    def description(self) -> dict[str, Any]:
+        assert self.schema is not None
+        return self._stored | {
             "features": [asdict(feature) for feature in self.part("trained").layout.features],
             "parts": {name: catalogue.describe(self.part(name)) for name in self.parts},
+            "schema": self.schema.to_json(),
+            "held_out": self._held_out(),
         }
 
-    def _rebuild(self, description: dict[str, Any]) -> None:
+    def rebuild(self, description: dict[str, Any]) -> None:
         layout = Layout([Feature(**feature) for feature in description["features"]])
+        own = self.own.get("critic", self.own.get("density"))
         self.adopt(
-            {name: catalogue.build(part, layout) for name, part in description["parts"].items()}
+            {
+                name: catalogue.build(
+                    part, layout, own if name == "trained" else copy.deepcopy(own)
+                )
+                for name, part in description["parts"].items()
+            }
+        )
+        self.conclusion = None
+        # A checkpoint of format 1 or 2 leaves the schema to its DataModule.
+        self.schema = self.data and self.data.schema
+        if "schema" in description:
+            self.schema = Schema.from_json(description["schema"])
+            self._stored = {name: description[name] for name in ("images", "held_out")}
+            if isinstance(self.data, LoaderRows):
+                self.data.follow(self.schema, None)
+
+    def configure_optimizers(self) -> Any:
+        trained = self.part("trained")
+        return self.optimisers(
+            trained, lambda parameters: self.method.optimiser(self, trained, parameters, self._rate)
         )
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["ddde"] = self._description()
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._rebuild(checkpoint["ddde"])
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        trained, decay = self.part("trained"), self.settings.weight_decay
-        if self.settings.method == "paper":
-            return self.adam(trained, self.settings.adam_betas, decay or 0.0)
-        parameters = [parameter for parameter in trained.parameters() if parameter.requires_grad]
-        sized = 0.05 if self._joint else sizing.weight_decay(trained.layout)
-        return Soap(parameters, lr=0.0, weight_decay=sized if decay is None else decay)
+    @property
+    def _rate(self) -> float:
+        return float(self.settings.learning_rate or self.method.rate(self.part("trained")))
 
     def learning_rate_now(self) -> float:
-        rate = float(
-            self.settings.learning_rate
-            or (1e-3 if self.settings.method == "paper" else 4e-3 if self._joint else 1e-2)
+        return self._rate * self.method.rate_share(self)
+
+    def _out_of_patience(self) -> bool:
+        """Never, if the user has said when to stop."""
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        return bool(self.stale_checks >= PATIENCE) and not any(
+            isinstance(c, EarlyStopping) for c in callbacks
         )
-        if self.settings.method == "paper":
-            return self.decayed(rate, self.settings.decay, self.settings.decay_epochs)
-        left = 1 - self.global_step / self.trainer.estimated_stepping_batches
-        return rate * min((self.global_step + 1) / WARM_UP_STEPS, 1.0, left / 0.7 + 0.01)
 
     def on_fit_start(self) -> None:
-        self.trainer.should_stop = bool(self.stale_checks >= PATIENCE)
+        self._fitting, self.trainer.should_stop = True, self._out_of_patience()
 
-    def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        rows, uniform = batch
+    def teardown(self, stage: str) -> None:
+        self._fitting = False
+        if self.conclusion:
+            # Lightning moves the module back, but does not know of this part.
+            self.conclusion[0].cpu()
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         trained = self.part("trained")
-        if not isinstance(trained, JointDensity):
-            likelihood = trained.column_log_probs(rows).sum(1).mean()
-            if self.should_log():
-                self.log("train/standardised_likelihood", likelihood)
-            return -likelihood
-        value = self._bound(trained, rows, uniform)
-        if self.should_log():
-            self.log_dict({"train/bound": value, "train/log_ema": self.log_ema.mean()})
-        return -value
-
-    def _bound(self, joint: JointDensity, rows: Tensor, uniform: Tensor) -> Tensor:
-        # One pass for both batches: apart, BatchNorm's statistics would tell them apart.
-        log_f = joint.log_critics(torch.cat([rows, joint.reference.from_uniform(uniform)]))
-        on_rows, on_reference = log_f.split([len(rows), len(uniform)])
-        log_mean_f = bound.log_mean(on_reference)
-        shared = log_mean_f.detach()
-        if self.trainer.world_size > 1:
-            shared = bound.log_mean(self.trainer.strategy.all_gather(shared))
-        beta = self.settings.beta or (0.9999 if self.settings.method == "paper" else 0.9)
-        self.log_ema.copy_(bound.moving_average(self.log_ema, shared, beta))
-        log_a = self.log_ema if self.settings.objective == "dv" else torch.zeros_like(shared)
-        if joint.heads == 1:
-            return bound.linearised_bound(on_rows, log_mean_f, log_a)
-        head = joint.head(rows)
-        return bound.linearised_bound(
-            on_rows.gather(1, head[:, None])[:, 0], log_mean_f[head], log_a[head]
+        rows, uniform = (
+            self.data.paired(batch, trained.layout) if isinstance(self.data, LoaderRows) else batch
         )
+        metrics = self.objective(self, trained, rows, uniform)
+        self.log_training(metrics)
+        return -next(iter(metrics.values()))  # type: ignore[no-any-return]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.settings.method != "paper":
-            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 5.0, foreach=True)
+        if self.method.clip and not self.trainer.gradient_clip_val:
+            parameters = [each for group in optimizer.param_groups for each in group["params"]]
+            nn.utils.clip_grad_norm_(parameters, self.method.clip, foreach=True)
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
-        if "averaged" in self.parts:
+        if self.method.selects:
             # The average spans the last eighth of the steps so far.
-            average_into(
-                self.part("averaged"), self.part("trained"), min(1.0, 8 / (self.global_step + 1))
-            )
+            averaged, trained = self.part("averaged"), self.part("trained")
+            average_into(averaged, trained, min(1.0, 8 / (self.global_step + 1)))
+            if self.own.keys() & {"critic", "density"}:
+                copy_buffers(averaged, trained)
 
-    def conclude(self, data: PairedDataModule) -> tuple[Density, list[str]]:
+    def conclude(self) -> tuple[Density, list[str]]:
         """The final density, normalised afresh, and notes for its user."""
         if self.conclusion is None:
-            self.eval()
-            chosen = copy.deepcopy(
-                self.part("best") if self.best_likelihood > -math.inf else self.density
-            )
-            reference = self.part("reference") if "reference" in self.parts else None
-            self.conclusion = methods.conclude(
-                chosen, reference, data.validation, self.needs_training
+            chosen, reference = (part and copy.deepcopy(part).eval() for part in self._chosen())
+            assert chosen is not None
+            self.conclusion = conclusion.conclude(
+                chosen, reference, self._held_out(), self.needs_training
             )
         return self.conclusion
 
     def _start_evaluation(self) -> None:
-        if self.trainer.state.fn != "fit":
-            self.conclude(self.data)[0].to(self.device)
+        if not self._fitting:
+            self.conclude()[0].to(self.device)
         elif isinstance(self.density, JointDensity):
-            self.density.normalise(self.data.validation, max_points=4096)
+            on_data = conclusion.evidence(self.density, None, self.data.validation[:2048])[0]
+            self.density.normalise(on_data, max_points=4096)
 
     on_validation_start = on_test_start = on_predict_start = _start_evaluation
 
-    def predict_step(self, batch: tuple[Tensor, Tensor], batch_idx: int = 0) -> Tensor:
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """Log-densities in the user's units; unnormalised scores if the density has a caveat."""
-        return self.density.log_prob(batch[0]) + batch[1]
+        if not self._paired:
+            return self.forward(rows_of(batch).double())
+        x, log_correction = batch
+        return self.density.log_prob(x).add(log_correction)
 
-    def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
-        self._log_densities.append(self.predict_step(batch))
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        # The rows of an own loader go along, since they are the ones to conclude on.
+        rows = [] if self._paired else [rows_of(batch).reshape(len(rows_of(batch)), -1)]
+        self._evaluated.append(torch.column_stack([self.predict_step(batch), *rows]))
 
     test_step = validation_step
 
     def _report(self, stage: str) -> Tensor:
-        values, self._log_densities = torch.cat(self._log_densities), []
+        found, self._evaluated = (
+            gathered(self.trainer, torch.cat(self._evaluated), self.evaluated_loader()),
+            [],
+        )
+        if self._fitting and not self._paired and not self.trainer.sanity_checking:
+            self.data.validate_on(found[:, 1:].cpu())
         name = "unnormalised_score" if self.density.caveat else "nll"
-        metrics: dict[str, Any] = {f"{stage}/{name}": -values.mean()}
+        metrics: dict[str, Any] = {f"{stage}/{name}": -found[:, 0].mean()}
         if isinstance(self.density, JointDensity) and (estimate := self.density.normaliser):
             metrics["normaliser/log_value"] = estimate.log_value
             metrics["normaliser/stderr"] = estimate.stderr
             metrics["normaliser/effective_size"] = estimate.effective_size
         self.log_dict(metrics)
-        return values.mean()
+        return found[:, 0].mean()
 
     def on_validation_epoch_end(self) -> None:
-        likelihood = self._report("val")
-        if (
-            "best" not in self.parts
-            or self.trainer.state.fn != "fit"
-            or self.trainer.sanity_checking
-        ):
+        likelihood = self._report("val").to(self.device)
+        if not (self.method.selects and self._fitting) or self.trainer.sanity_checking:
             return
         improved = self.density.caveat is None and bool(likelihood > self.best_likelihood)
         if self.trainer.strategy.broadcast(improved):
@@ -275,7 +363,7 @@ class DDDEModule(SteppedModule):
             self.part("best").load_state_dict(self.density.state_dict())
         else:
             self.stale_checks += 1
-        self.trainer.should_stop |= bool(self.stale_checks >= PATIENCE)
+        self.trainer.should_stop |= self._out_of_patience()
 
     def on_test_epoch_end(self) -> None:
         self._report("test")

@@ -6,13 +6,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
+from uuid import uuid4
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from ddde.density.blocks import fast_arithmetic
+from ddde.errors import InputError
 from ddde.training.checkpoints import Interrupted, Resumable
 
 TRAINER_DEFAULTS: dict[str, Any] = {
@@ -62,6 +66,7 @@ def quiet_trainer(epochs: int, checkpoint: Path | None = None, **options: Any) -
         "enable_progress_bar": False,
         # Otherwise a surrounding SLURM or torchrun job would be taken for this fit's cluster.
         "plugins": [LightningEnvironment()],
+        "default_root_dir": Path(gettempdir(), f"ddde-{uuid4().hex}"),
     }
     with lightning_hushed():
         return Trainer(max_epochs=epochs, **defaults | options)
@@ -74,11 +79,18 @@ def train(
     checkpoint: Path | None = None,
 ) -> None:
     """Fit with no change to random state, carrying on from the ``checkpoint`` if it exists."""
+    saved = checkpoint if checkpoint and checkpoint.exists() else None
+    # Under SLURM, Lightning would carry on from any such file, whichever job wrote it.
+    for stray in (
+        Path(trainer.default_root_dir).glob("hpc_ckpt_*")
+        if SLURMEnvironment.detect() and not saved
+        else ()
+    ):
+        raise InputError(f"{stray} is another job's checkpoint; move it, or choose another folder.")
     device = trainer.strategy.root_device
     forked = torch.random.fork_rng(devices=[device.index] if device.type == "cuda" else [])
     with lightning_hushed(), fast_arithmetic(), _without_gpu_search(), forked:
         try:
-            saved = checkpoint if checkpoint and checkpoint.exists() else None
             trainer.fit(module, datamodule=data, ckpt_path=saved, weights_only=True)
         except Interrupted:
             raise

@@ -59,6 +59,12 @@ class RowsDataModule(LightningDataModule):
             raise InputError(CHANGED)
         return schema
 
+    def follow(self, schema: Schema, images: dict[str, Any] | None) -> None:
+        """Read these rows as a module read the others that its density was built on."""
+        self.stored = {"schema": schema.to_json(), "images": images, "content": None}
+        self._loaded = False
+        self.setup()
+
     def remember(self, *values: Array) -> None:
         """Take the digest of every row. Rounding to float32 keeps it the same on other machines."""
         digest = hashlib.sha256()

@@ -1,20 +1,86 @@
 """What the density's and the classifier's LightningModules share."""
 
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import nn
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ddde.errors import InputError
 from ddde.training.batches import derived_seed
 
 DIVERGED_LOSS = 1e8
+DESCRIPTION = "description"
+MakeOptimizer = Callable[[Iterable], Optimizer]  # type: ignore[type-arg]
+MakeScheduler = Callable[[Optimizer], LRScheduler]
 
 
 class SteppedModule(LightningModule):
-    """Takes its rate and its dropout seed from the step, and stops a diverged run."""
+    """Builds its networks once it has seen the data, and takes its rate and dropout seed from the step.
+
+    Attributes:
+        own: The objects that the user gave, by argument. A checkpoint holds only their names.
+        monitored: The metric that a scheduler such as ``ReduceLROnPlateau`` follows.
+    """
+
+    settings: Any
+    monitored: str
+    seed = 0
+
+    def __init__(self, **own: Any) -> None:
+        super().__init__()
+        self.own = {name: given for name, given in own.items() if not isinstance(given, str | None)}
+        self._lacking: list[str] = []
+        self._process, self._scheduled = os.getpid(), 0
+
+    def description(self) -> dict[str, Any]:
+        """Plain data and tensors from which :meth:`rebuild` makes the networks again."""
+        raise NotImplementedError
+
+    def rebuild(self, description: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["ddde"] = self.description() | {"own": list(self.own)}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A classifier's checkpoint of format 1 or 2 has its sizes at the top.
+        description = checkpoint.get("ddde", checkpoint)
+        self._lacking = [name for name in description.get("own", ()) if name not in self.own]
+        self.rebuild(description)
+
+    def state_dict(self, *arguments: Any, **options: Any) -> Any:
+        state = super().state_dict(*arguments, **options)
+        # Under ddp_notebook or ddp_spawn this is all that returns to the user's process.
+        if os.getpid() != self._process and self.trainer.state.finished:
+            torch.save(self.description(), stored := io.BytesIO())
+            state[DESCRIPTION] = torch.frombuffer(bytearray(stored.getvalue()), dtype=torch.uint8)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any
+    ) -> Any:
+        if DESCRIPTION in state_dict:
+            stored = io.BytesIO(state_dict[DESCRIPTION].cpu().numpy().tobytes())
+            self.rebuild(torch.load(stored, weights_only=True))
+            state_dict = {name: value for name, value in state_dict.items() if name != DESCRIPTION}
+        return super().load_state_dict(state_dict, *arguments, **options)
+
+    def configure_callbacks(self) -> list[Any]:
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, WeightAveraging | StochasticWeightAveraging):
+                raise InputError(
+                    f"{type(callback).__name__} cannot be used: it copies the networks before "
+                    f"{type(self).__name__} has built them, and the module does its own averaging."
+                )
+        return []
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -25,36 +91,51 @@ class SteppedModule(LightningModule):
             else super().transfer_batch_to_device(batch, device, dataloader_idx)
         )
 
-    @property
-    def data(self) -> Any:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
+    def optimisers(self, network: nn.Module, built_in: Callable[[list[Tensor]], Optimizer]) -> Any:
+        """The user's optimiser and scheduler where given. Only ``built_in`` alone gets the step's rate."""
+        if self._lacking:
+            raise InputError(
+                f"This run had your own {self._lacking[0]}; pass it again to go on training."
+            )
+        parameters: list[Tensor] = [each for each in network.parameters() if each.requires_grad]
+        optimiser = self.own.get("optimizer", built_in)(parameters)
+        self._scheduled = 0 if "optimizer" in self.own else id(optimiser)
+        if "scheduler" not in self.own:
+            return optimiser
+        scheduler = {"scheduler": self.own["scheduler"](optimiser), "monitor": self.monitored}
+        return {"optimizer": optimiser, "lr_scheduler": scheduler}
 
     def learning_rate_now(self) -> float:
         raise NotImplementedError
 
-    def decayed(self, rate: float, factor: float, every: int) -> float:
-        return rate * factor ** (self.current_epoch // every)
+    def decayed(self) -> float:
+        return float(self.settings.decay ** (self.current_epoch // self.settings.decay_epochs))
 
-    def adam(self, network: nn.Module, betas: Any, weight_decay: float = 0.0) -> torch.optim.Adam:
-        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    def adam(self, parameters: list[Tensor], rate: float, weight_decay: float = 0.0) -> Optimizer:
         # Lightning cannot clip gradients for a fused optimiser under mixed precision.
-        fused = not self.trainer.gradient_clip_val
-        return torch.optim.Adam(
-            parameters, 0.0, tuple(betas), weight_decay=weight_decay, fused=fused
-        )
+        fused, betas = not self.trainer.gradient_clip_val, tuple(self.settings.adam_betas)
+        return torch.optim.Adam(parameters, rate, betas, weight_decay=weight_decay, fused=fused)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        seed = derived_seed(getattr(self.data, "seed", 0), 2, self.global_step, self.global_rank)
+        seed = derived_seed(self.seed, 2, self.global_step, self.global_rank)
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.learning_rate_now()
+        optimiser = self.trainer.optimizers[0]
+        if id(optimiser) == self._scheduled and not self.trainer.lr_scheduler_configs:
+            for group in optimiser.param_groups:
+                group["lr"] = self.learning_rate_now()
 
-    def should_log(self) -> bool:
-        """Logging costs as much as a small step, so it happens only when the logger will write."""
+    def log_training(self, metrics: Mapping[str, Tensor]) -> None:
+        """Logging costs as much as a small step, so it waits until a logger or a monitor will look."""
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        return bool(self.trainer.loggers and every and (self.global_step + 1) % every == 0)
+        due = every and (self.global_step + 1) % every == 0
+        if self.trainer.training and (due or self.global_step == 0 or self.trainer.is_last_batch):
+            self.log_dict(
+                {f"train/{name}": value.mean() for name, value in metrics.items()},
+                batch_size=1,
+                sync_dist=True,
+            )
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if (
@@ -68,8 +149,22 @@ class SteppedModule(LightningModule):
                     f"The loss diverged by step {self.global_step}; lower --model.learning_rate."
                 )
 
+    def evaluated_loader(self) -> Any:
+        loader = (
+            self.trainer.test_dataloaders if self.trainer.testing else self.trainer.val_dataloaders
+        )
+        if isinstance(loader, list | tuple) and len(loader) == 1:
+            return loader[0]
+        return loader
+
 
 @torch.no_grad()
 def average_into(average: nn.Module, current: nn.Module, share: float) -> None:
     """Move the averaged weights ``share`` of the way to the current ones."""
     get_ema_multi_avg_fn(1 - share)([*average.parameters()], [*current.parameters()], None)
+
+
+@torch.no_grad()
+def copy_buffers(average: nn.Module, current: nn.Module) -> None:
+    for copied, buffer in zip(average.buffers(), current.buffers(), strict=True):
+        copied.copy_(buffer)

@@ -16,6 +16,7 @@ from ddde.model import store
 
 # The only data settings that say nothing about a user's file.
 SHAREABLE_DATA_SETTINGS = ("batch_size", "uniform_size", "steps_per_epoch", "contamination", "seed")
+TRAINER_PATHS = ("default_root_dir", "logger", "callbacks", "profiler", "plugins")
 
 
 @dataclass
@@ -43,12 +44,14 @@ def mode() -> str:
     return "online" if wandb.login(prompt=False, verify=False) else "offline"
 
 
-def run_arguments(tracking: Tracking, folder: Path) -> dict[str, Any]:
+def run_arguments(tracking: Tracking, folder: Path, private: bool = False) -> dict[str, Any]:
     """Arguments for ``wandb.init``."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     # Console capture and host metadata would upload the printed schema and the command line.
     settings = wandb.Settings(console="off", x_disable_meta=True, disable_git=True, save_code=False)
+    if private:
+        settings.host, settings.x_disable_machine_info = "private", True
     return {
         "project": tracking.project or os.environ.get("WANDB_PROJECT") or "ddde",
         "group": tracking.group,
@@ -72,9 +75,12 @@ def logger_for(
         scratch.write_text(run_id)
     try:
         # A folder is often named after the user's file.
-        arguments = run_arguments(tracking, folder) | ({"name": None} if private else {})
+        arguments = run_arguments(tracking, folder, private) | ({"name": None} if private else {})
         run = wandb.init(
-            id=run_id, resume="allow" if arguments["mode"] == "online" else None, **arguments
+            id=run_id,
+            resume="allow" if resume else None,
+            tags=["resumed"] if resume else None,
+            **arguments,
         )
     except (wandb.Error, ValueError) as error:
         raise InputError(
@@ -90,12 +96,14 @@ def shareable(config: dict[str, Any], private: bool) -> dict[str, Any]:
     if not private:
         return config
     settings = config["data"].get("init_args", {})
-    weights = {"weights": config["weights"] | {"reuse": None}} if "weights" in config else {}
-    return (
-        config
-        | weights
-        | {"data": {key: settings[key] for key in SHAREABLE_DATA_SETTINGS if key in settings}}
-    )
+    shared = {"data": {key: settings[key] for key in SHAREABLE_DATA_SETTINGS if key in settings}}
+    # Folders, and the objects that may be given one.
+    for section, keys in (("weights", ("reuse",)), ("trainer", TRAINER_PATHS)):
+        if section in config:
+            shared[section] = {
+                key: value for key, value in config[section].items() if key not in keys
+            }
+    return config | shared
 
 
 def run_of(trainer: Trainer) -> Any:

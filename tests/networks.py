@@ -1,0 +1,21 @@
+"""A researcher's own parts, named by ``class_path`` and in scripts."""
+
+import torch
+from torch import nn
+
+from ddde.density.base import Density
+from ddde.density.features import Feature, Layout
+
+
+class Critic(nn.Sequential):
+    def __init__(self, width: int = 8):
+        super().__init__(nn.Linear(2, width), nn.BatchNorm1d(width), nn.Tanh(), nn.Linear(width, 1))
+
+
+class Normal(Density):
+    def __init__(self):
+        super().__init__(Layout([Feature()] * 2))
+        self.mean, self.log_scale = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
+
+    def column_log_probs(self, x):
+        return torch.distributions.Normal(self.mean, self.log_scale.exp()).log_prob(x).T[None]

@@ -15,7 +15,8 @@ class Critic(nn.Sequential):
 class Normal(Density):
     def __init__(self):
         super().__init__(Layout([Feature()] * 2))
-        self.mean, self.log_scale = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
+        self.whiten = nn.Linear(2, 2)
 
-    def column_log_probs(self, x):
-        return torch.distributions.Normal(self.mean, self.log_scale.exp()).log_prob(x).T[None]
+    def log_prob(self, x):
+        base = torch.distributions.Normal(0, 1).log_prob(self.whiten(x)).sum(1)
+        return base + self.whiten.weight.slogdet()[1]

@@ -15,7 +15,7 @@ from scipy import stats
 from torch.utils.data import DataLoader, TensorDataset
 
 import ddde
-from ddde.training import TableDataModule, ToyDataModule
+from ddde.training import LabelledFilesDataModule, TableDataModule, ToyDataModule
 from ddde.training.objectives import Objective
 from tests.networks import Critic, Normal
 from tests.samples import BRIEF, shop
@@ -84,7 +84,9 @@ def test_an_own_network_is_trained_and_loads_only_with_its_like(name, make):
     for path in ("model", "last.ckpt"):
         with pytest.raises(ddde.InputError, match=f"own {name}"):
             ddde.load(path)
-        assert ddde.load(path, **{name: make()}).score(ROWS) == pytest.approx(model.score(ROWS))
+        blank = make()
+        assert ddde.load(path, **{name: blank}).score(ROWS) == pytest.approx(model.score(ROWS))
+        assert not torch.equal(next(blank.parameters()), next(network.parameters()))
 
 
 def test_an_own_objective_optimiser_and_scheduler_are_used():
@@ -228,3 +230,60 @@ def test_other_rows_are_read_by_the_schema_that_the_density_was_built_on():
         for name in ("shop.csv", "dear.csv")
     )
     assert dear > usual + 5
+
+
+@pytest.mark.parametrize("limit", [{"max_epochs": 1}, {"max_steps": 9}])
+def test_sizing_takes_no_batch_from_training(limit):
+    run = trainer(**limit)
+    run.fit(
+        ddde.DDDEModule("paper", hidden=[4]),
+        DataLoader(ROWS, 100, num_workers=1, persistent_workers=True),
+    )
+    assert run.global_step == 9
+
+
+def test_an_own_loader_after_a_datamodule_is_not_taken_for_standardised_rows():
+    module, run, x = ddde.DDDEModule("paper", hidden=[4]), trainer(max_epochs=1), torch.rand(50, 2)
+    run.fit(module, ToyDataModule(rows=64))
+    tested = run.test(module, DataLoader(TensorDataset(x, torch.full((50,), 7)), 25), verbose=False)
+    assert tested[0]["test/nll"] == pytest.approx(-module(x).mean().item(), abs=1e-4)
+
+
+def test_a_validation_row_outside_the_box_is_counted_apart():
+    run = trainer(max_epochs=1)
+    run.fit(
+        ddde.DDDEModule("paper", hidden=[4]),
+        DataLoader(ROWS, 99),
+        DataLoader(torch.cat([ROWS[:9], 99 * ROWS[:1]])),
+    )
+    assert run.callback_metrics["val/nll"].isfinite()
+    assert run.callback_metrics["val/share_outside_box"] == pytest.approx(0.1)
+
+
+def test_a_fit_that_fails_leaves_a_normalised_model():
+    class Stop(L.Callback):
+        def on_train_epoch_end(self, *_):
+            raise RuntimeError("stop")
+
+    module = ddde.DDDEModule("paper", hidden=[4])
+    with pytest.raises(RuntimeError, match="stop"):
+        trainer(callbacks=[Stop()]).fit(module, DataLoader(ROWS, 32))
+    torch.testing.assert_close(module(ROWS), ddde.from_module(module).log_prob(ROWS))
+
+
+def test_a_classifier_reads_another_file_by_its_own_schema():
+    rows = shop().assign(heavy=lambda rows: rows["weight"] > 20)
+    rows.to_csv("all.csv", index=False)
+    rows.query("weight > 19").to_csv("some.csv", index=False)
+    module, run = (
+        ddde.WeightedClassifierModule(hidden=(32,), learning_rate=0.01),
+        trainer(max_epochs=4),
+    )
+    run.fit(module, LabelledFilesDataModule("all.csv", "heavy"))
+    assert (
+        run.test(module, LabelledFilesDataModule("some.csv", "heavy"), verbose=False)[0][
+            "test/error"
+        ]
+        < 0.15
+    )
+    assert (ddde.from_module(module).predict(rows) == rows["heavy"].astype(str)).mean() > 0.9

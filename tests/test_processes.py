@@ -81,9 +81,9 @@ def check_ranks_agree(cli, name):
     assert len(list(Path("run").glob("wandb/offline-run-*"))) == 1
     if name in ("paper", "classifier"):
         key, value = re.match(r"(\S+): (\S+)", cli("validate", "run")).groups()
-        assert first["metrics"][key].item() == pytest.approx(
-            float(value), abs=2e-3 if name == "paper" else 1e-6
-        )
+        # During a fit, the normaliser rests on fewer points.
+        noise = 4 * float(first["metrics"].get("normaliser/stderr", 0))
+        assert first["metrics"][key].item() == pytest.approx(float(value), abs=noise + 1e-6)
 
 
 @pytest.mark.parametrize("name", ["paper", "classifier", slow("auto"), slow("mixture")])

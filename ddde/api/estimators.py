@@ -129,7 +129,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "log_prob needs a model of numbers alone; use score_samples for a table."
             )
-        return self.model_.log_prob_up_to_constant(x)
+        return self.model_.log_prob_up_to_constant(x.flatten(1) if x.ndim > 2 else x)
 
     def unnormalised_log_score(self, X: Any) -> Array:
         """The log-density up to a constant, for a ``paper`` model that could not be normalised."""

@@ -1,5 +1,6 @@
 """Estimators from a saved model, a checkpoint or a trained module."""
 
+import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,8 @@ def load(
 
     A file never says what code to run, so for a network of your own, pass one of the same shape.
     """
-    path = Path(path)
+    # The weights go into copies, so that one network can open several models.
+    path, (critic, density, classifier) = Path(path), copy.deepcopy((critic, density, classifier))
     if path.suffix == ".ckpt" and path.is_file():
         from ddde.training.checkpoints import read_checkpoint
         from ddde.training.classifier import WeightedClassifierModule

@@ -9,6 +9,7 @@ from ddde.density.chain import ChainDensity
 from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
 from ddde.density.joint import JointDensity
+from ddde.density.own import OwnDensity
 from ddde.errors import InputError
 
 KINDS: dict[str, type[Density]] = {
@@ -41,7 +42,7 @@ def build(description: dict[str, Any], layout: Layout, own: Any = None) -> Densi
                 f"This model has your own {name}; pass one like it, as in ddde.load(path, {name}=...)."
             )
     if description["kind"] == OWN:
-        return own  # type: ignore[no-any-return]
+        return OwnDensity(own)
     settings: dict[str, Any] = {
         name: build(value, layout) if isinstance(value, dict) and "kind" in value else value
         for name, value in description.items()

@@ -12,7 +12,7 @@ from ddde.errors import InputError, check_positive, check_shares
 from ddde.model.fitted_classifier import FittedClassifier, classifier_network
 from ddde.schema.schema import Schema
 from ddde.training.labelled_data import LabelledDataModule
-from ddde.training.loaders import gathered
+from ddde.training.loaders import gathered, rows_of
 from ddde.training.stepped import (
     MakeOptimizer,
     MakeScheduler,
@@ -20,6 +20,8 @@ from ddde.training.stepped import (
     average_into,
     copy_buffers,
 )
+
+LEARNING_RATE = 1e-3
 
 
 class WeightedClassifierModule(SteppedModule):
@@ -52,7 +54,7 @@ class WeightedClassifierModule(SteppedModule):
         dropout: float = 0.0,
         label_smoothing: float = 0.0,
         confidence_penalty: float = 0.0,
-        learning_rate: float = 1e-3,
+        learning_rate: float = LEARNING_RATE,
         adam_betas: tuple[float, float] = (0.9, 0.999),
         decay: float = 0.97,
         decay_epochs: int = 2,
@@ -61,6 +63,10 @@ class WeightedClassifierModule(SteppedModule):
         scheduler: MakeScheduler | None = None,
     ) -> None:
         super().__init__(optimizer=optimizer, scheduler=scheduler)
+        if optimizer is not None and learning_rate != LEARNING_RATE:
+            raise InputError(
+                "learning_rate has no effect beside your own optimizer; give only one of them."
+            )
         check_positive(
             hidden=hidden, learning_rate=learning_rate, decay=decay, decay_epochs=decay_epochs
         )
@@ -91,9 +97,14 @@ class WeightedClassifierModule(SteppedModule):
         if not isinstance(data, LabelledDataModule):
             if not self.networks and stage == "fit":
                 raise InputError("With your own loader, pass the network too: classifier=....")
+            self.seed = torch.initial_seed() % 2**32
             return
         self.seed = data.seed
-        self.learned = {key: data.state_dict()[key] for key in ("schema", "classes", "images")}
+        learned = {key: data.state_dict()[key] for key in ("schema", "classes", "images")}
+        if self.learned and self.learned != learned:
+            schema = Schema.from_json(self.learned["schema"])
+            data.follow(schema, self.learned["images"], self.learned["classes"])
+        self.learned = self.learned or learned
         if not self.networks:
             self._build([data.train.shape[1], *self.settings.hidden, len(data.classes)])
 
@@ -135,7 +146,7 @@ class WeightedClassifierModule(SteppedModule):
         """p(y | x), (n, classes)."""
         return self(x).softmax(1)  # type: ignore[no-any-return]
 
-    def risk(self, logits: Tensor, labels: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+    def risk(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         """Eq. 10 with w_i = N p(x_i, y_i) / sum_j p(x_j, y_j)."""
         losses = cross_entropy(
             logits.float(), labels, reduction="none", label_smoothing=self.settings.label_smoothing
@@ -143,7 +154,7 @@ class WeightedClassifierModule(SteppedModule):
         if self.settings.confidence_penalty:
             log_p = logits.float().log_softmax(1)
             losses = losses + self.settings.confidence_penalty * (log_p.exp() * log_p).sum(1)
-        return (weights * losses).mean()
+        return (losses if weights is None else weights.reshape(-1) * losses).mean()
 
     def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
         inputs, labels, *weights = batch
@@ -170,7 +181,7 @@ class WeightedClassifierModule(SteppedModule):
         copy_buffers(averaged, trained)
 
     def predict_step(self, batch: tuple[Tensor, ...], batch_idx: int = 0) -> Tensor:
-        return self(batch[0]).argmax(1)  # type: ignore[no-any-return]
+        return self(rows_of(batch)).argmax(1)  # type: ignore[no-any-return]
 
     def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
         self._evaluated.append(self.predict_step(batch) != batch[1])

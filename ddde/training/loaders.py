@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from ddde.errors import InputError
 from ddde.schema.schema import Schema
@@ -48,18 +48,28 @@ def gathered(trainer: Trainer, values: Tensor, loader: Any) -> Tensor:
     return _from_every_rank(trainer, values.cpu())
 
 
+def _apart(loader: Any) -> Any:
+    """A loader with persistent workers has one iterator, which Lightning is already holding."""
+    if not getattr(loader, "persistent_workers", False):
+        return loader
+    if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
+        return DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
+    return DataLoader(
+        loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
+    )
+
+
 class LoaderRows(PairedDataModule):
     """The first rows of a loader, to size and start a density on. Training still uses the loader."""
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(seed=torch.initial_seed() % 2**32)
-        # Asking for the number of steps makes Lightning set the loader up.
-        _ = trainer.estimated_stepping_batches
+        trainer.fit_loop.setup_data()
         loader = trainer.train_dataloader
         if not isinstance(loader, Iterable) or isinstance(loader, Iterator | dict):
             raise InputError("train_dataloaders must be one loader that can be gone through again.")
         batches, count = [], 0
-        for batch in loader:
+        for batch in _apart(loader):
             batches.append(rows_of(batch).detach().cpu())
             count += len(batches[-1])
             if count >= min(GATHERED_ROWS, GATHERED_CELLS // batches[0][0].numel()):

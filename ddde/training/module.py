@@ -14,10 +14,12 @@ from ddde.density.base import Density
 from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
+from ddde.density.own import OwnDensity
 from ddde.errors import InputError, check_choice, check_positive, check_shares
 from ddde.model.fitted import FittedModel
 from ddde.schema.schema import Schema
 from ddde.training import conclusion
+from ddde.training.batches import Blocks, StepBatches
 from ddde.training.loaders import LoaderRows, gathered, rows_of
 from ddde.training.methods import METHODS
 from ddde.training.objectives import Bound, Likelihood, Objective
@@ -124,7 +126,16 @@ class DDDEModule(SteppedModule):
         self.conclusion: tuple[Density, list[str]] | None = None
         self._stored: dict[str, Any] = {}
         self._evaluated: list[Tensor] = []
-        self._fitting = self._paired = False
+        self._run: Any = None
+
+    @property
+    def _fitting(self) -> bool:
+        return bool(self._run and self._run.fn == "fit" and self._run.status == "running")
+
+    @property
+    def _standardised(self) -> bool:
+        """Whether the batches under evaluation come from a DataModule of this package."""
+        return isinstance(self.evaluated_loader(), Blocks)
 
     def part(self, name: str) -> Density:
         return self.parts[name]  # type: ignore[return-value]
@@ -140,6 +151,8 @@ class DDDEModule(SteppedModule):
     def critic(self) -> nn.Module:
         """The network that is trained."""
         trained = self.part("trained")
+        if isinstance(trained, OwnDensity):
+            return trained.inner
         return trained.critic if isinstance(trained, JointDensity) else trained
 
     @property
@@ -170,7 +183,9 @@ class DDDEModule(SteppedModule):
                 torch.default_generator.manual_seed(data.seed)
                 given = self.own.get("density")
                 self.adopt(
-                    {"trained": given} if given else self.method.start(data, self.own.get("critic"))
+                    {"trained": OwnDensity(given)}
+                    if given
+                    else self.method.start(data, self.own.get("critic"))
                 )
         elif self.schema and data.schema != self.schema:
             data.follow(self.schema, self._stored.get("images"))
@@ -191,12 +206,12 @@ class DDDEModule(SteppedModule):
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        self._paired = isinstance(data, PairedDataModule)
+        paired, self._run = isinstance(data, PairedDataModule), self.trainer.state
         if stage == "fit":
-            self.conclusion, data = None, data if self._paired else LoaderRows(self.trainer)
-        if self.conclusion and self._paired and self.schema:
+            self.conclusion, data = None, data if paired else LoaderRows(self.trainer)
+        if self.conclusion and paired and self.schema:
             self.prepare(data)
-        if self.conclusion or not (stage == "fit" or self._paired):
+        if self.conclusion or not (stage == "fit" or paired):
             return
         if self.trainer.is_global_zero:
             self.prepare(data)
@@ -218,7 +233,8 @@ class DDDEModule(SteppedModule):
         return self.part(name), self.part("reference") if "reference" in self.parts else None
 
     def _held_out(self) -> Tensor:
-        if self.data is None:
+        # A checkpoint's hold until the weights change. A loader's rows may not be the held-out ones.
+        if "held_out" in self._stored and (self.data is None or isinstance(self.data, LoaderRows)):
             return self._stored["held_out"]  # type: ignore[no-any-return]
         return conclusion.evidence(*self._chosen(), self.data.validation)
 
@@ -248,7 +264,7 @@ class DDDEModule(SteppedModule):
         if "schema" in description:
             self.schema = Schema.from_json(description["schema"])
             self._stored = {name: description[name] for name in ("images", "held_out")}
-            if isinstance(self.data, LoaderRows):
+            if isinstance(self.data, LoaderRows) and self.data.schema != self.schema:
                 self.data.follow(self.schema, None)
 
     def configure_optimizers(self) -> Any:
@@ -272,10 +288,18 @@ class DDDEModule(SteppedModule):
         )
 
     def on_fit_start(self) -> None:
-        self._fitting, self.trainer.should_stop = True, self._out_of_patience()
+        self.trainer.should_stop = self._out_of_patience()
 
+    def on_train_start(self) -> None:
+        inherited = type(self.data).train_dataloader is PairedDataModule.train_dataloader
+        foreign = not isinstance(self.trainer.train_dataloader, StepBatches)
+        if inherited and foreign and not isinstance(self.data, LoaderRows):
+            raise InputError(
+                "This Trainer still holds an earlier DataModule; use a new one for train_dataloaders."
+            )
+
+    @torch.inference_mode(False)
     def teardown(self, stage: str) -> None:
-        self._fitting = False
         if self.conclusion:
             # Lightning moves the module back, but does not know of this part.
             self.conclusion[0].cpu()
@@ -296,6 +320,7 @@ class DDDEModule(SteppedModule):
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
+        self._stored.pop("held_out", None)
         if self.method.selects:
             # The average spans the last eighth of the steps so far.
             averaged, trained = self.part("averaged"), self.part("trained")
@@ -303,6 +328,8 @@ class DDDEModule(SteppedModule):
             if self.own.keys() & {"critic", "density"}:
                 copy_buffers(averaged, trained)
 
+    # Tensors made in inference mode, as under Trainer.test, could never give a gradient.
+    @torch.inference_mode(False)
     def conclude(self) -> tuple[Density, list[str]]:
         """The final density, normalised afresh, and notes for its user."""
         if self.conclusion is None:
@@ -313,7 +340,10 @@ class DDDEModule(SteppedModule):
             )
         return self.conclusion
 
+    @torch.inference_mode(False)
     def _start_evaluation(self) -> None:
+        if not self.parts and not self.conclusion:
+            raise InputError("This module has no density yet; fit it, or give ckpt_path.")
         if not self._fitting:
             self.conclude()[0].to(self.device)
         elif isinstance(self.density, JointDensity):
@@ -324,14 +354,14 @@ class DDDEModule(SteppedModule):
 
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """Log-densities in the user's units; unnormalised scores if the density has a caveat."""
-        if not self._paired:
+        if not self._standardised:
             return self.forward(rows_of(batch).double())
         x, log_correction = batch
         return self.density.log_prob(x).add(log_correction)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         # The rows of an own loader go along, since they are the ones to conclude on.
-        rows = [] if self._paired else [rows_of(batch).reshape(len(rows_of(batch)), -1)]
+        rows = [] if self._standardised else [rows_of(batch).reshape(len(rows_of(batch)), -1)]
         self._evaluated.append(torch.column_stack([self.predict_step(batch), *rows]))
 
     test_step = validation_step
@@ -341,8 +371,12 @@ class DDDEModule(SteppedModule):
             gathered(self.trainer, torch.cat(self._evaluated), self.evaluated_loader()),
             [],
         )
-        if self._fitting and not self._paired and not self.trainer.sanity_checking:
+        if self._fitting and not self._standardised and not self.trainer.sanity_checking:
             self.data.validate_on(found[:, 1:].cpu())
+        if self._fitting and not (inside := found[:, 0] > -math.inf).all():
+            # The paper's box is fixed, so the same rows are left out after every epoch.
+            self.log("val/share_outside_box", 1 - inside.float().mean())
+            found = found[inside]
         name = "unnormalised_score" if self.density.caveat else "nll"
         metrics: dict[str, Any] = {f"{stage}/{name}": -found[:, 0].mean()}
         if isinstance(self.density, JointDensity) and (estimate := self.density.normaliser):

@@ -59,9 +59,14 @@ class RowsDataModule(LightningDataModule):
             raise InputError(CHANGED)
         return schema
 
-    def follow(self, schema: Schema, images: dict[str, Any] | None) -> None:
+    def follow(self, schema: Schema, images: dict[str, Any] | None, classes: Any = None) -> None:
         """Read these rows as a module read the others that its density was built on."""
-        self.stored = {"schema": schema.to_json(), "images": images, "content": None}
+        self.stored = {
+            "schema": schema.to_json(),
+            "images": images,
+            "classes": classes,
+            "content": None,
+        }
         self._loaded = False
         self.setup()
 

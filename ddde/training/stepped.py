@@ -117,7 +117,8 @@ class SteppedModule(LightningModule):
         return torch.optim.Adam(parameters, rate, betas, weight_decay=weight_decay, fused=fused)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        seed = derived_seed(self.seed, 2, self.global_step, self.global_rank)
+        part = batch_idx % self.trainer.accumulate_grad_batches
+        seed = derived_seed(self.seed, 2, self.global_step, self.global_rank) + part
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -150,8 +151,13 @@ class SteppedModule(LightningModule):
                 )
 
     def evaluated_loader(self) -> Any:
+        run = self.trainer
         loader = (
-            self.trainer.test_dataloaders if self.trainer.testing else self.trainer.val_dataloaders
+            run.test_dataloaders
+            if run.testing
+            else run.predict_dataloaders
+            if run.predicting
+            else run.val_dataloaders
         )
         if isinstance(loader, list | tuple) and len(loader) == 1:
             return loader[0]

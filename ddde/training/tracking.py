@@ -103,6 +103,11 @@ def shareable(config: dict[str, Any], private: bool) -> dict[str, Any]:
             shared[section] = {
                 key: value for key, value in config[section].items() if key not in keys
             }
+    # The arguments of an own network may name files too.
+    shared["model"] = {
+        key: value.get("class_path") if isinstance(value, dict) else value
+        for key, value in config["model"].items()
+    }
     return config | shared
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -287,3 +288,15 @@ def test_a_classifier_reads_another_file_by_its_own_schema():
         < 0.15
     )
     assert (ddde.from_module(module).predict(rows) == rows["heavy"].astype(str)).mean() > 0.9
+
+
+@pytest.mark.parametrize("method", ["auto", "mixture", "paper"])
+def test_a_density_computes_on_its_own_device(method, monkeypatch):
+    """The meta device refuses to mix with the CPU, as a GPU does."""
+    shop().to_csv("shop.csv", index=False)
+    module, data = ddde.DDDEModule(method, hidden=[4]), TableDataModule("shop.csv")
+    data.setup()
+    module.prepare(data)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    for part in module.to("meta").parts.values():
+        assert part.log_prob(data.validation.to("meta")).is_meta

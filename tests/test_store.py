@@ -140,3 +140,11 @@ def test_an_earlier_model_without_its_checkpoint_refuses_other_rows(cli):
         "weights.csv", index=False
     )
     assert "data has changed" in cli("test", run, fails=True)
+
+
+def test_a_checkpoint_of_format_3_is_a_whole_density():
+    rows = pd.read_csv(FORMATS / "3" / "rows.csv", sep=";")
+    expected = pd.read_csv(FORMATS / "3" / "chain" / "expected.csv")["log_density"]
+    np.testing.assert_allclose(
+        ddde.load(FORMATS / "3" / "last.ckpt").score_samples(rows), expected, rtol=1e-3
+    )

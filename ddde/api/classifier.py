@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ddde.api.inputs import array_cells, checked_array, plain_array
+from ddde.api.inputs import array_cells, flat_rows
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
@@ -27,7 +27,7 @@ class Classifier:
         """p(y | x) for each of ``classes_``, (n, classes)."""
         schema = self.model_.schema
         if (cells := from_frame(X)) is None:
-            rows = checked_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite=False)
+            rows = flat_rows(X)
             names = [column.name for column in schema.columns if column.kind not in UNMODELLED]
             if rows.shape[1] != len(names):
                 raise InputError(f"X has {rows.shape[1]} columns; the classifier has {len(names)}.")

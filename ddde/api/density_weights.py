@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
+from ddde.api.inputs import array_cells, flat_rows, seed_from
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
@@ -23,7 +23,7 @@ def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
     """
     cells, hints = from_frame(X), Hints(numeric_times=False)
     if cells is None:
-        rows = checked_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite=False)
+        rows = flat_rows(X)
         cells, hints = array_cells(rows), Hints(otherwise="continuous")
     given = np.asarray(y.cpu() if isinstance(y, Tensor) else y, dtype=object)
     labels = pd.factorize(given.ravel())[0]

@@ -36,6 +36,11 @@ def checked_array(X: Any, **rules: Any) -> Array:
         return np.asarray(check_array(plain_array(X), **rules))
 
 
+def flat_rows(X: Any) -> Array:
+    """Rows (n, d) from an array or a tensor of any shape, such as images."""
+    return checked_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite=False)
+
+
 def array_cells(rows: Array, names: list[str] | None = None) -> pa.Table:
     check_width(rows.shape[1])
     with as_input_error():

@@ -20,11 +20,12 @@ from ddde.training.configs import config_path
 from ddde.training.quiet import lightning_hushed
 
 
-def _restore(experiment: Experiment, options: Namespace) -> Any:
+def _restore(experiment: Experiment, options: Namespace) -> None:
     """Give the module a checkpoint's weights, or the folder's finished model."""
     module, data = experiment.model, experiment.datamodule
     if experiment.config.ckpt_path:
-        return data.load_state_dict(experiment.data_state(Path(experiment.config.ckpt_path)))
+        data.load_state_dict(experiment.data_state(Path(experiment.config.ckpt_path)))
+        return
     if options.folder is None:
         raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
     model: Any
@@ -34,16 +35,14 @@ def _restore(experiment: Experiment, options: Namespace) -> Any:
         )
         module.adopt(model.network)
     else:
-        model = model_folder.load(
-            options.folder, module.own.get("critic", module.own.get("density"))
-        )
+        model = model_folder.load(options.folder, module.own_network)
         module.conclusion = (model.density, model.notes)
     # Before format 3, only the checkpoint told which rows were the run's.
     state, checkpoint = model.fingerprint, RunFolder(options.folder).checkpoint
     if not state and checkpoint.exists():
         state = experiment.data_state(checkpoint)
     learned = {"schema": model.schema.to_json(), "images": model.images}
-    return data.load_state_dict(state | learned | {"classes": getattr(model, "classes", None)})
+    data.load_state_dict(state | learned | {"classes": getattr(model, "classes", None)})
 
 
 def evaluate(options: Namespace) -> None:

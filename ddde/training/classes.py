@@ -46,9 +46,8 @@ def as_released(labels: pd.Series, missing: Sequence[str]) -> list[Any]:
 def positions(labels: pd.Series, classes: list[Any], missing: Sequence[str]) -> Array:
     """Each label's class, or ``UNLABELLED``. An earlier format's class stands for all its spellings."""
     names = pd.Series([*map(str, classes)], dtype="str")
-    exact = pd.Index(names).get_indexer(pd.Index(_written(labels)))
+    written = _written(labels)
+    exact = pd.Index(names).get_indexer(pd.Index(written))
     by_key = {key: i for i, key in enumerate(cells.keys(names, ()).replace(cells.BOOLEANS)) if key}
-    alike = (
-        cells.keys(_written(labels), missing).replace(cells.BOOLEANS).map(by_key).fillna(UNLABELLED)
-    )
+    alike = cells.keys(written, missing).replace(cells.BOOLEANS).map(by_key).fillna(UNLABELLED)
     return np.asarray(np.where(exact < 0, alike.to_numpy(np.int64), exact))

@@ -100,7 +100,8 @@ class WeightedClassifierModule(SteppedModule):
             self.seed = torch.initial_seed() % 2**32
             return
         self.seed = data.seed
-        learned = {key: data.state_dict()[key] for key in ("schema", "classes", "images")}
+        state = data.state_dict()
+        learned = {key: state[key] for key in ("schema", "classes", "images")}
         if self.learned and self.learned != learned:
             schema = Schema.from_json(self.learned["schema"])
             data.follow(schema, self.learned["images"], self.learned["classes"])

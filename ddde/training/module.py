@@ -156,6 +156,11 @@ class DDDEModule(SteppedModule):
         return trained.critic if isinstance(trained, JointDensity) else trained
 
     @property
+    def own_network(self) -> nn.Module | None:
+        """The user's critic or density, which a stored description cannot rebuild."""
+        return self.own.get("critic", self.own.get("density"))
+
+    @property
     def needs_training(self) -> bool:
         return not (
             isinstance(self.part("trained"), JointDensity) and self.settings.critic == "none"
@@ -249,7 +254,7 @@ class DDDEModule(SteppedModule):
 
     def rebuild(self, description: dict[str, Any]) -> None:
         layout = Layout([Feature(**feature) for feature in description["features"]])
-        own = self.own.get("critic", self.own.get("density"))
+        own = self.own_network
         self.adopt(
             {
                 name: catalogue.build(

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Public names load on first use, so that ``ddde --help`` needs no torch and scoring no Lightning.
 _HOMES = {
     "AnomalyDetector": "api.estimators",
     "DDDE": "api.estimators",
     "DDDEModule": "training.module",
+    "Imputer": "api.imputer",
     "InputError": "errors",
     "WeightedClassifierModule": "training.classifier",
     "density_weights": "api.density_weights",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ddde.api.density_weights import density_weights as density_weights
     from ddde.api.estimators import DDDE as DDDE
     from ddde.api.estimators import AnomalyDetector as AnomalyDetector
+    from ddde.api.imputer import Imputer as Imputer
     from ddde.api.information import entropy as entropy
     from ddde.api.information import kl_divergence as kl_divergence
     from ddde.api.information import mutual_information as mutual_information

@@ -8,113 +8,39 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils import Tags
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ddde.api.inputs import array_cells, checked_array, seed_from
+from ddde.api.inputs import seed_from
+from ddde.api.table_estimator import TableEstimator
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.io.arrow import from_frame
 from ddde.io.files import locked
-from ddde.io.tables import Table
 from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
 from ddde.schema.columns import Numbers
-from ddde.schema.reader import Reader
 from ddde.tasks import detect, draw
-from ddde.training.splits import MIN_ROWS
 
 
-class TableEstimator(BaseEstimator):  # type: ignore[misc]
-    """What the two estimators share. After ``fit``, ``model_`` is the fitted model."""
+class DensityEstimator(TableEstimator):
+    """What the two estimators with a density share."""
 
     method: Any
     critic: bool
-    random_state: Any
     logger: Any
-    ignore: Any
-    kinds: Any
-    missing: Any
-    model_: FittedModel
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _array(self, X: Any, reset: bool) -> Array:
-        rows = checked_array(
-            X,
-            ensure_all_finite=False,
-            ensure_min_samples=MIN_ROWS if reset else 1,
-            estimator=self,
-            input_name="X",
-        )
-        if not reset and rows.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        return rows
 
     def _fit(self, X: Any, calibrates: bool, **table_options: Any) -> Self:
         # Imported here, so that loading and scoring never load Lightning.
         from ddde.api.fitting import fit_quietly
         from ddde.training.module import DDDEModule
-        from ddde.training.table_data import TableDataModule
 
         module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
-        cells = from_frame(X)
-        from_array = cells is None
-        data = TableDataModule(
-            None,
-            self.ignore,
-            self.kinds,
-            self.missing,
-            seed=seed_from(self.random_state),
-            **table_options,
-        )
-        data.table = Table.of(array_cells(self._array(X, reset=True)) if from_array else cells)
-        data.calibrates, data.all_continuous = calibrates, from_array and not calibrates
+        data = self._data(X, calibrates, **table_options)
         model = fit_quietly(module, data, logger=self.logger or False)
-        model.from_array = from_array
         parameters = self.get_params(deep=False) | {"logger": None}
         model.parameters = json.loads(json.dumps(parameters, default=lambda _: None))
-        return self._adopt(model)
-
-    def _adopt(self, model: FittedModel) -> Self:
-        self.model_ = model
-        self.n_features_in_ = len(model.schema.kinds)
-        self.__dict__.pop("feature_names_in_", None)
-        if not model.from_array:
-            self.feature_names_in_ = np.array(list(model.schema.kinds), dtype=object)
-        return self
-
-    def _reader(self, X: Any) -> Reader:
-        check_is_fitted(self)
-        if isinstance(X, pd.DataFrame) and not self.model_.from_array:
-            X = X.reset_index(
-                [name for name in X.index.names if name is not None and name not in X]
-            )
-        cells = None if self.model_.from_array else from_frame(X)
-        if cells is None:
-            cells = array_cells(self._array(X, reset=False), list(self.model_.schema.by_name))
-        return Reader(self.model_.schema, Table.of(cells))
-
-    def _values(self, X: Any) -> Array:
-        return self._reader(X).values()
-
-    @property
-    def schema_(self) -> pd.DataFrame:
-        """Each column's kind, and what is modelled of it."""
-        return self.model_.schema.summary()
-
-    @property
-    def notes_(self) -> list[str]:
-        """What the fit has to say, such as that its critic was dropped."""
-        return self.model_.notes
+        return self._adopt(model, data)
 
     def score_samples(self, X: Any) -> Array:
         """The normalised log-density of each row, in the data's own units, (n,)."""
@@ -152,7 +78,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             folder.save(self.model_, Path(path))
 
 
-class DDDE(DensityMixin, TableEstimator):  # type: ignore[misc]
+class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
     """A density estimator. An array's columns are continuous; a frame's kinds are inferred.
 
     Args:
@@ -186,7 +112,7 @@ class DDDE(DensityMixin, TableEstimator):  # type: ignore[misc]
         return float(self.score_samples(X).mean())
 
 
-class AnomalyDetector(TableEstimator):
+class AnomalyDetector(DensityEstimator):
     """A density, an anomaly score, and p-values from rows that are held out of the fit.
 
     Args:

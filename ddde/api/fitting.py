@@ -1,21 +1,29 @@
 """From rows to a fitted model."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
+from ddde.arrays import Array
+from ddde.density import sizing
 from ddde.density.base import Density
 from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import FLOAT32_LIMIT
+from ddde.model.asking import Asking
 from ddde.model.calibration import Calibration
 from ddde.model.fitted import FittedModel
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
+from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
+from ddde.training import splits
+from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
+from ddde.training.paired import SIZED_EPOCHS, GivenRows, PairedDataModule
 from ddde.training.quiet import quiet_trainer, train
 
 
@@ -41,6 +49,7 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
         model = FittedModel(
             data.schema,
             density,
+            copy.deepcopy(module.conditionals.chosen()) if module.conditionals else None,
             notes=[*data.notes, *notes],
             images=data.image_source,
             fingerprint=data.fingerprint(),
@@ -87,3 +96,30 @@ def fit_quietly(
     )
     assert model is not None
     return model
+
+
+def fit_conditionals(data: PairedDataModule, effort: float = 1.5, **options: Any) -> FittedModel:
+    """For tasks that ask only about cells.
+
+    Args:
+        effort: The factor on the usual steps. Some of the time that a density would take is free.
+    """
+    module = DDDEModule()
+    module.method = ConditionalsOnly(module.settings)
+    data.is_table, data.calibrates = True, False
+    data.setup()
+    steps = effort * sizing.conditionals_steps(*data.train.shape)
+    data.steps_per_epoch = round(steps / SIZED_EPOCHS)
+    return fit_quietly(module, data, **options)
+
+
+def fit_folds(
+    schema: Schema, values: Array, folds: int, seed: int, **options: Any
+) -> tuple[Array, list[Asking]]:
+    """Each row's fold, and for each fold conditionals that saw neither its rows nor their copies."""
+    rng = np.random.default_rng(seed)
+    fold = splits.tickets(values, rng).argsort(kind="stable").argsort() * folds // len(values)
+    rows = (rng.permutation(values[fold != k]) for k in range(folds))
+    return fold, [
+        fit_conditionals(GivenRows(schema, each, seed=seed), 1.0, **options).asking for each in rows
+    ]

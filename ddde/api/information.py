@@ -2,32 +2,40 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
+from torch import Tensor
 
-from ddde.api.estimators import DDDE
-from ddde.api.inputs import as_pandas, checked_array, plain_array, seed_from
+from ddde.api.fitting import fit_folds, fit_quietly
+from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
 from ddde.density.blocks import in_blocks
 from ddde.density.bound import log_mean
+from ddde.density.conditionals import Outputs
 from ddde.density.ratio import LogRatio
-from ddde.errors import InputError
+from ddde.errors import InputError, counted
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.model.asking import Asking
 from ddde.model.fitted import standardised
+from ddde.schema.columns import UNMODELLED
+from ddde.schema.inference import Hints, History
 from ddde.schema.schema import Schema
-from ddde.schema.variable_fits import fit_number
-from ddde.schema.variables import Variable
+from ddde.schema.variables import Number
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
+from ddde.training.paired import SIZED_EPOCHS, GivenRows
 from ddde.training.quiet import train_quietly
 
 FOLDS = 3
 MIN_ROWS = 30
-SHUFFLES = 8
+# The share of a conditional that is left to values it does not expect.
+WILD = 1e-3
 # N reference rows can show about log N nats; this close to it, the bound has stopped following.
 SATURATION_MARGIN = 3.0
 
@@ -49,30 +57,64 @@ class Estimate:
         )
 
 
-def _rows(X: Any) -> Array:
-    X = plain_array(as_pandas(X))
-    rows = np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X
-    return checked_array(rows, dtype=float, ensure_min_samples=MIN_ROWS)
+def _cells(X: Any) -> tuple[pa.Table, dict[str, str]]:
+    """The argument's columns, and those of their kinds that an array's dtype settles."""
+    table = from_frame(X.to_frame() if hasattr(X, "to_frame") else X)
+    if table is not None:
+        return table, {}
+    rows = np.asarray(plain_array(X))
+    frame = pd.DataFrame(rows.reshape(len(rows), -1) if rows.ndim else [rows]).infer_objects()
+    kinds = {"f": "continuous", "i": "count", "u": "count"}
+    return from_frame(frame), {
+        str(n): kinds[c.dtype.kind] for n, c in frame.items() if c.dtype.kind in kinds
+    }
+
+
+def _read(
+    parts: Mapping[str, tuple[pa.Table, dict[str, str]]], atoms: bool
+) -> tuple[Schema, Array]:
+    """One schema over the arguments side by side, each column named "ARGUMENT: NAME"; and its values."""
+    columns, kinds = {}, {}
+    for argument, (table, stated) in parts.items():
+        if len(table) < MIN_ROWS:
+            raise InputError(
+                f"{argument} has {counted(len(table), 'row')}; at least {MIN_ROWS} are needed."
+            )
+        whole = Table.of(table).sample(2**62, 0)[0]
+        found = History.infer(whole, Hints(stated, numeric_times=False)).columns
+        # An id among other columns is passed over, but alone it must be what was meant.
+        only_ids = all(column.kind in UNMODELLED for column in found)
+        for column, cells in zip(found, whole.cells.columns, strict=True):
+            name = f"{argument}: {column.name}"
+            columns[name], kinds[name] = cells, "category" if only_ids else column.kind
+    if len(lengths := {len(table) for table, _ in parts.values()}) > 1:
+        raise InputError(
+            f"{' and '.join(parts)} must have as many rows, not {' and '.join(map(str, lengths))}."
+        )
+    history = History.infer(Table.of(pa.table(columns)).sample(2**62, 0)[0], Hints(kinds))
+    if len(history.readable) < len(history.rows):
+        raise InputError(history.notes[-1].removesuffix(" Those rows are not fitted."))
+    schema = history.schema(history.readable, atoms)
+    return schema, schema.values(history.readings)
+
+
+def _mean(terms: Array) -> Estimate:
+    return Estimate(float(terms.mean()), float(terms.std() / math.sqrt(len(terms))))
+
+
+def _near_ceiling(value: float, rows: int) -> bool:
+    return value > max(math.log(rows) - SATURATION_MARGIN, math.log(rows) / 2)
 
 
 def entropy(X: Any, random_state: Any = None) -> Estimate:
     """-E[log p(x)] under held-out DDDE fits. A model's error can only raise it."""
-    X = as_pandas(X)
-    rows = X if isinstance(X, pd.DataFrame) else _rows(X)
-    seed = seed_from(random_state)
-    fold = np.random.default_rng(seed).permutation(len(rows)) % FOLDS
-    surprise = -np.concatenate(
-        [
-            DDDE(random_state=seed).fit(rows[fold != k]).score_samples(rows[fold == k])
-            for k in range(FOLDS)
-        ]
-    )
-    return Estimate(float(surprise.mean()), float(surprise.std() / math.sqrt(len(surprise))))
-
-
-class _Given(PairedDataModule):
-    def load(self) -> None:
-        pass
+    part, seed = _cells(X), seed_from(random_state)
+    schema, values = _read({"X": part}, atoms=not part[1])
+    fold, surprise = np.random.default_rng(seed).permutation(len(values)) % FOLDS, []
+    for k in range(FOLDS):
+        model = fit_quietly(DDDEModule(), GivenRows(schema, values[fold != k], seed=seed))
+        surprise.append(-model.log_density(values[fold == k]))
+    return _mean(np.concatenate(surprise))
 
 
 def _critics(schema: Schema, p: list[Array], q: list[Array], seed: int) -> list[LogRatio]:
@@ -80,8 +122,8 @@ def _critics(schema: Schema, p: list[Array], q: list[Array], seed: int) -> list[
 
     Training stops on the second.
     """
-    data = _Given(batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed)
-    data.keep(schema, p[0], p[1], p[1])
+    data = GivenRows(schema, *p, batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed)
+    data.setup()
     q_train, q_stop = (standardised(schema, rows) for rows in q)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -115,67 +157,82 @@ def _parts(rows: Array, fold: int, rng_seed: int) -> list[Array]:
     return [rest[len(rest) // 5 :], rest[: len(rest) // 5], shuffled[scored]]
 
 
-def _bound(
-    p: Array,
-    reference: Callable[[int, list[Array]], list[Array]],
-    pooled: Array,
-    count: int,
-    seed: int,
-) -> Estimate:
-    """The cross-fitted Donsker-Varadhan bound; ``count`` is the number of independent rows of Q."""
-    # No jitter: it would blur P's rows but not Q's, which a critic could then tell apart.
-    variables: list[Variable] = [
-        replace(fit_number(str(i), c, False, False), step=0.0) for i, c in enumerate(pooled.T)
-    ]
-    schema = Schema.of_numbers(variables)
-    results = []
-    for fold in range(FOLDS):
-        p_parts = _parts(p, fold, seed)
-        q_parts = reference(fold, p_parts)
-        scored = [torch.as_tensor(schema.encode(parts[2]).x) for parts in (p_parts, q_parts)]
-        critics = _critics(schema, p_parts[:2], q_parts[:2], seed + fold)
-        results.append([_held_out(critic, *scored) for critic in critics])
-    # Both are lower bounds. A few stopping rows can pass a critic that has memorised Q, whose
-    # bound then collapses on the scored rows.
-    bounds = [
-        list(map(np.concatenate, zip(*folds, strict=True))) for folds in zip(*results, strict=True)
-    ]
-    on_p, on_q = max(bounds, key=lambda bound: bound[0].mean())
-    value, ceiling = max(float(on_p.mean()), 0.0), math.log(count)
-    saturated = value > max(ceiling - SATURATION_MARGIN, ceiling / 2)
-    return Estimate(min(value, ceiling), _stderr(on_p, on_q), saturated)
+def _bound(pairs: Iterable[tuple[Array, Array]]) -> Array:
+    return np.concatenate([on_p for on_p, _ in pairs])
 
 
 def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
-    """KL(P || Q) from rows of each, (n, d) and (m, d). Frames' columns match by name."""
-    P, Q = as_pandas(P), as_pandas(Q)
-    if isinstance(P, pd.DataFrame) and isinstance(Q, pd.DataFrame):
-        if set(P.columns) != set(Q.columns):
-            raise InputError("P and Q must have the same columns.")
-        Q = Q[P.columns]
-    p, q, seed = _rows(P), _rows(Q), seed_from(random_state)
-    if p.shape[1] != q.shape[1]:
-        raise InputError(f"P has {p.shape[1]} columns and Q has {q.shape[1]}.")
-    return _bound(p, lambda fold, _: _parts(q, fold, seed), np.concatenate([p, q]), len(q), seed)
+    """KL(P || Q) from rows of each, by the Donsker-Varadhan bound. Frames' columns match by name."""
+    (first, kinds), (second, other_kinds), seed = _cells(P), _cells(Q), seed_from(random_state)
+    if first.num_columns != second.num_columns:
+        raise InputError(f"P has {first.num_columns} columns and Q has {second.num_columns}.")
+    if set(first.column_names) == set(second.column_names):
+        second = second.select(first.column_names)
+    elif first.num_columns > 1 and not (kinds or other_kinds):
+        raise InputError("P and Q must have the same columns.")
+    if min(len(first), len(second)) < MIN_ROWS:
+        raise InputError(f"P and Q need at least {MIN_ROWS} rows each.")
+    both = pd.concat(
+        [each.to_pandas().set_axis(first.column_names, axis=1) for each in (first, second)]
+    )
+    schema, values = _read(
+        {"P and Q": (from_frame(both), dict.fromkeys(kinds, "continuous"))}, False
+    )
+    # No jitter: it would blur P's rows but not Q's, which a critic could then tell apart.
+    exact = [
+        replace(v, step=0.0, exact_mass=False) if isinstance(v, Number) else v
+        for v in schema.variables
+    ]
+    schema, (p, q) = replace(schema, variables=exact), np.split(values, [len(first)])
+    results = []
+    for fold in range(FOLDS):
+        p_parts, q_parts = _parts(p, fold, seed), _parts(q, fold, seed)
+        scored = [torch.as_tensor(schema.encode(parts[2]).x) for parts in (p_parts, q_parts)]
+        critics = _critics(schema, p_parts[:2], q_parts[:2], seed + fold)
+        results.append([_held_out(critic, *scored) for critic in critics])
+    # A few stopping rows can pass a critic that has memorised Q. The other folds' rows show that.
+    chosen = []
+    for fold, own in enumerate(results):
+        start, trained = zip(*results[:fold], *results[fold + 1 :], strict=True)
+        chosen.append(own[int(_bound(trained).mean() > _bound(start).mean())])
+    on_p, on_q = map(np.concatenate, zip(*chosen, strict=True))
+    value = max(float(on_p.mean()), 0.0)
+    return Estimate(min(value, math.log(len(q))), _stderr(on_p, on_q), _near_ceiling(value, len(q)))
 
 
-def mutual_information(X: Any, Y: Any, random_state: Any = None) -> Estimate:
-    """I(X; Y), the KL divergence of the paired rows from the same rows with Y shuffled."""
-    x, y, seed = _rows(X), _rows(Y), seed_from(random_state)
-    if len(x) != len(y):
-        raise InputError(f"X has {len(x)} rows and Y has {len(y)}.")
-    width, joint = x.shape[1], np.column_stack([x, y])
+def _log_prob(asking: Asking, x: Tensor, targets: Tensor, cell: int, hidden: list[int]) -> Array:
+    """log p(the cell's target | the cells that are not hidden), (n,)."""
+    network, mask = asking.network, torch.zeros(len(x), asking.network.cells, dtype=torch.bool)
+    mask[:, hidden] = True
 
-    def unpaired(_: int, parts: list[Array]) -> list[Array]:
-        # The rows are in random order, so shifting Y against X pairs each with strangers only.
-        return [
-            np.concatenate(
-                [
-                    np.column_stack([rows[:, :width], np.roll(rows[:, width:], shift, 0)])
-                    for shift in range(1, min(SHUFFLES + 1, len(rows)))
-                ]
+    def pick(outputs: Outputs, _: Tensor, rows: Tensor) -> Tensor:
+        right, wrong = network.log_probs(outputs, targets[rows].to(network.device))
+        return torch.logaddexp(right, wrong + math.log(WILD))[:, cell]
+
+    return torch.cat(asking.passes(x, pick, mask))[: len(x)].cpu().numpy()
+
+
+def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any = None) -> Estimate:
+    """I(X; Y | given) = E[log p(y | x, given) - log p(y | given)], under held-out conditionals.
+
+    Of X and Y, the one with fewer columns is predicted, a column at a time.
+    """
+    arguments = {"X": X, "Y": Y} | ({} if given is None else {"given": given})
+    schema, values = _read({name: _cells(each) for name, each in arguments.items()}, atoms=True)
+    seed = seed_from(random_state)
+    fold, askings = fit_folds(schema, values, FOLDS, seed)
+    names = [schema.variables[index].column for index in askings[0].variables]
+    sides = ([cell for cell, name in enumerate(names) if name.startswith(side)] for side in "YX")
+    predicted, other = sorted(sides, key=len)
+    gain, generator = np.zeros(len(values)), torch.Generator().manual_seed(seed)
+    for k, asking in enumerate(askings):
+        x = torch.as_tensor(schema.encode(values[fold == k]).x)
+        targets = asking.network.layout.jitter(x, torch.rand(x.shape, generator=generator))
+        for place, cell in enumerate(predicted):
+            informed, alone = (
+                _log_prob(asking, x, targets, cell, predicted[place:] + more)
+                for more in ([], other)
             )
-            for rows in parts
-        ]
-
-    return _bound(joint, unpaired, joint, len(x), seed)
+            gain[fold == k] += informed - alone
+    found = _mean(gain)
+    return Estimate(max(found.value, 0.0), found.stderr, _near_ceiling(found.value, len(gain)))

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array
 
 from ddde.arrays import Array
 from ddde.errors import InputError, as_input_error
-from ddde.io.arrow import check_width, from_frame
+from ddde.io.arrow import check_width
 
 
 def seed_from(random_state: Any) -> int:
@@ -46,9 +46,3 @@ def array_cells(rows: Array, names: list[str] | None = None) -> pa.Table:
     with as_input_error():
         columns = np.ascontiguousarray(rows.T, float)
     return pa.table([*columns], names or [*map(str, range(rows.shape[1]))])
-
-
-def as_pandas(X: Any) -> Any:
-    """Any frame, or records, as a DataFrame; other rows as they are."""
-    cells = from_frame(X)
-    return X if cells is None else cells.to_pandas()

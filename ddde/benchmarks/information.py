@@ -10,20 +10,21 @@ from ddde.api import information
 from ddde.baselines import Gaussian
 from ddde.benchmarks.bench import Bench, with_error
 
-ROWS = 20_000
-# A measure, the dimension of its rows (of X and Y together for information), and its true value.
+# A measure, the dimension of its rows (of X and Y together for information), its true value and its rows.
 CASES = (
-    ("entropy", 10, 3.0),
-    ("KL", 2, 0.5),
-    ("KL", 10, 3.0),
-    ("information", 2, 0.5),
-    ("information", 10, 3.0),
+    ("entropy", 10, 3.0, 20_000),
+    ("KL", 2, 0.5, 20_000),
+    ("KL", 10, 3.0, 20_000),
+    ("information", 2, 0.5, 1000),
+    ("information", 10, 0.5, 1000),
+    ("information, warped", 2, 0.5, 1000),
+    ("information", 10, 3.0, 20_000),
 )
 
 
-def _measure(measure: str, dimension: int, truth: float, seed: int) -> dict[str, Any]:
+def _measure(measure: str, dimension: int, truth: float, rows: int, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
-    p, q = rng.normal(size=(2, ROWS, dimension))
+    p, q = rng.normal(size=(2, rows, dimension))
     mix = rng.normal(size=(dimension, dimension)) + 3 * np.eye(dimension)
     if measure == "entropy":
         unscaled = Gaussian.from_moments(np.zeros(dimension), mix.T @ mix).entropy()
@@ -35,18 +36,22 @@ def _measure(measure: str, dimension: int, truth: float, seed: int) -> dict[str,
     else:
         half = dimension // 2
         kept = math.exp(-2 * truth / half)
-        result = information.mutual_information(
-            p[:, :half], math.sqrt(1 - kept) * p[:, :half] + math.sqrt(kept) * q[:, :half], seed
-        )
+        x, y = p[:, :half], math.sqrt(1 - kept) * p[:, :half] + math.sqrt(kept) * q[:, :half]
+        if measure.endswith("warped"):
+            # One-to-one maps keep the information, and hide it from a Gaussian.
+            x, y = np.exp(x), np.where(np.abs(y) < 1, -y, y)
+        result = information.mutual_information(x, y, seed)
     return {"value": result.value, "stderr": result.stderr}
 
 
 def run(bench: Bench) -> None:
     cells = [
-        bench.cell(_measure, measure=measure, dimension=dimension, truth=truth, seed=seed)
-        | {"case": f"{measure}, {dimension} columns"}
-        for measure, dimension, truth in CASES
-        for seed in bench.seeds(5)
+        bench.cell(
+            _measure, measure=measure, dimension=dimension, truth=truth, rows=rows, seed=seed
+        )
+        | {"case": f"{measure}, {rows:,} rows of {dimension}"}
+        for measure, dimension, truth, rows in CASES
+        for seed in bench.seeds(5 if rows <= 1000 or not bench.quick else 2)
     ]
     table = pd.DataFrame(cells).groupby("case", sort=False)[["truth", "stderr"]].mean()
     table.insert(1, "mean over seeds", with_error(cells, "case", "value", 3))

@@ -13,12 +13,14 @@ from ddde.errors import InputError
 
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
-    "classifier", "label-noise", "information", "scale", "speed",
+    "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
+    "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
+    "fill": "%(prog)s DATA [--model DIR] [-o OUT] [options]",
     "predict": "%(prog)s [DIR] [DATA] [-o OUT] [options]",
 }
 PLAIN_SETTINGS = ("--seed_everything", "--ckpt_path", "--data", "--model")
@@ -129,6 +131,23 @@ def _score(parser: argparse.ArgumentParser) -> None:
     _spelling(parser)
 
 
+def _own_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help="a table, or - for standard input")
+    add("--model", type=Path, metavar="DIR", help="a model's folder (default: fit DATA itself)")
+    add("-o", "--out", type=Path, help="a table to write (default: standard output)")
+    add("--seed", type=int, default=0, help="decides the fit and any draws (default: 0)")
+
+
+def _fill(parser: argparse.ArgumentParser) -> None:
+    _own_fit(parser)
+    add = parser.add_argument
+    add("--interval", type=_share, metavar="SHARE", help="add bounds, such as 0.9")
+    add("--draws", type=int, metavar="N", help="write N copies, with joint draws")
+    add("--keep", action="append", metavar="COLUMN", help="leave this column's blanks")
+    _columns(parser)
+
+
 def _sample(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a model's folder")
     parser.add_argument("-n", type=int, default=1000, help="how many rows (default: 1000)")
@@ -141,7 +160,9 @@ def _sample(parser: argparse.ArgumentParser) -> None:
 def _plot(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a model's folder")
     parser.add_argument("data", nargs="?", type=Path, metavar="DATA", help="rows to draw over it")
-    parser.add_argument("-o", "--out", type=Path, help="default: DIR/plots/density.png")
+    parser.add_argument("-o", "--out", type=Path, help="default: under DIR/plots")
+    parser.add_argument("--column", help="draw this column's quantiles or levels")
+    parser.add_argument("--given", metavar="COLUMN", help="against this one")
     _spelling(parser)
 
 
@@ -177,6 +198,7 @@ def _dashboard(parser: argparse.ArgumentParser) -> None:
 COMMANDS: dict[str, tuple[str, Any, str]] = {
     "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
     "score": ("use:score", _score, "add densities, p-values and reasons to a file"),
+    "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("use:sample", _sample, "draw rows from a model"),
     "plot": ("use:plot", _plot, "draw a model's density"),
     "compare": ("use:compare", _compare, "set DDDE beside classical estimators on a file"),

@@ -1,36 +1,24 @@
 """The commands that put a saved model, or a file, to use. None of them trains through the CLI."""
 
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ddde.cli.options import PICTURES, check_report, say, spelling_of, table_of
 from ddde.errors import InputError, counted
 from ddde.io import output
 from ddde.io.arrow import beside
 from ddde.io.files import check_destination
-from ddde.io.tables import Table, open_table
 from ddde.model import folder, store
 from ddde.model.fitted_classifier import FittedClassifier
-from ddde.schema.cells import Spelling
 from ddde.schema.reader import Reader
 from ddde.tasks import draw
 from ddde.tasks.scoring import Scoring
 from ddde.tasks.sources import Images, Source
 
 COMPARED_CELLS = 5_000_000
-PICTURES = (".png", ".jpg", ".svg", ".pdf")
-
-
-def _spelling(options: Namespace) -> Spelling:
-    return Spelling(tuple(options.missing or ()), options.decimal, options.date_order)
-
-
-def _table(options: Namespace) -> Table:
-    check_destination(options.out, options.data)
-    return open_table(options.data, options.encoding, options.sheet)
 
 
 def _source(options: Namespace, model: Any) -> Source:
@@ -38,29 +26,14 @@ def _source(options: Namespace, model: Any) -> Source:
     output.check_format(options.out)
     if model.images is not None:
         return Images(options.data, model.images)
-    reader = Reader(model.schema, _table(options), _spelling(options))
+    reader = Reader(model.schema, table_of(options), spelling_of(options))
     output.check_format(options.out, reader.count)
     return reader
 
 
-def _say(lines: list[str], options: Namespace) -> None:
-    # The table itself may be going to standard output.
-    print("\n".join(lines), file=sys.stdout if options.out else sys.stderr)
-
-
-def _check_report(report: Path, options: Namespace) -> None:
-    check_destination(report, options.data, options.out)
-    name = report.name.lower()
-    # A file of another kind, such as the model's, was not meant to be replaced by a page.
-    if name.endswith((*PICTURES, *output.SUFFIXES)) or (
-        report.exists() and not name.endswith((".html", ".htm"))
-    ):
-        raise InputError(f"{report}: the report is a web page; name it with .html.")
-
-
 def score(options: Namespace) -> None:
     if options.report:
-        _check_report(options.report, options)
+        check_report(options.report, options)
     model = folder.load(options.folder)
     scoring = Scoring(
         model, _source(options, model), options.false_alarm_rate, options.false_discovery_rate
@@ -71,7 +44,7 @@ def score(options: Namespace) -> None:
         from ddde.reports import html
 
         html.write(options.report, options.data.name, lines, scoring)
-    _say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
+    say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
 
 
 def predict(options: Namespace) -> None:
@@ -98,7 +71,7 @@ def predict(options: Namespace) -> None:
         ),
         options.out,
     )
-    return _say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
+    return say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
 
 
 def sample(options: Namespace) -> None:
@@ -108,7 +81,7 @@ def sample(options: Namespace) -> None:
     typed = options.out and options.out.suffix.lower() in (".parquet", ".xlsx")
     output.write(draw.chunks(model, options.n, rng, as_text=not typed), options.out)
     what = counted(options.n, "row") + ("" if model.images is None else " of image features")
-    _say([f"Wrote {what} to {options.out or 'standard output'}"], options)
+    say([f"Wrote {what} to {options.out or 'standard output'}"], options)
 
 
 def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
@@ -122,17 +95,23 @@ def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
 
 
 def plot(options: Namespace) -> None:
-    from ddde.reports import density_plots
+    from ddde.reports import conditional_plots, density_plots
 
+    if (options.column is None) != (options.given is None):
+        raise InputError("--column and --given go together, as in --column fare --given distance.")
     model, values = folder.load(options.folder), None
     if model.images is not None:
         raise InputError("A density of image features has no useful plot; use ddde score --report.")
     if options.data:
-        reader = Reader(model.schema, _table(options), _spelling(options))
+        reader = Reader(model.schema, table_of(options), spelling_of(options))
         values = np.nan_to_num(reader.sampled_values(), nan=np.nan, posinf=np.nan, neginf=np.nan)
         print(*(f"{note}\n" for note in reader.notes), sep="", end="")
-    default = options.folder / "plots" / "density.png"
-    _save_plot(density_plots.draw(model, values), options.out, default)
+    if options.column is None:
+        figure, name = density_plots.draw(model, values), "density.png"
+    else:
+        figure = conditional_plots.draw(model, options.column, options.given, values)
+        name = "conditional.png"
+    _save_plot(figure, options.out, options.folder / "plots" / name)
 
 
 def compare(options: Namespace) -> None:
@@ -140,8 +119,8 @@ def compare(options: Namespace) -> None:
     from ddde.reports import density_plots
     from ddde.schema.inference import Hints
 
-    table = _table(options)
-    hints = Hints(dict(options.kind or ()), _spelling(options)).ignoring(options.ignore)
+    table = table_of(options)
+    hints = Hints(dict(options.kind or ()), spelling_of(options)).ignoring(options.ignore)
     rows = comparing.numeric_rows(table.sample(COMPARED_CELLS, options.seed)[0], hints)
     result = comparing.compare(rows, options.seed)
     title = f"{len(result.rows):,} complete rows of {', '.join(rows.columns)}; a fifth held out, in nats a row:"

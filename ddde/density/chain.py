@@ -16,7 +16,7 @@ from ddde.density import tails
 from ddde.density.base import Density
 from ddde.density.blocks import side_by_side
 from ddde.density.bound import log_mean
-from ddde.density.column_head import ColumnHead, Histogram
+from ddde.density.column_head import ColumnHead, Histogram, starting_outputs
 from ddde.density.features import Layout
 from ddde.density.masked import MaskedLinear, MaskedTrunk
 from ddde.density.regression import sequential_regression
@@ -112,22 +112,14 @@ class ChainDensity(Density):
         step = layout.step[layout.numeric]
         values = layout.numbers(layout.jitter(x, self.rand(generator, *x.shape)))
         spread_out = layout.numbers(x) + step * (self.rand(generator, *values.shape) - 0.5)
-        ordinary = spread_out.where(layout.active(x)[:, layout.numeric], torch.nan)
-        levels = torch.linspace(0, 1, self.edges.shape[1])
-        for column, edges in zip(ordinary.T, self.edges, strict=True):
-            found = column.clamp(-100, 100).nanquantile(levels).nan_to_num()
-            edges.copy_(found + 1e-5 * found.abs().max().clamp_min(1) * torch.arange(len(found)))
+        Histogram(self.edges).fit(spread_out.where(layout.active(x)[:, layout.numeric], torch.nan))
         rank = torch.tensor(self.orders).argsort(1)[:, layout.numeric]
         self.mean, self.slopes, self.spread = sequential_regression(values, rank.argsort(1), step)
-        bias = self.numbers.bias.view(len(self.orders), self.per_column, -1)
-        bias[:, k] = -1.0
-        bias[:, k + 1 : 2 * k + 1] = 0.5 * (torch.arange(k) - (k - 1) / 2)[:, None]
-        bias[:, 2 * k + 1 : 3 * k + 1] = -0.8
+        starting_outputs(self.numbers.bias.view(len(self.orders), self.per_column, -1), k)
 
     def _inputs(self, values: Tensor, residual: Tensor, columns: slice = slice(None)) -> Tensor:
         """Network inputs (members, ramps + 2, columns, rows) from values (columns, rows)."""
-        edges = self.edges[columns, :: (self.edges.shape[1] - 1) // self.ramps].T[..., None]
-        ramps = (values - edges[:-1]).div_(edges.diff(dim=0)).clamp_(0, 1).sub_(0.5)
+        ramps = Histogram(self.edges[columns]).ramps(values, self.ramps)
         shared = (part.expand(len(residual), -1, -1, -1) for part in (_asinh(values)[None], ramps))
         return torch.cat([_asinh(residual)[:, None], *shared], 1)
 

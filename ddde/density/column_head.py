@@ -6,7 +6,8 @@ The critic f is linear between evenly spaced knots in u, so E_U[f] is a trapezoi
 
     log p(x) = log q(x) + log f(u) - log E_U[f].
 
-Tensors are (members, parameters, columns, rows): with rows last, every reduction vectorises.
+Tensors are (members, parameters, columns, rows): with rows last, every reduction vectorises. A head of one
+column also takes several points a row, as (points, rows).
 """
 
 import math
@@ -47,10 +48,22 @@ class Histogram(NamedTuple):
 
     edges: Tensor
 
+    def fit(self, values: Tensor) -> None:
+        """Set the edges from values (rows, columns), of which NaN are left out."""
+        levels = torch.linspace(0, 1, self.edges.shape[1])
+        for column, edges in zip(values.T, self.edges, strict=True):
+            found = column.clamp(-100, 100).nanquantile(levels).nan_to_num()
+            edges.copy_(found + 1e-5 * found.abs().max().clamp_min(1) * torch.arange(len(found)))
+
+    def ramps(self, x: Tensor, count: int) -> Tensor:
+        """Network inputs (count, columns, rows), each rising from -1/2 to 1/2 over an equal mass."""
+        edges = self.edges[:, :: (self.edges.shape[1] - 1) // count].T[..., None]
+        return (x - edges[:-1]).div_(edges.diff(dim=0)).clamp_(0, 1).sub_(0.5)
+
     def at(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The distribution function and the density at x, both (columns, rows)."""
         bins = self.edges.shape[1] - 1
-        edges = self.edges.to(x.dtype)
+        edges = self.edges.to(x.dtype).expand(len(x), -1)
         above = _count_reached(edges, x)
         index = (above - 1).clamp(0, bins - 1)
         left = edges.gather(1, index)
@@ -62,6 +75,14 @@ class Histogram(NamedTuple):
         position = u * (self.edges.shape[1] - 1)
         index = position.long().clamp_max(self.edges.shape[1] - 2)
         return self.edges.gather(1, index).lerp(self.edges.gather(1, index + 1), position - index)
+
+
+def starting_outputs(bias: Tensor, components: int) -> None:
+    """Set biases (members, parameters, columns) so that a head is close to its linear prediction."""
+    bias[:, components] = -1.0
+    offsets = 0.5 * (torch.arange(components) - (components - 1) / 2)
+    bias[:, components + 1 : 2 * components + 1] = offsets[:, None]
+    bias[:, 2 * components + 1 : 3 * components + 1] = -0.8
 
 
 class ColumnHead:
@@ -102,7 +123,8 @@ class ColumnHead:
         """The knot left of u, the share of the way to the next, and f at the two."""
         position = u * (self.knots - 1)
         index = position.detach().nan_to_num().long().clamp(0, self.knots - 2)[:, None]
-        left, right = self.f.gather(1, torch.cat([index, index + 1], 1)).unbind(1)
+        f = self.f.expand(-1, -1, u.shape[1], -1)
+        left, right = f.gather(1, torch.cat([index, index + 1], 1)).unbind(1)
         return index, position - index[:, 0], left, right
 
     def density(self, x: Tensor) -> Tensor:
@@ -122,7 +144,7 @@ class ColumnHead:
         index, share, left, right = self._segment(u)
         area = self.f.cumsum(1) - (self.f + self.f[:, :1]) / 2
         partial = share * left.lerp(right, share / 2)
-        return (area.gather(1, index)[:, 0] + partial) / area[:, -1]
+        return (area.expand(-1, -1, u.shape[1], -1).gather(1, index)[:, 0] + partial) / area[:, -1]
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """Exact draws (rows,) for one member and one column: from q, kept with chance f / max f."""

@@ -65,7 +65,7 @@ def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dic
         "activation": "hardswish" if rows >= 2000 and width <= 16 else "silu",
         "components": 3 * detail,
         "ramps": ramps,
-        "bins": ramps * max(round(min(math.sqrt(rows), 256) / ramps), 1),
+        "bins": histogram_bins(rows, ramps),
         "dropout": round(
             min(0.3, max(0.0, 22 * (width + layout.total_levels / 25) / rows - 0.02)), 2
         ),
@@ -75,3 +75,20 @@ def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dic
 def weight_decay(layout: Layout) -> float:
     """For a chain: more columns bring more inputs that are only noise to any one of them."""
     return min(max(0.025 * len(layout), 0.05), 0.5)
+
+
+def conditionals_steps(rows: int, width: int) -> int:
+    """Half of the density's, but a small table needs more: it must teach every column from the others."""
+    least = max(400 * min(1.0, 40 / width) ** 0.5, 100)
+    return 10 * round(max(schedule(rows, width).steps / 2, least) / 10)
+
+
+def conditionals_batch(rows: int, cells: int) -> int:
+    """Rows a step. A step's cost is by the cell, so wide tables get fewer."""
+    return min(
+        max(min(1500 + 70 * cells, 6000) // cells, 8), 256 if rows >= 2000 else 128, 2 * rows
+    )
+
+
+def histogram_bins(rows: int, ramps: int) -> int:
+    return ramps * max(round(min(math.sqrt(rows), 256) / ramps), 1)

@@ -25,6 +25,11 @@ def log_prob(x: Tensor, step: Tensor, whole: Tensor | None) -> Tensor:
     return torch.where(whole & (z.abs() < 1e3), mean, density)
 
 
+def cdf(x: Tensor) -> Tensor:
+    below = _cdf(-x.abs() / SCALE)
+    return below.where(x < 0, 1 - below)
+
+
 def _cdf(z: Tensor) -> Tensor:
     root = (2 + z * z).sqrt()
     return 1 / (root * (root - z))

@@ -12,8 +12,10 @@ from torch import Tensor
 from ddde.arrays import Array
 from ddde.density.base import Density
 from ddde.density.blocks import in_blocks, side_by_side
+from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
+from ddde.model.asking import Asking
 from ddde.model.calibration import Calibration
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
@@ -45,6 +47,7 @@ class FittedModel:
     """Its methods take the schema's *values*, (n, variables).
 
     Attributes:
+        conditionals: Present in a model of a table, from format 4 on.
         scorer: Without one, the anomaly score is minus the log-density.
         calibration: Present in a detector.
         notes: What the user should know about this fit.
@@ -56,6 +59,7 @@ class FittedModel:
 
     schema: Schema
     density: Density
+    conditionals: Conditionals | None = None
     scorer: Scorer | ImageScorer | None = None
     calibration: Calibration | None = None
     notes: list[str] = field(default_factory=list)
@@ -68,6 +72,15 @@ class FittedModel:
     def density_column(self) -> str:
         """What :meth:`log_density_up_to_constant` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
+
+    @property
+    def asking(self) -> Asking:
+        if self.conditionals is None:
+            raise InputError(
+                "This model has no conditionals: it was saved before ddde 0.4, or not fitted on a table. "
+                "It must be fitted again, with ddde fit DATA or an estimator's fit, to answer this."
+            )
+        return Asking(self.schema, self.conditionals)
 
     def _apply(
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Array, small: bool

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from ddde.density import catalogue
+from ddde.density.conditionals import Conditionals
 from ddde.errors import InputError
 from ddde.model import store
 from ddde.model.calibration import Calibration
@@ -19,6 +20,8 @@ PLAIN_FIELDS = ("notes", "from_array", "images", "parameters", "fingerprint")
 
 def save(model: FittedModel, folder: Path) -> None:
     tensors = store.prefixed("density", model.density)
+    if model.conditionals:
+        tensors |= store.prefixed("conditionals", model.conditionals)
     if model.scorer:
         tensors |= store.prefixed("scorer", model.scorer)
     if model.calibration:
@@ -27,6 +30,7 @@ def save(model: FittedModel, folder: Path) -> None:
         "kind": "detector" if model.calibration else "density",
         "schema": model.schema.to_json(),
         "density": catalogue.describe(model.density),
+        "conditionals": model.conditionals and model.conditionals.settings,
         "scorer": model.scorer and model.scorer.settings,
     }
     store.write(folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors)
@@ -42,6 +46,9 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
         density = catalogue.build(manifest["density"], layout_of(schema), own)
         store.restore(density, "density", tensors)
         model = FittedModel(schema, density, **{name: manifest[name] for name in PLAIN_FIELDS})
+        if settings := manifest.get("conditionals"):
+            model.conditionals = Conditionals(layout_of(schema), **settings)
+            store.restore(model.conditionals, "conditionals", tensors)
         if scorer := manifest["scorer"]:
             if "smoothed" in scorer:
                 smoothed = SmoothedMixtures(**scorer["smoothed"])

@@ -15,7 +15,7 @@ from ddde.io.files import replacing
 
 # Each setting that a format added has a default that gives earlier ones their meaning, except for
 # the schema's columns, which ``schema.migration`` makes.
-FORMAT = 3
+FORMAT = 4
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 # Two files cannot be replaced at once. The new manifest waits under this name while the weights
 # are replaced, so that whenever a save is killed, one of the two manifests matches the weights.

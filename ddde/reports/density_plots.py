@@ -39,11 +39,11 @@ def padded(low: float, high: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _extent(variable: Any) -> tuple[float, float]:
+def extent_of(variable: Any) -> tuple[float, float]:
     return padded(variable.low, variable.high)
 
 
-def _label(axis: Any, variable: Variable) -> None:
+def label_axis(axis: Any, variable: Variable) -> None:
     """Name an axis, and show a distance in time in days, hours or minutes."""
     name = literal(variable.column)
     if isinstance(variable, Number) and variable.part == "since":
@@ -59,8 +59,8 @@ def _label(axis: Any, variable: Variable) -> None:
 
 def _frame(axes: Any, across: Variable, up: Variable, extent: Extent) -> None:
     axes.set(xlim=extent[0], ylim=extent[1])
-    _label(axes.xaxis, across)
-    _label(axes.yaxis, up)
+    label_axis(axes.xaxis, across)
+    label_axis(axes.yaxis, up)
 
 
 def contours(
@@ -83,7 +83,7 @@ def plane(model: FittedModel, values: Array | None, unit_square: bool = False) -
     variables = model.schema.variables
     order = [1, 0] if variables[0].column.lower().startswith("lat") else [0, 1]
     figure, [[axes]] = grid(1, 1, (5.4, 4.5) if unit_square else (9, 5))
-    extent = [(0.0, 1.0) if unit_square else _extent(variables[i]) for i in order]
+    extent = [(0.0, 1.0) if unit_square else extent_of(variables[i]) for i in order]
     filled = contours(
         axes,
         lambda rows: model.log_density_up_to_constant(rows[:, order]),
@@ -99,14 +99,14 @@ def plane(model: FittedModel, values: Array | None, unit_square: bool = False) -
 
 def _curve(model: FittedModel, values: Array | None) -> Figure:
     figure, [[axes]] = grid(1, 1, (7, 4))
-    extent = _extent(model.schema.variables[0])
+    extent = extent_of(model.schema.variables[0])
     xs = np.linspace(*extent, 600)
     if values is not None:
         axes.hist(
             values[np.isfinite(values)], 60, range=extent, density=True, color="0.8", label="data"
         )
     axes.plot(xs, np.exp(model.log_density_up_to_constant(xs[:, None])), label="model")
-    _label(axes.xaxis, model.schema.variables[0])
+    label_axis(axes.xaxis, model.schema.variables[0])
     axes.set(ylabel="density")
     axes.legend()
     return figure
@@ -126,7 +126,7 @@ def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | N
             fontsize=7,
         )
     elif isinstance(variable, Number):
-        low, high = _extent(variable)
+        low, high = extent_of(variable)
         width = (
             max(np.ceil((high - low) / 40 / variable.step), 1) * variable.step
             if variable.step
@@ -144,7 +144,7 @@ def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | N
                 weights=np.full((~np.isnan(column)).sum(), 1 / len(column)),
                 **style,
             )
-    _label(axes.xaxis, variable)
+    label_axis(axes.xaxis, variable)
     axes.set(yticks=[])
 
 
@@ -172,7 +172,7 @@ def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
             panels.pop(0), variables[i], sampled[:, i], None if values is None else values[:, i]
         )
     for i, j in pairs:
-        panel, extent = panels.pop(0), [_extent(variables[i]), _extent(variables[j])]
+        panel, extent = panels.pop(0), [extent_of(variables[i]), extent_of(variables[j])]
         _scatter(panel, sampled[:1500], variables, [i, j], color="C3", alpha=0.4)
         if values is not None:
             _scatter(panel, values[:: 1 + len(values) // 600], variables, [i, j], color="0.25")

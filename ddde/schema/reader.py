@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.errors import InputError, counted
@@ -31,6 +32,28 @@ def matched(chunk: Chunk, names: Sequence[str]) -> dict[str, pd.Series]:
         alike[name_key(name)].append(name)
     found = (cells.find_column(name, alike.get(name_key(name)) or present) for name in names)
     return {n: cells.series(present[f], rows) for n, f in zip(names, found, strict=True)}
+
+
+def padded(table: Table, schema: Schema, hidden: str | None = None) -> Table:
+    """The table, with a blank column for each modelled one that it lacks, and in place of ``hidden``."""
+
+    def batches() -> Iterator[pa.Table]:
+        for batch in table.batches():
+            lacking = [c.name for c in schema.needed if c.name == hidden or not _has(batch, c.name)]
+            rows = len(batch)
+            if hidden is not None and _has(batch, hidden):
+                batch = batch.drop_columns(cells.find_column(hidden, batch.column_names))
+            fields = [*batch.schema, *(pa.field(name, pa.null()) for name in lacking)]
+            yield pa.table(
+                [*batch.columns, *[pa.nulls(rows)] * len(lacking)], schema=pa.schema(fields)
+            )
+
+    return Table(batches, table.notes)
+
+
+def _has(batch: pa.Table, name: str) -> bool:
+    names = batch.column_names
+    return name in names or name_key(name) in map(name_key, names)
 
 
 def settle(
@@ -102,6 +125,10 @@ class Reader:
             refuse_if_mostly_unreadable(column, found[column.name], self._sampled[column.name])
 
     def __iter__(self) -> Iterator[tuple[Chunk, Array]]:
+        return ((chunk, self.schema.values(readings)) for chunk, readings in self.readings())
+
+    def readings(self) -> Iterator[tuple[Chunk, dict[str, Reading]]]:
+        """Each chunk with the readings of the columns that the schema needs."""
         self.unreadable = Unreadable()
         for chunk in self.table.chunks():
             if self.count == len(self.sample.rows):
@@ -110,11 +137,19 @@ class Reader:
                 found = matched(chunk, list(self._sampled))
                 readings = {column.name: column.read(found[column.name]) for column in self.columns}
             self.unreadable.add(readings, chunk.rows)
-            yield chunk, self.schema.values(readings)
+            yield chunk, readings
 
     def values(self) -> Array:
         """Of every row."""
         return np.concatenate([values for _, values in self])
+
+    def whole(self) -> dict[str, Reading]:
+        """The readings of every row at once."""
+        if self.count == len(self.sample.rows):
+            return self._sampled
+        table = pa.concat_tables(self.table.batches())
+        found = matched(Chunk(table, np.arange(len(table))), list(self._sampled))
+        return {column.name: column.read(found[column.name]) for column in self.columns}
 
     def sampled_values(self) -> Array:
         """Of every row of a small table, and of a uniform sample of a large one."""

@@ -93,6 +93,11 @@ class Schema:
         """Each variable's coordinates."""
         return self._coordinates[1]
 
+    @property
+    def blank_levels(self) -> list[int]:
+        """For each coordinate, the level that stands for a blank, or -1."""
+        return [level for variable in self.variables for level in variable.blank_levels]
+
     def values(self, readings: Mapping[str, Reading]) -> Array:
         """The variables' values, (n, variables), from each needed column's reading."""
         anchor = readings.get(self.anchor or "")

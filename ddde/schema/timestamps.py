@@ -96,3 +96,34 @@ def assemble(
     }
     distances[anchor] = np.zeros(count)
     return {name: (first + gap).astype("datetime64[s]") for name, gap in distances.items()}
+
+
+def completed(
+    anchor: str, readings: Mapping[str, Reading], gaps: Mapping[str, Array], chained: bool = True
+) -> dict[str, pd.Series]:
+    """The blank times that follow from a known one and ``gaps``, the distances from the anchor.
+
+    Args:
+        chained: Whether an anchor found this way gives further times.
+
+    Returns:
+        By column, times indexed by position. They are in UTC if the known ones have offsets.
+    """
+    clocks = {name: np.array(readings[name][:2]) for name in (anchor, *gaps)}
+    for clock in clocks.values():
+        clock[0, np.isinf(clock[0])] = np.nan
+    start = clocks[anchor].copy()
+    for name, gap in gaps.items():
+        start = np.where(np.isnan(start[0]), clocks[name] - [gap, 0 * gap], start)
+    origin = start if chained else clocks[anchor]
+    found = {anchor: start} | {
+        name: origin + np.array([gap, 0 * gap]) for name, gap in gaps.items()
+    }
+    result = {}
+    for name, (seconds, offsets) in found.items():
+        rows = np.flatnonzero(np.isnan(readings[name].values) & ~np.isnan(seconds))
+        zoned = len(rows) and not np.isnan(offsets[rows]).any()
+        instants = np.rint(1000 * (seconds - offsets if zoned else seconds)[rows])
+        times = pd.Series(instants.astype("datetime64[ms]"), rows)
+        result[name] = times.dt.tz_localize("UTC") if zoned else times
+    return result

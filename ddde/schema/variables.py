@@ -40,6 +40,20 @@ class Variable:
         """Describe the coordinates, the first of which has index ``start``."""
         raise NotImplementedError
 
+    @property
+    def blank_levels(self) -> list[int]:
+        """For each coordinate, the level that stands for a blank, or -1."""
+        raise NotImplementedError
+
+    @property
+    def has_values(self) -> bool:
+        """Whether the history held anything but blanks."""
+        return True
+
+    def on_grid(self, values: Array) -> Array:
+        """The nearest values that the column could have recorded."""
+        return values
+
     def encode(self, values: Array) -> Encoded:
         raise NotImplementedError
 
@@ -58,6 +72,14 @@ class Category(Variable):
 
     def features(self, start: int) -> list[dict[str, Any]]:
         return [{"levels": len(self.levels)}] if len(self.levels) > 1 else []
+
+    @property
+    def blank_levels(self) -> list[int]:
+        return [self.levels.index("") if "" in self.levels else -1] * (len(self.levels) > 1)
+
+    @property
+    def has_values(self) -> bool:
+        return self.levels != [""]
 
     def encode(self, values: Array) -> Encoded:
         blank = self.levels.index("") if "" in self.levels else np.nan
@@ -85,6 +107,10 @@ class Constant(Variable):
 
     def features(self, start: int) -> list[dict[str, Any]]:
         return [{"levels": 2}] if self.blanks else []
+
+    @property
+    def blank_levels(self) -> list[int]:
+        return [1] * self.blanks
 
     def encode(self, values: Array) -> Encoded:
         unit, blank = abs(self.value) or 1.0, np.isnan(values)
@@ -138,6 +164,18 @@ class Number(Variable):
         fills = [0.0 if atom is None else float(self.standard(atom)) for atom in self.atoms]
         return [{"levels": len(self.atoms) + 1}, number | {"gate": start, "fills": fills}]
 
+    @property
+    def blank_levels(self) -> list[int]:
+        gate = self.atoms.index(None) + 1 if None in self.atoms else -1
+        return [gate, -1] if self.atoms else [-1]
+
+    def on_grid(self, values: Array) -> Array:
+        if self.whole:
+            values = np.rint(values) + 0.0
+        if self.grid:
+            values = (np.rint(values / self.grid) * self.grid).round(MAX_PLACES) + 0.0
+        return np.clip(values, self.floor, self.cap)
+
     def encode(self, values: Array) -> Encoded:
         blank = np.isnan(values)
         novel = blank & (None not in self.atoms)
@@ -158,15 +196,11 @@ class Number(Variable):
 
     def decode(self, x: Array) -> Array:
         values = self.centre + self.scale * x[:, -1]
-        if self.whole:
-            values = np.rint(values) + 0.0
-        else:
+        if not self.whole:
             # Reflection keeps the little mass that spills past a bound from piling up on it.
             values = values if self.cap is None else self.cap - abs(values - self.cap)
             values = values if self.floor is None else self.floor + abs(values - self.floor)
-        if self.grid:
-            values = (np.rint(values / self.grid) * self.grid).round(MAX_PLACES) + 0.0
-        values = np.clip(values, self.floor, self.cap)
+        values = self.on_grid(values)
         for index, atom in enumerate(self.atoms, 1):
             values[x[:, 0] == index] = np.nan if atom is None else atom
         return np.asarray(values)

@@ -166,11 +166,11 @@ class WeightedClassifierModule(SteppedModule):
     def configure_optimizers(self) -> Any:
         rate = self.settings.learning_rate
         return self.optimisers(
-            self.networks["trained"], lambda parameters: self.adam(parameters, rate)
+            [self.networks["trained"]], lambda groups: self.adam(groups[0], rate)
         )
 
-    def learning_rate_now(self) -> float:
-        return float(self.settings.learning_rate * self.decayed())
+    def learning_rates_now(self) -> list[float]:
+        return [self.settings.learning_rate * self.decayed()]
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)

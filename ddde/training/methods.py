@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ddde.density import em, sizing
 from ddde.density.base import Density
@@ -36,6 +36,7 @@ class Method:
     epochs, beta, selects, scores = SIZED_EPOCHS, 0.9, True, True
     clip: float | None = 5.0
     critics = ("mlp", "none", "own")
+    conditionals_rate, conditionals_decay = 2e-2, 0.2
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -61,7 +62,7 @@ class Method:
         return 4e-3 if isinstance(density, JointDensity) else 1e-2
 
     def optimiser(
-        self, module: SteppedModule, density: Density, parameters: list[Tensor], rate: float
+        self, module: SteppedModule, density: Density, parameters: list[Any], rate: float
     ) -> torch.optim.Optimizer:
         decay = self.settings.weight_decay
         sized = 0.05 if isinstance(density, JointDensity) else sizing.weight_decay(density.layout)
@@ -121,12 +122,22 @@ class Auto(Method):
         }
 
 
+class ConditionalsOnly(Method):
+    """For tasks that never ask for a row's density, which is left as one Gaussian."""
+
+    def _parts(
+        self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
+    ) -> dict[str, Density]:
+        return {"trained": em.Clusters(layout, data.train, 1, data.seed).mixture(1e-3)}
+
+
 class Paper(Method):
     """A uniform reference, Adam with a stepped rate, and the last weights."""
 
     # It has no early stopping and learns slowly, so sized epochs run for longer.
     epochs, beta, selects, scores, clip = 60, 0.9999, False, False, None
     critics = ("mlp", "conv", "own")
+    conditionals_rate, conditionals_decay = 3e-3, 0.0
 
     def start(self, data: PairedDataModule, critic: nn.Module | None) -> dict[str, Density]:
         settings, layout = self.settings, Layout(data.layout.features)
@@ -158,7 +169,7 @@ class Paper(Method):
         return 1e-3
 
     def optimiser(
-        self, module: SteppedModule, density: Density, parameters: list[Tensor], rate: float
+        self, module: SteppedModule, density: Density, parameters: list[Any], rate: float
     ) -> torch.optim.Optimizer:
         return module.adam(parameters, rate, self.settings.weight_decay or 0.0)
 

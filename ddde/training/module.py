@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ddde.density import catalogue
 from ddde.density.base import Density
 from ddde.density.blocks import fast_arithmetic
+from ddde.density.conditionals import Conditionals
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
 from ddde.density.own import OwnDensity
@@ -19,27 +20,30 @@ from ddde.errors import InputError, check_choice, check_positive, check_shares
 from ddde.model.fitted import FittedModel
 from ddde.schema.schema import Schema
 from ddde.training import conclusion
-from ddde.training.batches import Blocks, StepBatches
-from ddde.training.loaders import LoaderRows, gathered, rows_of
+from ddde.training.batches import StepBatches
+from ddde.training.conditionals import ConditionalsTraining
+from ddde.training.evaluation import EvaluatedModule
+from ddde.training.loaders import LoaderRows
 from ddde.training.methods import METHODS
 from ddde.training.objectives import Bound, Likelihood, Objective
 from ddde.training.paired import PairedDataModule
 from ddde.training.stepped import (
     MakeOptimizer,
     MakeScheduler,
-    SteppedModule,
     average_into,
     copy_buffers,
+    trainable,
 )
 
 PATIENCE = 2
 
 
-class DDDEModule(SteppedModule):
+class DDDEModule(EvaluatedModule):
     """Holds the critic and the moving average of E_q[f] (the ``log_ema`` buffer).
 
     The density is built from the rows when training starts. The ``paper`` method keeps its last
-    weights; the others keep the averaged weights with the best held-out likelihood.
+    weights; the others keep the averaged weights with the best held-out likelihood. A table's
+    conditionals are trained in the same steps.
 
     Args:
         method: The reference under the critic; see docs/method.md.
@@ -67,7 +71,6 @@ class DDDEModule(SteppedModule):
     log_ema: Tensor
     best_likelihood: Tensor
     stale_checks: Tensor
-    monitored = "val/nll"
 
     def __init__(
         self,
@@ -118,24 +121,14 @@ class DDDEModule(SteppedModule):
         check_shares(beta=beta, adam_betas=adam_betas)
         self.parts = nn.ModuleDict()
         self.register_buffer("log_ema", torch.full((1,), -math.inf))
-        self.register_buffer("best_likelihood", torch.tensor(-math.inf, dtype=torch.float64))
+        self.register_buffer("best_likelihood", torch.tensor(-math.inf))
         self.register_buffer("stale_checks", torch.tensor(0))
-        self.data: Any = None
+        self.conditionals: ConditionalsTraining | None = None
         self.schema: Schema | None = None
         # In a tuple, so that it stays out of the checkpoint's state.
         self.conclusion: tuple[Density, list[str]] | None = None
         self._stored: dict[str, Any] = {}
-        self._evaluated: list[Tensor] = []
-        self._run: Any = None
-
-    @property
-    def _fitting(self) -> bool:
-        return bool(self._run and self._run.fn == "fit" and self._run.status == "running")
-
-    @property
-    def _standardised(self) -> bool:
-        """Whether the batches under evaluation come from a DataModule of this package."""
-        return isinstance(self.evaluated_loader(), Blocks)
+        self._steps: list[int | None] = []
 
     def part(self, name: str) -> Density:
         return self.parts[name]  # type: ignore[return-value]
@@ -173,7 +166,9 @@ class DDDEModule(SteppedModule):
                 "This module has no schema: fit it, or give the DataModule of a checkpoint of format 1 or 2."
             )
         density, notes = (self.density, []) if self._fitting else self.conclude()
-        return FittedModel(self.schema, density, notes=notes, images=self._stored.get("images"))
+        conditionals = self.conditionals.chosen() if self.conditionals else None
+        images = self._stored.get("images")
+        return FittedModel(self.schema, density, conditionals, notes=notes, images=images)
 
     def forward(self, x: Tensor) -> Tensor:
         """log p(x) of rows (n, d) in the user's units, up to a constant if the density has a caveat."""
@@ -192,11 +187,16 @@ class DDDEModule(SteppedModule):
                     if given
                     else self.method.start(data, self.own.get("critic"))
                 )
+                if data.is_table:
+                    self.conditionals = ConditionalsTraining.start(
+                        data, self.settings.critic != "none"
+                    )
         elif self.schema and data.schema != self.schema:
             data.follow(self.schema, self._stored.get("images"))
         self.data, self.schema, self.seed = data, data.schema, data.seed
         self._stored["images"] = data.image_source
         data.needs_uniforms = isinstance(self.part("trained"), JointDensity)
+        data.trains_conditionals = self.conditionals is not None
 
     def adopt(self, parts: dict[str, Density]) -> None:
         trained = parts["trained"]
@@ -250,6 +250,7 @@ class DDDEModule(SteppedModule):
             "parts": {name: catalogue.describe(self.part(name)) for name in self.parts},
             "schema": self.schema.to_json(),
             "held_out": self._held_out(),
+            "conditionals": self.conditionals and self.conditionals.trained.settings,
         }
 
     def rebuild(self, description: dict[str, Any]) -> None:
@@ -263,7 +264,13 @@ class DDDEModule(SteppedModule):
                 for name, part in description["parts"].items()
             }
         )
-        self.conclusion = None
+        self.conclusion, self.conditionals = None, None
+        if settings := description.get("conditionals"):
+            self.conditionals = ConditionalsTraining(
+                Conditionals(Layout(layout.features), **settings)
+            )
+        if self.data is not None:
+            self.data.trains_conditionals = self.conditionals is not None
         # A checkpoint of format 1 or 2 leaves the schema to its DataModule.
         self.schema = self.data and self.data.schema
         if "schema" in description:
@@ -272,28 +279,49 @@ class DDDEModule(SteppedModule):
             if isinstance(self.data, LoaderRows) and self.data.schema != self.schema:
                 self.data.follow(self.schema, None)
 
+    def _networks(self) -> list[nn.Module]:
+        return [self.part("trained"), *([self.conditionals.trained] if self.conditionals else [])]
+
     def configure_optimizers(self) -> Any:
-        trained = self.part("trained")
-        return self.optimisers(
-            trained, lambda parameters: self.method.optimiser(self, trained, parameters, self._rate)
-        )
+        def built_in(parameters: list[list[Tensor]]) -> torch.optim.Optimizer:
+            own = {"weight_decay": self.method.conditionals_decay}
+            groups: list[Any] = [
+                {"params": parameters[0]},
+                *({"params": each} | own for each in parameters[1:]),
+            ]
+            return self.method.optimiser(self, self.part("trained"), groups, self._rates[0])
+
+        return self.optimisers(self._networks(), built_in)
 
     @property
-    def _rate(self) -> float:
-        return float(self.settings.learning_rate or self.method.rate(self.part("trained")))
+    def _rates(self) -> list[float]:
+        rate = self.settings.learning_rate or self.method.rate(self.part("trained"))
+        return [rate, self.method.conditionals_rate][: len(self._networks())]
 
-    def learning_rate_now(self) -> float:
-        return self._rate * self.method.rate_share(self)
+    def learning_rates_now(self) -> list[float]:
+        return [rate * self.method.rate_share(self) for rate in self._rates]
 
-    def _out_of_patience(self) -> bool:
-        """Never, if the user has said when to stop."""
+    def _learning(self) -> tuple[bool, bool]:
+        """Whether the density and the conditionals still improve, or the user has said when to stop."""
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        return bool(self.stale_checks >= PATIENCE) and not any(
-            isinstance(c, EarlyStopping) for c in callbacks
+        told = any(isinstance(callback, EarlyStopping) for callback in callbacks)
+        return (
+            bool(trainable(self.part("trained"))) and (told or bool(self.stale_checks < PATIENCE)),
+            self.conditionals is not None and (told or self.conditionals.improving),
         )
 
+    def _turn(self, step: int) -> list[int | None]:
+        """For the density and the conditionals, its own step if it trains at this one.
+
+        Each spreads the steps that it is sized for evenly over those of the other.
+        """
+        paces = self.data.paces
+        own = [(step * pace // max(paces), (step + 1) * pace // max(paces)) for pace in paces]
+        each = zip(own, self._learning(), strict=True)
+        return [now if after > now and learning else None for (now, after), learning in each]
+
     def on_fit_start(self) -> None:
-        self.trainer.should_stop = self._out_of_patience()
+        self.trainer.should_stop = not any(self._learning())
 
     def on_train_start(self) -> None:
         inherited = type(self.data).train_dataloader is PairedDataModule.train_dataloader
@@ -310,33 +338,51 @@ class DDDEModule(SteppedModule):
             self.conclusion[0].cpu()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        trained = self.part("trained")
-        rows, uniform = (
-            self.data.paired(batch, trained.layout) if isinstance(self.data, LoaderRows) else batch
-        )
-        metrics = self.objective(self, trained, rows, uniform)
+        trained, metrics, gains = self.part("trained"), {}, list[Tensor]()
+        self._steps = self._turn(self.global_step)
+        if self._steps[0] is not None:
+            paired = isinstance(self.data, LoaderRows) and self.data.paired(batch, trained.layout)
+            metrics = self.objective(self, trained, *(paired or batch))
+            gains.append(next(iter(metrics.values())))
+        if self.conditionals and self._steps[1] is not None:
+            gains.append(self.conditionals.objective(self.data.train))
+            metrics = metrics | {"conditional_likelihood": gains[-1]}
         self.log_training(metrics)
-        return -next(iter(metrics.values()))  # type: ignore[no-any-return]
+        # DDP waits for a gradient from every parameter, so a resting network gives zeros.
+        resting = [each for network in self._resting() for each in trainable(network)]
+        gains += [0 * each.flatten()[0] for each in resting]
+        return -sum(gains[1:], gains[0])
+
+    def _resting(self) -> list[nn.Module]:
+        return [
+            net for net, step in zip(self._networks(), self._steps, strict=False) if step is None
+        ]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.method.clip and not self.trainer.gradient_clip_val:
-            parameters = [each for group in optimizer.param_groups for each in group["params"]]
-            nn.utils.clip_grad_norm_(parameters, self.method.clip, foreach=True)
+        for network in self._networks():
+            if network in self._resting():
+                network.zero_grad()
+            elif self.method.clip and not self.trainer.gradient_clip_val:
+                nn.utils.clip_grad_norm_(trainable(network), self.method.clip, foreach=True)
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
         self._stored.pop("held_out", None)
-        if self.method.selects:
-            # The average spans the last eighth of the steps so far.
+        # An average spans the last eighth of its steps so far.
+        if self.method.selects and (step := self._steps[0]) is not None:
             averaged, trained = self.part("averaged"), self.part("trained")
-            average_into(averaged, trained, min(1.0, 8 / (self.global_step + 1)))
+            average_into(averaged, trained, min(1.0, 8 / (step + 1)))
             if self.own.keys() & {"critic", "density"}:
                 copy_buffers(averaged, trained)
+        if (both := self.conditionals) and (step := self._steps[1]) is not None:
+            average_into(both.averaged, both.trained, min(1.0, 8 / (step + 1)))
 
     # Tensors made in inference mode, as under Trainer.test, could never give a gradient.
     @torch.inference_mode(False)
     def conclude(self) -> tuple[Density, list[str]]:
         """The final density, normalised afresh, and notes for its user."""
+        if not self.parts and not self.conclusion:
+            raise InputError("This module has no density yet; fit it, or give ckpt_path.")
         if self.conclusion is None:
             chosen, reference = (part and copy.deepcopy(part).eval() for part in self._chosen())
             assert chosen is not None
@@ -345,64 +391,19 @@ class DDDEModule(SteppedModule):
             )
         return self.conclusion
 
-    @torch.inference_mode(False)
-    def _start_evaluation(self) -> None:
-        if not self.parts and not self.conclusion:
-            raise InputError("This module has no density yet; fit it, or give ckpt_path.")
-        if not self._fitting:
-            self.conclude()[0].to(self.device)
-        elif isinstance(self.density, JointDensity):
-            on_data = conclusion.evidence(self.density, None, self.data.validation[:2048])[0]
-            self.density.normalise(on_data, max_points=4096)
-
-    on_validation_start = on_test_start = on_predict_start = _start_evaluation
-
-    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        """Log-densities in the user's units; unnormalised scores if the density has a caveat."""
-        if not self._standardised:
-            return self.forward(rows_of(batch).double())
-        x, log_correction = batch
-        return self.density.log_prob(x).add(log_correction)
-
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        # The rows of an own loader go along, since they are the ones to conclude on.
-        rows = [] if self._standardised else [rows_of(batch).reshape(len(rows_of(batch)), -1)]
-        self._evaluated.append(torch.column_stack([self.predict_step(batch), *rows]))
-
-    test_step = validation_step
-
-    def _report(self, stage: str) -> Tensor:
-        found, self._evaluated = (
-            gathered(self.trainer, torch.cat(self._evaluated), self.evaluated_loader()),
-            [],
-        )
-        if self._fitting and not self._standardised and not self.trainer.sanity_checking:
-            self.data.validate_on(found[:, 1:].cpu())
-        if self._fitting and not (inside := found[:, 0] > -math.inf).all():
-            # The paper's box is fixed, so the same rows are left out after every epoch.
-            self.log("val/share_outside_box", 1 - inside.float().mean())
-            found = found[inside]
-        name = "unnormalised_score" if self.density.caveat else "nll"
-        metrics: dict[str, Any] = {f"{stage}/{name}": -found[:, 0].mean()}
-        if isinstance(self.density, JointDensity) and (estimate := self.density.normaliser):
-            metrics["normaliser/log_value"] = estimate.log_value
-            metrics["normaliser/stderr"] = estimate.stderr
-            metrics["normaliser/effective_size"] = estimate.effective_size
-        self.log_dict(metrics)
-        return found[:, 0].mean()
-
     def on_validation_epoch_end(self) -> None:
-        likelihood = self._report("val").to(self.device)
-        if not (self.method.selects and self._fitting) or self.trainer.sanity_checking:
+        likelihood = self._report("val").to(self.best_likelihood)
+        if not self._fitting or self.trainer.sanity_checking:
             return
-        improved = self.density.caveat is None and bool(likelihood > self.best_likelihood)
-        if self.trainer.strategy.broadcast(improved):
-            self.best_likelihood.copy_(likelihood)
-            self.stale_checks.zero_()
-            self.part("best").load_state_dict(self.density.state_dict())
-        else:
-            self.stale_checks += 1
-        self.trainer.should_stop |= self._out_of_patience()
-
-    def on_test_epoch_end(self) -> None:
-        self._report("test")
+        if self.method.selects:
+            improved = self.density.caveat is None and bool(likelihood > self.best_likelihood)
+            if self.trainer.strategy.broadcast(improved):
+                self.best_likelihood.copy_(likelihood)
+                self.stale_checks.zero_()
+                self.part("best").load_state_dict(self.density.state_dict())
+            else:
+                self.stale_checks += 1
+        if self.conditionals:
+            found = self.conditionals.check(self.data.validation, self.trainer.strategy.broadcast)
+            self.log("val/conditional_nll", -found)
+        self.trainer.should_stop |= not any(self._learning())

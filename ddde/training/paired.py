@@ -33,12 +33,14 @@ class PairedDataModule(RowsDataModule):
 
     Attributes:
         unit_cube: Whether the rows live in the unit cube, which is then the paper's box.
+        is_table: Whether the rows are a table's, whose fit also gives conditionals.
         calibrates: Whether the test rows calibrate an anomaly detector.
         monitored: Held-out values and their anomaly labels, used only to log AUROC.
     """
 
     unit_cube = False
     of_images = False
+    is_table = False
     calibrates = False
     image_shape: tuple[int, ...] | None = None
     monitored: tuple[Array, Array] | None = None
@@ -57,7 +59,7 @@ class PairedDataModule(RowsDataModule):
         )
         self.batch_size, self.uniform_size = batch_size, uniform_size
         self.steps_per_epoch = steps_per_epoch
-        self.needs_uniforms = True
+        self.needs_uniforms, self.trains_conditionals = True, False
 
     def split(self, schema: Schema, values: Array, test: Array, rng: np.random.Generator) -> None:
         """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on."""
@@ -87,15 +89,21 @@ class PairedDataModule(RowsDataModule):
         rows = self.schema.encode(values)
         return torch.as_tensor(rows.x), torch.as_tensor(rows.log_correction)
 
+    @property
+    def paces(self) -> tuple[int, int]:
+        """The steps an epoch that the density and the conditionals are sized for; equal if the user sized it."""
+        if self.batch_size or self.steps_per_epoch:
+            return 1, 1
+        density = sizing.schedule(*self.train.shape).steps
+        conditionals = sizing.conditionals_steps(*self.train.shape) * self.trains_conditionals
+        return density // SIZED_EPOCHS, conditionals // SIZED_EPOCHS
+
     def train_dataloader(self) -> StepBatches:
         assert self.trainer is not None
         rows, width = self.train.shape
-        sized = sizing.schedule(rows, width)
-        batch_size = min(self.batch_size or sized.batch_size, rows)
+        batch_size = min(self.batch_size or sizing.schedule(rows, width).batch_size, rows)
         one_pass = max(1, rows // (batch_size * self.trainer.world_size))
-        steps = self.steps_per_epoch or (
-            one_pass if self.batch_size else sized.steps // SIZED_EPOCHS
-        )
+        steps = self.steps_per_epoch or (one_pass if self.batch_size else max(self.paces))
         uniforms = (self.uniform_size or 2 * batch_size) * self.needs_uniforms
         rounded = bool(self.layout.step.any())
 
@@ -115,6 +123,23 @@ class PairedDataModule(RowsDataModule):
 
     def predict_dataloader(self) -> Blocks:
         return self.test_dataloader()
+
+
+class GivenRows(PairedDataModule):
+    """Rows that are already a schema's values. Without ``validation``, some are held out to stop on."""
+
+    def __init__(
+        self, schema: Schema, values: Array, validation: Array | None = None, **batches: Any
+    ) -> None:
+        super().__init__(**batches)
+        self._given = schema, values, validation
+
+    def load(self) -> None:
+        schema, values, validation = self._given
+        if validation is None:
+            self.split(schema, values, values[:0], np.random.default_rng(self.seed))
+        else:
+            self.keep(schema, values, validation, values[:0])
 
 
 class ToyDataModule(PairedDataModule):

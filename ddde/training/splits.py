@@ -28,16 +28,20 @@ def hold_out(
     return np.sort(order[: count - size]), np.sort(order[count - size :])
 
 
-def stopping_rows(x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Training and validation rows (about a tenth) of x.
+def tickets(x: Array, rng: np.random.Generator) -> Array:
+    """A random number a row, by which to split them.
 
-    Copies of a row stay together, so that memorising earns nothing. A row so common that it is a
+    Copies of a row share theirs, so that memorising earns nothing. A row so common that it is a
     feature of the distribution is split like any other rows.
     """
     hashes = pd.util.hash_pandas_object(pd.DataFrame(x), index=False)
     group = pd.factorize(hashes)[0]
     common = np.bincount(group)[group] > max(5, len(x) / 200)
-    ticket = np.where(common, rng.random(len(x)), rng.random(len(x))[group])
+    return np.where(common, rng.random(len(x)), rng.random(len(x))[group])
+
+
+def stopping_rows(x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Training and validation rows (about a tenth) of x."""
     size = min(max(len(x) // 10, min(20, len(x) // 5), 1), MAX_VALIDATION)
-    order = np.argsort(ticket, kind="stable")
+    order = np.argsort(tickets(x, rng), kind="stable")
     return np.sort(order[size:]), rng.permutation(order[:size])

@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -91,27 +92,33 @@ class SteppedModule(LightningModule):
             else super().transfer_batch_to_device(batch, device, dataloader_idx)
         )
 
-    def optimisers(self, network: nn.Module, built_in: Callable[[list[Tensor]], Optimizer]) -> Any:
-        """The user's optimiser and scheduler where given. Only ``built_in`` alone gets the step's rate."""
+    def optimisers(
+        self, networks: Sequence[nn.Module], built_in: Callable[[list[list[Tensor]]], Optimizer]
+    ) -> Any:
+        """The user's optimiser and scheduler where given.
+
+        Only ``built_in`` alone gets the step's rates. It makes a group of each network's parameters.
+        """
         if self._lacking:
             raise InputError(
                 f"This run had your own {self._lacking[0]}; pass it again to go on training."
             )
-        parameters: list[Tensor] = [each for each in network.parameters() if each.requires_grad]
-        optimiser = self.own.get("optimizer", built_in)(parameters)
+        groups = [trainable(network) for network in networks]
+        own = self.own.get("optimizer")
+        optimiser = own([*chain(*groups)]) if own else built_in(groups)
         self._scheduled = 0 if "optimizer" in self.own else id(optimiser)
         if "scheduler" not in self.own:
             return optimiser
         scheduler = {"scheduler": self.own["scheduler"](optimiser), "monitor": self.monitored}
         return {"optimizer": optimiser, "lr_scheduler": scheduler}
 
-    def learning_rate_now(self) -> float:
+    def learning_rates_now(self) -> list[float]:
         raise NotImplementedError
 
     def decayed(self) -> float:
         return float(self.settings.decay ** (self.current_epoch // self.settings.decay_epochs))
 
-    def adam(self, parameters: list[Tensor], rate: float, weight_decay: float = 0.0) -> Optimizer:
+    def adam(self, parameters: list[Any], rate: float, weight_decay: float = 0.0) -> Optimizer:
         # Lightning cannot clip gradients for a fused optimiser under mixed precision.
         fused, betas = not self.trainer.gradient_clip_val, tuple(self.settings.adam_betas)
         return torch.optim.Adam(parameters, rate, betas, weight_decay=weight_decay, fused=fused)
@@ -124,14 +131,18 @@ class SteppedModule(LightningModule):
             torch.cuda.manual_seed(seed)
         optimiser = self.trainer.optimizers[0]
         if id(optimiser) == self._scheduled and not self.trainer.lr_scheduler_configs:
-            for group in optimiser.param_groups:
-                group["lr"] = self.learning_rate_now()
+            for group, rate in zip(optimiser.param_groups, self.learning_rates_now(), strict=True):
+                group["lr"] = rate
 
     def log_training(self, metrics: Mapping[str, Tensor]) -> None:
         """Logging costs as much as a small step, so it waits until a logger or a monitor will look."""
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         due = every and (self.global_step + 1) % every == 0
-        if self.trainer.training and (due or self.global_step == 0 or self.trainer.is_last_batch):
+        if (
+            metrics
+            and self.trainer.training
+            and (due or self.global_step == 0 or self.trainer.is_last_batch)
+        ):
             self.log_dict(
                 {f"train/{name}": value.mean() for name, value in metrics.items()},
                 batch_size=1,
@@ -164,10 +175,15 @@ class SteppedModule(LightningModule):
         return loader
 
 
+def trainable(network: nn.Module) -> list[Tensor]:
+    return [each for each in network.parameters() if each.requires_grad]
+
+
 @torch.no_grad()
 def average_into(average: nn.Module, current: nn.Module, share: float) -> None:
     """Move the averaged weights ``share`` of the way to the current ones."""
-    get_ema_multi_avg_fn(1 - share)([*average.parameters()], [*current.parameters()], None)
+    if weights := [*current.parameters()]:
+        get_ema_multi_avg_fn(1 - share)([*average.parameters()], weights, None)
 
 
 @torch.no_grad()

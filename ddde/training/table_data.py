@@ -60,12 +60,14 @@ class TableDataModule(PairedDataModule):
 
     Attributes:
         table: Rows given directly, in place of ``path``.
+        from_array: Whether those rows were an array's.
         all_continuous: Treat every column as a plain continuous number.
     """
 
     table: Table | None = None
+    is_table = True
     calibrates = True
-    all_continuous = False
+    all_continuous = from_array = False
 
     def __init__(
         self,

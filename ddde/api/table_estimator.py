@@ -1,0 +1,141 @@
+"""What every estimator shares: reading rows, and questions about their cells."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ddde.api import frames
+from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
+from ddde.arrays import Array
+from ddde.errors import InputError
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.model.distributions import Distribution, LevelDistribution
+from ddde.model.fitted import FittedModel
+from ddde.schema.cells import find_column, listed
+from ddde.schema.reader import Reader, padded
+from ddde.tasks.conditional import conditional
+from ddde.tasks.fill import Blanks
+from ddde.tasks.filling import with_cells
+from ddde.training.splits import MIN_ROWS
+
+
+class TableEstimator(BaseEstimator):  # type: ignore[misc]
+    """After ``fit``, ``model_`` is the fitted model."""
+
+    random_state: Any
+    ignore: Any
+    kinds: Any
+    missing: Any
+    model_: FittedModel
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _array(self, X: Any, reset: bool) -> Array:
+        rows = checked_array(
+            X,
+            ensure_all_finite=False,
+            ensure_min_samples=MIN_ROWS if reset else 1,
+            estimator=self,
+            input_name="X",
+        )
+        if not reset and rows.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return rows
+
+    def _data(self, X: Any, calibrates: bool, **options: Any) -> Any:
+        from ddde.training.table_data import TableDataModule
+
+        cells, seed = from_frame(X), seed_from(self.random_state)
+        data = TableDataModule(None, self.ignore, self.kinds, self.missing, seed=seed, **options)
+        data.from_array = cells is None
+        data.table = Table.of(array_cells(self._array(X, reset=True)) if cells is None else cells)
+        data.calibrates, data.all_continuous = calibrates, data.from_array and not calibrates
+        return data
+
+    def _adopt(self, model: FittedModel, data: Any = None) -> Self:
+        self.model_ = model
+        model.from_array |= data is not None and data.from_array
+        self.n_features_in_ = len(model.schema.kinds)
+        self.__dict__.pop("feature_names_in_", None)
+        if not model.from_array:
+            self.feature_names_in_ = np.array(list(model.schema.kinds), dtype=object)
+        return self
+
+    def _table(self, X: Any, partial: bool = False) -> Table:
+        """With ``partial``, a frame may have no columns at all."""
+        names = list(self.model_.schema.by_name)
+        if isinstance(X, pd.DataFrame) and not self.model_.from_array:
+            levels = [name for name in X.index.names if name is not None and name not in X]
+            X = X.assign(**{str(name): X.index.get_level_values(name) for name in levels})
+            X = X.reindex(columns=names[:1]) if partial and not X.shape[1] else X
+        cells = None if self.model_.from_array else from_frame(X)
+        if cells is None:
+            cells = array_cells(self._array(X, reset=False), names)
+        return Table.of(cells)
+
+    def _reader(self, X: Any) -> Reader:
+        check_is_fitted(self)
+        return Reader(self.model_.schema, self._table(X))
+
+    def _values(self, X: Any) -> Array:
+        return self._reader(X).values()
+
+    @property
+    def schema_(self) -> pd.DataFrame:
+        """Each column's kind, and what is modelled of it."""
+        return self.model_.schema.summary()
+
+    @property
+    def notes_(self) -> list[str]:
+        """What the fit has to say, such as that its critic was dropped."""
+        return self.model_.notes
+
+    def conditional(self, X: Any, column: Any) -> Distribution:
+        """The distribution of ``column`` in each row of X, given that row's other cells.
+
+        X's own ``column`` is ignored. Blank cells, and columns that X lacks, count as unknown.
+        """
+        check_is_fitted(self)
+        asking, names = self.model_.asking, list(self.model_.schema.by_name)
+        by_position = isinstance(column, Integral) and str(column) not in names
+        name = names[column] if by_position and abs(column + 0.5) < len(names) else str(column)
+        name = find_column(name, names)
+        if from_frame(X) is None and np.ndim(X) == 2 and np.shape(X)[1] == len(names) - 1:
+            X = np.insert(np.array(plain_array(X), float), names.index(name), np.nan, axis=1)
+        reader = Reader(asking.schema, padded(self._table(X, partial=True), asking.schema, name))
+        found = conditional(asking, reader.whole(), name)
+        if isinstance(found, LevelDistribution) and isinstance(X, pd.DataFrame):
+            found.index = X.index
+        return found
+
+    def impute(self, X: Any, *, keep: Sequence[str] | None = None) -> Any:
+        """A copy of X with each blank's best guess, and with any modelled column that X lacks.
+
+        Args:
+            keep: Columns whose blanks stay.
+        """
+        check_is_fitted(self)
+        asking = self.model_.asking
+        reader = Reader(asking.schema, padded(self._table(X, partial=True), asking.schema))
+        new = Blanks(asking, reader.whole(), listed(keep)).guesses()
+        cells = with_cells(reader, pa.concat_tables(reader.table.batches()), new)
+        if from_frame(X) is None:
+            return frames.as_array(cells)
+        changed = {find_column(name, cells.column_names): new[name].index for name in new}
+        return frames.like_input(
+            X, cells, {name: rows for name, rows in changed.items() if len(rows)}
+        )

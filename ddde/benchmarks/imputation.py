@@ -1,0 +1,152 @@
+"""``ddde benchmark imputation``: a fifth of five real tables' cells, filled by DDDE and by forests."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from miceforest import ImputationKernel
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer
+
+from ddde.api.imputer import Imputer
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench, timed, with_error
+
+SHARE, QUICK_ROWS, ROUNDS, TREES = 0.2, 3000, 4, 50
+PATTERNS = ("at random", "by another column")
+# Category codes start here, far above any standardised number, so that a forest can tell them.
+CODES = 10_000
+
+
+def _taxis(root: Path) -> pd.DataFrame:
+    """With a duration, since the peers take no times, and without the 200-level zones."""
+    rides = pd.read_csv(root / "tables" / "taxis.csv", parse_dates=["pickup", "dropoff"])
+    seconds = (rides.pop("dropoff") - rides.pop("pickup")).dt.total_seconds()
+    return rides.drop(columns=["pickup_zone", "dropoff_zone"]).assign(seconds=seconds)
+
+
+SETS: dict[str, Callable[[Path], pd.DataFrame]] = {
+    "adult": lambda root: pd.read_csv(
+        root / "adult" / "train.csv.gz", skipinitialspace=True, na_values="?"
+    ),
+    "california": lambda root: pd.read_csv(root / "tables" / "california_housing.csv"),
+    "parkinsons": lambda root: pd.read_csv(root / "tables" / "parkinsons.csv").iloc[:, -16:],
+    "taxis": _taxis,
+    "wine": lambda root: pd.read_csv(root / "tables" / "winequality-white.csv", sep=";"),
+}
+
+
+def blanks(table: pd.DataFrame, pattern: str, rng: np.random.Generator) -> Array:
+    """At random, or with a chance that rises with the rank of one numeric column, which stays whole."""
+    if pattern == PATTERNS[0]:
+        return np.asarray(rng.random(table.shape) < SHARE)
+    cause = rng.choice(table.select_dtypes("number").columns)
+    chance = 2 * SHARE * table[cause].rank(pct=True).to_numpy()[:, None]
+    return np.asarray((rng.random(table.shape) < chance) & (table.columns != cause))
+
+
+class _Forest(BaseEstimator):  # type: ignore[misc]
+    """A classifier for a category's codes and a regressor for numbers, as in MissForest."""
+
+    def __init__(self, random_state: int) -> None:
+        self.random_state = random_state
+
+    def fit(self, X: Array, y: Array) -> Self:
+        kind = ExtraTreesClassifier if y.min() >= CODES else ExtraTreesRegressor
+        self.forest_ = kind(
+            TREES, max_features=0.5, min_samples_leaf=2, random_state=self.random_state
+        ).fit(X, y)
+        return self
+
+    def predict(self, X: Array) -> Any:
+        return self.forest_.predict(X)
+
+
+def _forests(table: pd.DataFrame, seed: int) -> pd.DataFrame:
+    numbers, levels = table.select_dtypes("number"), table.select_dtypes("category")
+    codes = {
+        name: (cells.cat.codes.astype(float) + CODES).where(cells.notna())
+        for name, cells in levels.items()
+    }
+    imputer = IterativeImputer(
+        _Forest(seed), max_iter=ROUNDS, initial_strategy="median", random_state=seed
+    )
+    filled = imputer.set_output(transform="pandas").fit_transform(
+        ((numbers - numbers.mean()) / numbers.std()).assign(**codes)
+    )
+    labels = {
+        name: cells.cat.categories[filled[name].astype(int) - CODES]
+        for name, cells in levels.items()
+    }
+    return (filled[numbers.columns] * numbers.std() + numbers.mean()).assign(**labels)
+
+
+def _miceforest(table: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Without mean matching, whose draws would raise its error."""
+    kernel = ImputationKernel(table, mean_match_candidates=0, random_state=seed)
+    kernel.mice(ROUNDS)
+    return kernel.complete_data()
+
+
+METHODS: dict[str, Callable[[pd.DataFrame, int], pd.DataFrame]] = {
+    "DDDE": lambda table, seed: Imputer(seed).fit_transform(table),
+    "miceforest": _miceforest,
+    "IterativeImputer": _forests,
+}
+
+
+def error(truth: pd.DataFrame, filled: pd.DataFrame, blank: Array) -> float:
+    """The mean over columns of the RMSE in standard deviations, or of the share of wrong levels."""
+    each = [
+        (filled[name].astype(object) != cells.astype(object))[rows].mean()
+        if cells.dtype == "category"
+        else np.sqrt(((filled[name] - cells)[rows] ** 2).mean()) / cells.std()
+        for (name, cells), rows in zip(truth.items(), blank.T, strict=True)
+        if rows.any()
+    ]
+    return float(np.mean(each))
+
+
+def run(bench: Bench) -> None:
+    def measure(set: str, pattern: str, method: str, seed: int) -> dict[str, Any]:
+        rng, table = np.random.default_rng(seed), SETS[set](bench.data_root).dropna()
+        table = table.sample(
+            QUICK_ROWS if bench.quick else len(table), random_state=rng, ignore_index=True
+        )
+        table = table.astype(
+            {n: "category" if c.dtype == "str" else float for n, c in table.items()}
+        )
+        # LightGBM refuses some characters in names.
+        table.columns = table.columns.str.replace(r"\W", "_", regex=True)
+        blank = blanks(table, pattern, rng)
+        holed = table.mask(blank).apply(
+            lambda c: c.cat.remove_unused_categories() if c.dtype == "category" else c
+        )
+        with warnings.catch_warnings(action="ignore"):
+            filled, seconds = timed(METHODS[method], holed, seed)
+        return {"error": error(table, filled, blank), "seconds": seconds}
+
+    cells = [
+        bench.cell(measure, set=name, pattern=pattern, method=method, seed=seed)
+        | {"case": f"{name}, {pattern}"}
+        for seed in bench.seeds(2 if bench.quick else 5)
+        for pattern in PATTERNS
+        for name in bench.sets(list(SETS))
+        for method in METHODS
+    ]
+    frame = pd.DataFrame(cells)
+    overall = frame.groupby(["pattern", "method", "seed"], as_index=False)["error"].mean()
+    cells += overall.assign(case="mean, " + overall["pattern"]).to_dict("records")
+    table = pd.DataFrame(
+        {
+            method: with_error([c for c in cells if c["method"] == method], "case", "error", 3)
+            for method in METHODS
+        }
+    )
+    table.loc["seconds"] = frame.groupby("method")["seconds"].mean().map("{:.0f}".format)
+    bench.show("Error of filled cells", table)

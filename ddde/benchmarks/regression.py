@@ -1,0 +1,68 @@
+"""``ddde benchmark regression``: one column given the others on five UCI sets, beside NGBoost."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ngboost import NGBRegressor
+
+from ddde.api.estimators import DDDE
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench, with_error
+
+SETS = ("concrete", "energy", "kin8nm", "power-plant", "yacht")
+LEVELS = np.array([0.05, 0.95])
+
+
+def _ddde(x: Array, y: Array, new: Array, truth: Array, seed: int) -> tuple[Array, Array, Array]:
+    model = DDDE(random_state=seed).fit(np.column_stack([x, y]))
+    answer: Any = model.conditional(new, x.shape[1])
+    return answer.log_prob(truth), answer.mean(), answer.quantile(LEVELS)
+
+
+def _ngboost(x: Array, y: Array, new: Array, truth: Array, seed: int) -> tuple[Array, Array, Array]:
+    """It stops on a tenth of the training rows, as DDDE does."""
+    held_out, fitted = np.split(np.random.default_rng(seed).permutation(len(x)), [len(x) // 10])
+    model = NGBRegressor(n_estimators=2000, learning_rate=0.02, verbose=False, random_state=seed)
+    model.fit(x[fitted], y[fitted], x[held_out], y[held_out], early_stopping_rounds=50)
+    answer = model.pred_dist(new, max_iter=model.best_val_loss_itr + 1).dist
+    return answer.logpdf(truth), answer.mean(), answer.ppf(LEVELS[:, None])
+
+
+METHODS = {"DDDE": _ddde, "NGBoost": _ngboost}
+
+
+def run(bench: Bench) -> None:
+    def measure(set: str, method: str, split: int) -> dict[str, Any]:
+        with np.load(bench.data_root / "regression" / f"{set}.npz") as file:
+            x, y, test = (
+                file["X"].astype(float),
+                file["y"].astype(float).ravel(),
+                file["test"][split],
+            )
+        train = np.setdiff1d(np.arange(len(x)), test)
+        log_prob, mean, (low, high) = METHODS[method](x[train], y[train], x[test], y[test], split)
+        return {
+            "NLL": -log_prob.mean(),
+            "RMSE": np.sqrt(np.mean((mean - y[test]) ** 2)),
+            "covered, %": 100 * np.mean((low <= y[test]) & (y[test] <= high)),
+        }
+
+    cells = [
+        bench.cell(measure, set=name, method=method, split=split)
+        for split in bench.seeds(5 if bench.quick else 20)
+        for name in bench.sets(SETS)
+        for method in METHODS
+    ]
+    overall = (
+        pd.DataFrame(cells).drop(columns="set").groupby(["method", "split"], as_index=False).mean()
+    )
+    cells += overall.assign(set="mean").to_dict("records")
+    table = {
+        f"{method}, {value}": with_error(
+            [c for c in cells if c["method"] == method], "set", value, digits
+        )
+        for value, digits in (("NLL", 2), ("RMSE", 2), ("covered, %", 1))
+        for method in METHODS
+    }
+    bench.show("Test NLL, RMSE and 90% intervals", pd.DataFrame(table))

@@ -1,0 +1,102 @@
+"""Each number's Gaussian regression on whichever of the others are known."""
+
+import torch
+from torch import Tensor, nn
+
+# A pattern of known cells costs the cube of its size, so wide tables go in groups of related columns.
+GROUP = 40
+MAX_ROWS = 4000
+ROUNDS = 10
+# A row is left out of the fit if a residual is this many times its column's 95th percentile.
+FAR = 4.0
+
+
+def _patterns(covariance: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each distinct row of ``known``, the inverse covariance of its known cells, with zeros elsewhere.
+
+    Returns:
+        The patterns (m, d), their inverses (m, d, d), and each row's pattern (n,).
+    """
+    bits = 2 ** torch.arange(known.shape[1], device=known.device)
+    codes, index = (known * bits).sum(1).unique(return_inverse=True)
+    patterns = codes[:, None] & bits > 0
+    both = patterns[:, :, None] & patterns[:, None]
+    identity = torch.eye(len(bits), dtype=covariance.dtype, device=known.device)
+    return patterns, torch.linalg.inv(covariance.where(both, identity)) * both, index
+
+
+def _regress(covariance: Tensor, centred: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of every cell given the other known ones of its row, each (n, d)."""
+    patterns, inverse, index = _patterns(covariance, known)
+    own, onto_unknown = inverse.diagonal(dim1=1, dim2=2), covariance @ inverse
+    slopes = torch.where(patterns[..., None], inverse / -own[..., None], onto_unknown)
+    slopes.diagonal(dim1=1, dim2=2).zero_()
+    left = covariance.diag() - (onto_unknown * covariance).sum(2)
+    variance = torch.where(patterns, 1 / own, left)
+    return (slopes[index] * centred.where(known, 0)[:, None]).sum(2), variance[index]
+
+
+def _trimmed_fit(values: Tensor, known: Tensor, ordinary: Tensor, step: Tensor) -> list[Tensor]:
+    """The mean and covariance, by expectation-maximisation without the rows that break the fit."""
+    count, width = values.shape
+    mean, covariance = values.new_zeros(width), torch.eye(width, dtype=values.dtype)
+    # Shrinkage vanishes quickly with many rows, so that exact relations between columns survive.
+    shrink = min(1.0, (2 * width / count) ** 3)
+    for _ in range(ROUNDS):
+        expected = mean + _regress(covariance, values - mean, known)[0]
+        miss = (values - expected).abs().where(ordinary, torch.nan)
+        far = (miss > FAR * (miss.nanquantile(0.95, 0, interpolation="higher") + step)).any(1)
+        kept = ~far | (far.float().mean() > 0.5)
+        filled = values.where(known, expected)[kept]
+        _, inverse, index = _patterns(covariance, known[kept])
+        usual = (inverse * (index.bincount() / len(index))[:, None, None]).sum(0)
+        unknown = covariance - covariance @ usual @ covariance
+        mean = filled.mean(0)
+        covariance = (filled - mean).T @ (filled - mean) / len(filled) + (unknown + unknown.T) / 2
+        # The millionth keeps it invertible when it is stored as float32.
+        floor = (shrink + 1e-6) * covariance.diag() + step**2 / 12 + 1e-7
+        covariance = (1 - shrink) * covariance + floor.diag()
+    return [mean.float(), covariance.float()]
+
+
+class LinearConditionals(nn.Module):
+    """A Gaussian over ``numbers`` columns, independent between groups of them."""
+
+    order: Tensor
+    mean: Tensor
+    covariance: Tensor
+
+    def __init__(self, numbers: int) -> None:
+        super().__init__()
+        self.groups = max(-(-numbers // GROUP), 1)
+        self.register_buffer("order", torch.arange(numbers))
+        self.register_buffer("mean", torch.zeros(numbers))
+        # Each column's covariances with those of its group.
+        self.register_buffer("covariance", self.mean.new_zeros(numbers, min(numbers, GROUP)))
+
+    def fit(self, values: Tensor, known: Tensor, ordinary: Tensor, step: Tensor) -> None:
+        """``ordinary`` marks the known cells that are no special value. All are (n, numbers)."""
+        values, known, ordinary = values[:MAX_ROWS].double(), known[:MAX_ROWS], ordinary[:MAX_ROWS]
+        if self.groups > 1:
+            from scipy.cluster.hierarchy import leaves_list, linkage
+
+            likeness = values.where(known, 0).asinh().T.corrcoef().nan_to_num().abs()
+            pairs = (1 - likeness)[torch.ones_like(likeness).triu(1) > 0].clamp_min(0)
+            self.order = torch.as_tensor(leaves_list(linkage(pairs.numpy(), "average"))).long()
+        for group in self.order.tensor_split(self.groups):
+            self.mean[group], self.covariance[group, : len(group)] = _trimmed_fit(
+                values[:, group], known[:, group], ordinary[:, group], step[group].double()
+            )
+
+    def forward(self, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's expected value and standard deviation, (n, numbers). Neither depends on the cell."""
+        centre, spread = torch.empty_like(values), torch.empty_like(values)
+        for group in self.order.tensor_split(self.groups):
+            mean, covariance = (
+                self.mean[group].double(),
+                self.covariance[group, : len(group)].double(),
+            )
+            shift, variance = _regress(covariance, values[:, group] - mean, known[:, group])
+            centre[:, group] = (mean + shift).to(values.dtype)
+            spread[:, group] = variance.clamp_min(1e-9).sqrt().to(values.dtype)
+        return centre, spread

@@ -1,0 +1,111 @@
+"""New cells in a user's column, typed and written as its other cells are."""
+
+import re
+import warnings
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+from ddde.io.arrow import as_text, decoded, is_text
+from ddde.schema import dates, units
+from ddde.schema.columns import Column, Numbers, Timestamps
+
+EXAMPLES = 200
+DIGITS = r"(?P<before>[^\d+(-]*)(?P<digits>\d(?:[\d.,]*\d)?)(?P<after>[^\d)-]*)"
+
+
+def _numbers(column: Numbers, values: pd.Series, examples: pd.Series) -> list[str]:
+    """With the examples' decimal mark, decimal places, and currency or unit."""
+    if column.unit == units.SECONDS and examples.str.contains(":").any():
+        return [f"{s // 3600}:{s // 60 % 60:02d}:{s % 60:02d}" for s in values.round().astype(int)]
+    mark = column.decimal or "."
+    parts = examples.str.extract(f"^{DIGITS}$").dropna()
+    before, after = (parts[["before", "after"]].value_counts().index[:1].tolist() or [("", "")])[0]
+    after = "" if re.search(r"(?i)[cd]r", after) else after
+    places = parts["digits"].str.partition(mark).get(2, pd.Series()).str.len()
+    least = int(places.min()) if len(places) else 0
+    shown = values.astype(float) * (100 if "%" in after else 1)
+    texts = (
+        np.format_float_positional(float(f"{v:.15g}"), min_digits=least, trim="k")
+        for v in shown.abs()
+    )
+    return [
+        f"{'-' * (value < 0)}{before}{text.rstrip('.').replace('.', mark)}{after}"
+        for value, text in zip(shown, texts, strict=True)
+    ]
+
+
+def _as_numbers(times: pd.Series, example: float) -> pd.Series:
+    """The inverse of :func:`ddde.schema.dates.of_numbers`."""
+    if 19e6 < example < 21e6:
+        return times.dt.strftime("%Y%m%d").astype(int)
+    seconds = (times - pd.Timestamp(0, tz=times.dt.tz)).dt.total_seconds()
+    if example < 1e9:
+        return seconds / 86_400 + dates.SERIAL_1970
+    return (seconds * 1000 ** int(np.log10(example / 1e9) / 3)).round().astype(int)
+
+
+def _times(column: Timestamps, times: pd.Series, like: pa.ChunkedArray, examples: pd.Series) -> Any:
+    if times.dt.tz and column.zones:
+        times = times.dt.tz_convert(column.zones[0])
+    if pa.types.is_temporal(like.type):
+        zoned = getattr(like.type, "tz", None)
+        return times if zoned and times.dt.tz else times.dt.tz_localize(None)
+    if len(examples) and (counted := pd.to_numeric(examples, errors="coerce")).notna().all():
+        return _as_numbers(times, counted.iloc[0])
+    if not is_text(like.type):
+        return times
+    with warnings.catch_warnings(action="ignore"):
+        forms = examples[:20].map(
+            lambda text: guess_datetime_format(text, column.date_order == "dmy")
+        )
+    if len(examples) and examples.str.fullmatch(r"\d\d?:\d\d(:\d\d)?").all():
+        forms = examples.map(lambda text: "%H:%M:%S" if text.count(":") == 2 else "%H:%M")
+    return times.dt.strftime(forms.mode()[0]) if forms.notna().any() else times.astype("str")
+
+
+def like_column(column: Column, values: pd.Series, like: pa.ChunkedArray) -> pa.Array:
+    """The values in the type of the cells ``like`` or, if that cannot hold them, in their own."""
+    like = decoded(like)
+    some = like.take(np.arange(0, len(like), 1 + len(like) // (10 * EXAMPLES)))
+    examples = pd.Series(as_text(some), dtype="str")
+    examples = examples[np.isfinite(column.read(examples).values)][:EXAMPLES].str.strip()
+    new: Any = values
+    if isinstance(column, Timestamps):
+        new = _times(column, values, like, examples)
+    elif isinstance(column, Numbers) and is_text(like.type):
+        new = _numbers(column, values, examples)
+    elif pa.types.is_duration(like.type):
+        new = pd.to_timedelta(values, "s").dt.round("ms")
+    elif pa.types.is_decimal(like.type):
+        new = [Decimal(f"{float(value):.{like.type.scale}f}") for value in values]
+    array = pa.array(new, from_pandas=True) if len(values) else pa.nulls(0)
+    if is_text(like.type):
+        return as_text(pa.chunked_array([array])).cast(like.type).combine_chunks()
+    try:
+        return array.cast(like.type, safe=not pa.types.is_temporal(like.type))
+    except pa.ArrowException:
+        return array
+
+
+def placed(new: pa.Array, rows: Any, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The cells, with ``new`` ones at these positions, in a type that holds both."""
+    cells = decoded(cells)
+    if cells.null_count == len(cells) or pc.all(pc.is_null(cells, nan_is_null=True)).as_py():
+        cells = pa.chunked_array([pa.nulls(len(cells), new.type)])
+    elif new.type != cells.type:
+        numeric = all(
+            pa.types.is_integer(t) or pa.types.is_floating(t) for t in (new.type, cells.type)
+        )
+        both = (cells, pa.chunked_array([new]))
+        cells, new = (
+            each.cast(pa.float64(), safe=False) if numeric else as_text(each) for each in both
+        )
+    source = np.arange(len(cells))
+    source[rows] = len(cells) + np.arange(len(new))
+    return pa.chunked_array([*cells.chunks, *getattr(new, "chunks", [new])]).take(source)

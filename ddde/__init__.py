@@ -13,6 +13,7 @@ _HOMES = {
     "Imputer": "api.imputer",
     "InputError": "errors",
     "WeightedClassifierModule": "training.classifier",
+    "check": "api.checking",
     "density_weights": "api.density_weights",
     "entropy": "api.information",
     "kl_divergence": "api.information",
@@ -24,6 +25,7 @@ __all__ = [*_HOMES, "baselines"]
 
 if TYPE_CHECKING:
     from ddde import baselines as baselines
+    from ddde.api.checking import check as check
     from ddde.api.density_weights import density_weights as density_weights
     from ddde.api.estimators import DDDE as DDDE
     from ddde.api.estimators import AnomalyDetector as AnomalyDetector

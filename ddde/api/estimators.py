@@ -177,6 +177,11 @@ class AnomalyDetector(DensityEstimator):
         )
         return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 
+    def decision_function(self, X: Any) -> Array:
+        """Negative for the rows that :meth:`predict` flags at 1%, and lower for stranger ones, (n,)."""
+        scores = self.anomaly_score(X)
+        return self._calibration.cut(calibration.DEFAULT_RATE) - scores
+
     def predict(self, X: Any, false_alarm_rate: float = calibration.DEFAULT_RATE) -> Array:
         """-1 for an anomaly and 1 otherwise."""
         scores = self.anomaly_score(X)

@@ -10,11 +10,12 @@ from lightning.pytorch import Trainer
 
 from ddde.arrays import Array
 from ddde.density import sizing
-from ddde.density.base import Density
 from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import FLOAT32_LIMIT
+from ddde.errors import counted
 from ddde.model.asking import Asking
 from ddde.model.calibration import Calibration
+from ddde.model.chain_scorer import ChainScorer
 from ddde.model.fitted import FittedModel
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
@@ -24,20 +25,40 @@ from ddde.training import splits
 from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, GivenRows, PairedDataModule
+from ddde.training.progress import Progress
 from ddde.training.quiet import quiet_trainer, train
+
+# More rows than this share are the history's nature, and no errors.
+MOST_ERRORS = 0.1
 
 
 def default_epochs(module: Any) -> int:
     return int(module.method.epochs) if isinstance(module, DDDEModule) else SIZED_EPOCHS
 
 
-def _scorer(density: Density, data: PairedDataModule) -> Scorer | ImageScorer:
+def _scorer(model: FittedModel, data: PairedDataModule) -> Scorer | ChainScorer | ImageScorer:
     x = torch.cat([data.train, data.validation.clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()])
+    if model.conditionals:
+        return Scorer.fit(model.density, model.asking, x, data.seed)
     if not data.of_images:
-        return Scorer.fit(density, x, data.seed)
+        return ChainScorer.fit(model.density, x, data.seed)
     numbers = [variable for variable in data.schema.variables if isinstance(variable, Number)]
     origin, unit = torch.tensor([(number.centre, number.scale) for number in numbers]).T
     return ImageScorer.fit(x, origin, unit, data.image_shape, data.seed)
+
+
+def _calibration(model: FittedModel, data: PairedDataModule) -> Calibration:
+    """Errors among the calibration rows would set the threshold above their like, so they count as ordinary."""
+    scores = model.evaluate(data.test_values)[1]
+    if isinstance(model.scorer, Scorer) and not data.contamination:
+        wrong = model.scorer.errors(model.row_log_odds(data.test_values))
+        if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
+            scores = np.where(wrong, np.median(scores), scores)
+            model.notes.append(
+                f"The threshold leaves out {counted(int(wrong.sum()), 'calibration row')} of {len(wrong):,} "
+                "with a cell that is likely wrong. ddde check lists such cells."
+            )
+    return Calibration.of(scores, data.contamination)
 
 
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
@@ -55,9 +76,9 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             fingerprint=data.fingerprint(),
         )
         if module.method.scores and (data.calibrates or data.of_images):
-            model.scorer = _scorer(density, data)
+            model.scorer = _scorer(model, data)
     if data.calibrates:
-        model.calibration = Calibration.of(model.evaluate(data.test_values)[1], data.contamination)
+        model.calibration = _calibration(model, data)
     return model
 
 
@@ -114,12 +135,14 @@ def fit_conditionals(data: PairedDataModule, effort: float = 1.5, **options: Any
 
 
 def fit_folds(
-    schema: Schema, values: Array, folds: int, seed: int, **options: Any
+    schema: Schema, values: Array, folds: int, seed: int, progress: bool = False
 ) -> tuple[Array, list[Asking]]:
     """Each row's fold, and for each fold conditionals that saw neither its rows nor their copies."""
     rng = np.random.default_rng(seed)
     fold = splits.tickets(values, rng).argsort(kind="stable").argsort() * folds // len(values)
-    rows = (rng.permutation(values[fold != k]) for k in range(folds))
-    return fold, [
-        fit_conditionals(GivenRows(schema, each, seed=seed), 1.0, **options).asking for each in rows
-    ]
+    askings = []
+    for k in range(folds):
+        data = GivenRows(schema, rng.permutation(values[fold != k]), seed=seed)
+        bars = [Progress(f"Fitting {k + 1} of {folds}", metrics=False)] * progress
+        askings.append(fit_conditionals(data, 1.0, callbacks=bars).asking)
+    return fold, askings

@@ -8,10 +8,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ddde.api.table_estimator import TableEstimator
 from ddde.errors import InputError
+from ddde.tasks.twins import Twins
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: ignore[misc]
     """Fills blanks with :meth:`impute`. It fits the conditionals alone, so it has no density.
+
+    If the fitted table repeats rows, it is kept, to fill a copy from its twin.
 
     Args:
         keep: Columns whose blanks mean "does not apply", and stay.
@@ -35,7 +38,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         from ddde.api.fitting import fit_conditionals
 
         data = self._data(X, calibrates=False)
-        return self._adopt(fit_conditionals(data), data)
+        twins = Twins(self._adopt(fit_conditionals(data), data)._values(X))
+        self._twins = twins if twins.copied.any() else None
+        return self
 
     def transform(self, X: Any) -> Any:
         """X with its blanks filled. It must have the columns that ``fit`` had."""

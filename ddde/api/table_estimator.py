@@ -24,6 +24,7 @@ from ddde.schema.reader import Reader, padded
 from ddde.tasks.conditional import conditional
 from ddde.tasks.fill import Blanks
 from ddde.tasks.filling import with_cells
+from ddde.tasks.twins import Twins
 from ddde.training.splits import MIN_ROWS
 
 
@@ -35,6 +36,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     kinds: Any
     missing: Any
     model_: FittedModel
+    _twins: Twins | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -131,7 +133,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         asking = self.model_.asking
         reader = Reader(asking.schema, padded(self._table(X, partial=True), asking.schema))
-        new = Blanks(asking, reader.whole(), listed(keep)).guesses()
+        new = Blanks(asking, reader.whole(), listed(keep), twins=self._twins).guesses()
         cells = with_cells(reader, pa.concat_tables(reader.table.batches()), new)
         if from_frame(X) is None:
             return frames.as_array(cells)

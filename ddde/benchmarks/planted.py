@@ -58,20 +58,24 @@ ERRORS = {
 }
 
 
+def plant(rides: pd.DataFrame, each: int) -> tuple[pd.DataFrame, pd.Series]:
+    """A copy with every error in ``each`` rides, and each ride's error or "none"."""
+    rides, planted = rides.copy(), pd.Series("none", index=rides.index)
+    for name, error in ERRORS.items():
+        chosen = rides[planted == "none"].query(error.where).head(each)
+        rides.loc[chosen.index] = chosen.assign(**error.change(chosen))
+        planted[chosen.index] = name
+    return rides, planted
+
+
 def split(root: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
     """Rides to fit; held-out rides, some with an error; and each held-out ride's error or "none"."""
     rides = pd.read_csv(root / "tables" / "taxis.csv").sample(frac=1, random_state=seed)
     cut = round(HELD_OUT * len(rides))
-    train, test = rides[cut:], rides[:cut].copy()
-    planted = pd.Series("none", index=test.index)
-    for name, error in ERRORS.items():
-        chosen = test[planted == "none"].query(error.where).head(EACH)
-        test.loc[chosen.index] = chosen.assign(**error.change(chosen))
-        planted[chosen.index] = name
-    return train, test, planted
+    return rides[cut:], *plant(rides[:cut], EACH)
 
 
-def _for_peers(*frames: pd.DataFrame) -> list[Array]:
+def for_peers(*frames: pd.DataFrame) -> list[Array]:
     """What a careful user would hand PyOD: durations, indicators for blanks and levels, medians."""
     rides = pd.concat(frames, ignore_index=True)
     pickup, dropoff = (pd.to_datetime(rides.pop(name)) for name in ("pickup", "dropoff"))
@@ -100,7 +104,7 @@ def run(bench: Bench) -> None:
         else:
             # Peers get the same conformal threshold, from the same share of held-out rows.
             size = calibration_size(len(train))
-            fitted, held_out, rows = _for_peers(train[size:], train[:size], test)
+            fitted, held_out, rows = for_peers(train[size:], train[:size], test)
             scores = peer_scores(method, fitted, np.concatenate([held_out, rows]), seed)
             flagged = pd.Series(
                 Calibration.of(scores[:size]).p_values(scores[size:]) <= RATE, test.index

@@ -20,6 +20,7 @@ LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
+    "check": "%(prog)s DATA [--model DIR] [-o CELLS] [options]",
     "fill": "%(prog)s DATA [--model DIR] [-o OUT] [options]",
     "predict": "%(prog)s [DIR] [DATA] [-o OUT] [options]",
 }
@@ -139,6 +140,14 @@ def _own_fit(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="decides the fit and any draws (default: 0)")
 
 
+def _check(parser: argparse.ArgumentParser) -> None:
+    _own_fit(parser)
+    add = parser.add_argument
+    add("--repaired", type=Path, metavar="FILE", help="write a copy with the confident repairs")
+    add("--report", type=Path, metavar="HTML", help="also write a page to work through")
+    _columns(parser)
+
+
 def _fill(parser: argparse.ArgumentParser) -> None:
     _own_fit(parser)
     add = parser.add_argument
@@ -198,6 +207,7 @@ def _dashboard(parser: argparse.ArgumentParser) -> None:
 COMMANDS: dict[str, tuple[str, Any, str]] = {
     "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
     "score": ("use:score", _score, "add densities, p-values and reasons to a file"),
+    "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
     "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("use:sample", _sample, "draw rows from a model"),
     "plot": ("use:plot", _plot, "draw a model's density"),

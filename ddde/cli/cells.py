@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ddde.cli.options import say, spelling_of, table_of
-from ddde.errors import InputError
+from ddde.api import checking
+from ddde.cli.options import check_report, say, spelling_of, table_of
+from ddde.errors import InputError, counted
 from ddde.io import output
+from ddde.io.arrow import from_frame
+from ddde.io.files import check_destination
 from ddde.io.tables import Table
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
+from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader, padded
 from ddde.tasks import filling
+from ddde.tasks.twins import Twins
 
 
 def _saved(options: Namespace) -> FittedModel | None:
@@ -34,7 +39,7 @@ def _fitted(table: Table, options: Namespace) -> FittedModel:
     ]
     data = TableDataModule(None, options.ignore, *hints, seed=options.seed)
     data.table = table
-    return fit_conditionals(data, callbacks=[Progress()])
+    return fit_conditionals(data, callbacks=[Progress("Fitting", metrics=False)])
 
 
 def fill(options: Namespace) -> None:
@@ -45,6 +50,35 @@ def fill(options: Namespace) -> None:
     reader = Reader(asking.schema, padded(table, asking.schema), spelling_of(options))
     output.check_format(options.out, reader.count * (options.draws or 1))
     rng = np.random.default_rng(options.seed)
-    job = filling.Filling(asking, reader, options.keep or (), options.interval, options.draws, rng)
+    twins = None if model else Twins(reader.sampled_values())
+    job = filling.Filling(
+        asking, reader, options.keep or (), options.interval, options.draws, rng, twins
+    )
     output.write(job, options.out)
     say([*job.summary(), *[f"Wrote {options.out}"] * bool(options.out)], options)
+
+
+def check(options: Namespace) -> None:
+    for path in (options.out, options.repaired):
+        output.check_format(path)
+    check_destination(options.repaired, options.data, options.out)
+    if options.report:
+        check_report(options.report, options)
+    model, table = _saved(options), table_of(options)
+    hints = Hints(dict(options.kind or ()), spelling_of(options)).ignoring(options.ignore)
+    checked = checking.check_table(table, model, hints, options.seed, progress=True)
+    output.write([from_frame(checked.texts)], options.out)
+    lines = checked.summary()
+    if options.report:
+        from ddde.reports import findings_page
+
+        page = {
+            "title": f"Suspect cells in {options.data.name}",
+            "lines": [lines[0], *checked.notes],
+        }
+        findings_page.write(options.report, checked, page)
+    if options.repaired:
+        output.write([checked.repaired()], options.repaired)
+        lines.append(f"Repaired {counted(len(checked.repairs), 'cell')} in the copy.")
+    written = (options.out, options.repaired, options.report)
+    say([*lines, *(f"Wrote {path}" for path in written if path)], options)

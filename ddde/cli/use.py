@@ -41,9 +41,9 @@ def score(options: Namespace) -> None:
     output.write(scoring, options.out)
     lines = scoring.summary()
     if options.report:
-        from ddde.reports import html
+        from ddde.reports import score_page
 
-        html.write(options.report, options.data.name, lines, scoring)
+        score_page.write(options.report, options.data.name, lines, scoring)
     say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
 
 

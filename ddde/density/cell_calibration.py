@@ -9,7 +9,7 @@ from ddde.density.conditionals import Conditionals
 
 COVERAGE = 0.9
 # A column's own rows count for as much as the other columns' once it has this many.
-PRIOR_ROWS = 100
+PRIOR_ROWS = 50
 STRAYS = torch.logspace(-3, -0.5, 11)
 
 

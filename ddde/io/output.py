@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
@@ -42,6 +43,19 @@ def _defused(cells: pa.ChunkedArray) -> list[str | None]:
         risky, harmless = (pc.match_substring_regex(text, each) for each in (FORMULA, HARMLESS))
         text = pc.if_else(pc.and_not(risky, harmless), pc.utf8_replace_slice(text, 0, 0, "'"), text)
     return list(text.to_numpy())
+
+
+def csv_lines(table: pa.Table) -> list[str]:
+    """The header and each row, as :func:`write` would give them."""
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append))
+    writer.writerows(
+        [
+            _defused(pa.chunked_array([table.column_names])),
+            *zip(*map(_defused, table.columns), strict=True),
+        ]
+    )
+    return lines
 
 
 def _delimited(chunks: Iterable[pa.Table], file: Any, separator: str) -> None:

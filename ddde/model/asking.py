@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ddde.arrays import Array
+from ddde.density import slips
 from ddde.density.blocks import side_by_side
 from ddde.density.conditionals import Conditionals, Outputs
 from ddde.io.arrow import from_frame
@@ -47,6 +48,45 @@ class Asking:
     @cached_property
     def cell_of(self) -> dict[int, int]:
         return {int(variable): cell for cell, variable in enumerate(self.variables)}
+
+    @cached_property
+    def scaling(self) -> Tensor:
+        """What :func:`ddde.density.slips.explanations` needs to know of the numbers' units."""
+        numbers = [v for v in self.schema.variables if isinstance(v, Number)]
+        each = [
+            (v.centre / v.scale, (v.grid or v.whole) / v.scale, v.part == "value") for v in numbers
+        ]
+        return torch.tensor(each, dtype=torch.float64).reshape(-1, 3).T[..., None]
+
+    def explained(
+        self,
+        x: Tensor,
+        hidden: Tensor | None = None,
+        then: Callable[[Tensor], Tensor] = lambda each: each,
+    ) -> Tensor:
+        """log q of each account of each cell of standardised rows, (accounts, n, cells), or ``then`` of it."""
+
+        def on_block(outputs: Outputs, block: Tensor, _: Tensor) -> Tensor:
+            return then(
+                slips.explanations(
+                    self.network, outputs, block, self.scaling.to(block.device)
+                ).cpu()
+            )
+
+        return torch.cat(self.passes(x, on_block, hidden), -2)[..., : len(x), :]
+
+    def cell_log_odds(self, x: Tensor) -> Tensor:
+        """That each cell is wrong, at the prior rates, (n, cells)."""
+        return self.explained(x, then=partial(slips.log_odds, rates=slips.RATES[:, None, None]))
+
+    def log_odds(self, values: Array, hidden: Array | None = None) -> Array:
+        """The same for each variable, with what training never showed; a ``hidden`` one has none."""
+        rows = self.schema.encode(values)
+        found = slips.novel_log_odds(rows.novelty)
+        if len(values):
+            own = self.cell_log_odds(torch.as_tensor(rows.x)).numpy()
+            found[:, self.variables] = np.maximum(found[:, self.variables], own)
+        return found if hidden is None else np.where(hidden, -np.inf, found)
 
     def passes(
         self, x: Tensor, use: Callable[[Outputs, Tensor, Tensor], Any], hidden: Tensor | None = None

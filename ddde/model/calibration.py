@@ -33,6 +33,10 @@ class Calibration:
         at_least = len(self.scores) - np.searchsorted(self.scores, scores)
         return np.asarray((1 + at_least) / (1 + len(self.scores)))
 
+    def cut(self, rate: float) -> float:
+        """The score above which a p-value is at most the rate; the highest one, if none can be."""
+        return float(self.scores[-max(int(round(rate * (len(self.scores) + 1), 9)), 1)])
+
     def shortfall(self, rate: float) -> str | None:
         """Why the rate cannot be supported, or None."""
         if len(self.scores) >= rows_needed(rate):

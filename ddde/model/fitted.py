@@ -17,6 +17,7 @@ from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
 from ddde.model.asking import Asking
 from ddde.model.calibration import Calibration
+from ddde.model.chain_scorer import ChainScorer
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
 from ddde.schema.schema import Schema
@@ -60,7 +61,7 @@ class FittedModel:
     schema: Schema
     density: Density
     conditionals: Conditionals | None = None
-    scorer: Scorer | ImageScorer | None = None
+    scorer: Scorer | ChainScorer | ImageScorer | None = None
     calibration: Calibration | None = None
     notes: list[str] = field(default_factory=list)
     from_array: bool = False
@@ -152,6 +153,13 @@ class FittedModel:
         self.require_normalised()
         return self.log_density_up_to_constant(values)
 
+    def row_log_odds(self, values: Array) -> Array:
+        """The log of the summed odds that each of a row's cells is wrong, (n,)."""
+        asking, chunks = self.asking, np.array_split(values, 1 + values.size // CHUNK_CELLS)
+        return np.concatenate(
+            [np.logaddexp.reduce(asking.log_odds(chunk), axis=1) for chunk in chunks]
+        )
+
     def evaluate(self, values: Array) -> tuple[Array, Array]:
         """:meth:`log_density_up_to_constant` and the anomaly score."""
         if (scorer := self.scorer) is None:
@@ -159,6 +167,8 @@ class FittedModel:
             score = -log_density
         else:
             log_density, score = self._apply(partial(scorer, self.density), values, small=False)
+        if isinstance(scorer, Scorer):
+            score = scorer.score(score, self.row_log_odds(values))
         # A row with an unreadable cell is stranger than every calibration row.
         highest = self.calibration.scores.max(initial=0.0) if self.calibration else -np.inf
         return log_density, np.where(np.isinf(values).any(1), score.clip(highest + 1), score)

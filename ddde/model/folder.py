@@ -9,6 +9,7 @@ from ddde.density.conditionals import Conditionals
 from ddde.errors import InputError
 from ddde.model import store
 from ddde.model.calibration import Calibration
+from ddde.model.chain_scorer import ChainScorer
 from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
@@ -52,7 +53,12 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
         if scorer := manifest["scorer"]:
             if "smoothed" in scorer:
                 smoothed = SmoothedMixtures(**scorer["smoothed"])
-                model.scorer = Scorer(smoothed, scorer["orders"], len(density.layout))
+                orders = scorer.get("orders")
+                model.scorer = (
+                    ChainScorer(smoothed, orders, len(density.layout))
+                    if orders
+                    else Scorer(smoothed)
+                )
             else:
                 model.scorer = ImageScorer(**scorer)
             store.restore(model.scorer, "scorer", tensors)

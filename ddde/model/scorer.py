@@ -1,62 +1,75 @@
-"""The anomaly score of a table's rows.
+"""The anomaly score of a table's rows: high if one cell is wrong, or if the row is far from the data.
 
-The best likelihood is not the best detector: it hides one impossible cell among the ordinary
-variation of the others, and it rewards sharp detail that says nothing about strangeness. So
+    score = log(sum of the cells' odds / its median + exp(2 asinh(z) - 1))
 
-    score = smooth + worst + ALARM * max(0, beyond - 1)
-
-``smooth`` is -log q for mixtures with extra variance, which measures distance from the data.
-``worst`` is the largest surprise, -log p(x_j | earlier), above that column's median. ``beyond``
-is the largest surprise above what that column reaches in 0.3% of rows; it lets one broken cell
-outrank rows that are merely unusual.
+The odds are those of :mod:`ddde.density.slips`. z is -log q for mixtures with extra variance, scaled
+to 0 at its median and 1 at its 90th percentile. A sum of the two lets neither hide the other.
 """
 
+import math
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ddde.arrays import Array
 from ddde.density.base import Density
 from ddde.density.blocks import in_blocks
+from ddde.model.asking import Asking
 from ddde.model.smoothed import SmoothedMixtures
 
-RARE = 0.997
-ALARM = 8.0
+SCALED_CELLS = 50_000
+# In nats. Rows of a few repeated values can all be at one distance.
+LEAST_SPREAD = 0.5
 
 
 class Scorer(nn.Module):
-    """``typical`` and ``rare`` are each term's median and 99.7% surprise, (orders, d, 1)."""
+    """``usual`` holds the median log of the summed odds, the median distance, and the distance's unit."""
 
-    typical: Tensor
-    rare: Tensor
+    usual: Tensor
 
-    def __init__(self, smoothed: SmoothedMixtures, orders: int, width: int) -> None:
+    def __init__(self, smoothed: SmoothedMixtures) -> None:
         super().__init__()
         self.smoothed = smoothed
-        self.register_buffer("typical", torch.zeros(orders, width, 1, dtype=torch.float64))
-        self.register_buffer("rare", torch.zeros(orders, width, 1, dtype=torch.float64))
+        self.register_buffer("usual", torch.zeros(3, dtype=torch.float64))
 
     @classmethod
-    def fit(cls, density: Density, x: Tensor, seed: int) -> Self:
-        some = x[:: 1 + len(x) // 10_000]
-        surprise = -in_blocks(
-            lambda block: density.column_log_probs(block).permute(2, 0, 1), some, density.device
+    def fit(cls, density: Density, asking: Asking, x: Tensor, seed: int) -> Self:
+        scorer = cls(SmoothedMixtures.fit(density.layout, x, seed))
+        some = x[:: 1 + x.numel() // max(SCALED_CELLS, 200 * x.shape[1])].double()
+        distance = in_blocks(lambda block: scorer(density, block, block)[1], some, density.device)
+        middle, high = np.quantile(distance.numpy(), [0.5, 0.9])
+        evidence = asking.cell_log_odds(some).logsumexp(1).median()
+        scorer.usual = torch.tensor(
+            [evidence, middle, max(high - middle, LEAST_SPREAD)], dtype=torch.float64
         )
-        scorer = cls(SmoothedMixtures.fit(density.layout, x, seed), *surprise.shape[1:])
-        quantiles = np.quantile(surprise.numpy(), [0.5, RARE], axis=0)
-        scorer.typical, scorer.rare = (torch.tensor(quantile[..., None]) for quantile in quantiles)
         return scorer
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"smoothed": self.smoothed.settings, "orders": len(self.typical)}
+        return {"smoothed": self.smoothed.settings}
 
     def forward(self, density: Density, x: Tensor, novelty: Tensor) -> tuple[Tensor, Tensor]:
-        """The density's log_prob and the score, each (n,); ``novelty`` is each row's largest."""
-        log_prob, by_column = density.decompose(x)
-        worst = (-by_column - self.typical).amax(1).mean(0).maximum(novelty)
-        unheard_of = novelty * (novelty > -np.log(1 - RARE))
-        beyond = (-by_column - self.rare).amax(1).mean(0).maximum(unheard_of)
-        distance = self.smoothed(x) if self.smoothed.columns else -log_prob
-        return log_prob, distance + worst + ALARM * (beyond - 1).clamp_min(0)
+        """The density's log_prob and the distance, each (n,)."""
+        log_prob = density.log_prob(x)
+        return log_prob, self.smoothed(x) if self.smoothed.columns else -log_prob
+
+    def score(self, distance: Array, log_odds: Array) -> Array:
+        """From :meth:`forward`'s distance, and the log of each row's summed odds."""
+        evidence, middle, spread = self.usual.tolist()
+        return np.asarray(
+            np.logaddexp(log_odds - evidence, 2 * np.arcsinh((distance - middle) / spread) - 1)
+        )
+
+    def errors(self, log_odds: Array) -> Array:
+        """Which of some rows are likely wrong, if they show that the history has errors at all.
+
+        Among normal rows the odds average about their prior, so the k-th highest of n seldom reaches
+        2n / k times it (the e-value procedure of Wang and Ramdas).
+        """
+        ranked, usual = np.sort(log_odds)[::-1], float(self.usual[0])
+        dirty = (ranked - usual >= np.log(2 * len(ranked) / np.arange(1, len(ranked) + 1)))[
+            1:
+        ].any()
+        return np.asarray(dirty & (log_odds > max(usual + math.log(10), 0.0)))

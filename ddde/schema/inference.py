@@ -182,6 +182,16 @@ class History:
 
     def schema(self, fitted: Array, atoms: bool = True) -> Schema:
         """With variables learned from these readable rows."""
+        schema = self.any_schema(fitted, atoms)
+        if not schema.features:
+            found = ", ".join(f"{column.name} ({column.kind})" for column in self.columns[:20])
+            raise InputError(
+                f"No column varies in a way that can be modelled: {found}. Set a --kind."
+            )
+        return schema
+
+    def any_schema(self, fitted: Array, atoms: bool = True) -> Schema:
+        """The same, even if it leaves nothing to model."""
         modelled = [column for column in self.columns if column.name in self.readings]
         clocks = {
             c.name: self.readings[c.name].at(fitted) for c in modelled if isinstance(c, Timestamps)
@@ -195,12 +205,6 @@ class History:
                 clocks.get(c.name) or self.readings[c.name].at(fitted), anchor, atoms
             )
         ]
-        schema = Schema(
+        return Schema(
             self.columns, variables, name, float(np.nanmax(anchor.values)) if anchor else 0.0
         )
-        if not schema.features:
-            found = ", ".join(f"{column.name} ({column.kind})" for column in self.columns[:20])
-            raise InputError(
-                f"No column varies in a way that can be modelled: {found}. Set a --kind."
-            )
-        return schema

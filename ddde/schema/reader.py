@@ -134,8 +134,7 @@ class Reader:
             if self.count == len(self.sample.rows):
                 readings = {name: each.at(chunk.rows) for name, each in self._sampled.items()}
             else:
-                found = matched(chunk, list(self._sampled))
-                readings = {column.name: column.read(found[column.name]) for column in self.columns}
+                readings = self.read(chunk)
             self.unreadable.add(readings, chunk.rows)
             yield chunk, readings
 
@@ -148,7 +147,10 @@ class Reader:
         if self.count == len(self.sample.rows):
             return self._sampled
         table = pa.concat_tables(self.table.batches())
-        found = matched(Chunk(table, np.arange(len(table))), list(self._sampled))
+        return self.read(Chunk(table, np.arange(len(table))))
+
+    def read(self, chunk: Chunk) -> dict[str, Reading]:
+        found = matched(chunk, list(self._sampled))
         return {column.name: column.read(found[column.name]) for column in self.columns}
 
     def sampled_values(self) -> Array:

@@ -74,7 +74,8 @@ def like_column(column: Column, values: pd.Series, like: pa.ChunkedArray) -> pa.
     like = decoded(like)
     some = like.take(np.arange(0, len(like), 1 + len(like) // (10 * EXAMPLES)))
     examples = pd.Series(as_text(some), dtype="str")
-    examples = examples[np.isfinite(column.read(examples).values)][:EXAMPLES].str.strip()
+    if isinstance(column, Numbers | Timestamps):
+        examples = examples[np.isfinite(column.read(examples).values)][:EXAMPLES].str.strip()
     new: Any = values
     if isinstance(column, Timestamps):
         new = _times(column, values, like, examples)

@@ -1,136 +1,98 @@
-"""Which column is most to blame for a row, and what was expected there.
-
-Each suspect cell is replaced by candidate values while the rest of the row stays. The column to
-blame is the one whose best candidate raises the joint density most, and that candidate is the
-expected value: the mode of the cell given the row's other values.
-"""
+"""Which column is most to blame for a row's score, and what was expected there."""
 
 import math
 
 import numpy as np
-import torch
 
 from ddde.arrays import Array
-from ddde.density.blocks import in_blocks
+from ddde.density import slips
+from ddde.model.asking import Asking
 from ddde.model.fitted import FittedModel
-from ddde.model.scorer import Scorer
 from ddde.schema.cells import UNREADABLE
 from ddde.schema.timestamps import handy_unit
-from ddde.schema.variables import UNSEEN, Category, Constant, Number, Variable
+from ddde.schema.variables import UNSEEN, Category, Number, Variable
+from ddde.tasks import chain_blame
+from ddde.tasks.check import blame
 
-SUSPECTS = 4
-GRID, ZOOM, ZOOMS = 24, 6, 2
-CANDIDATE_CELLS = 2_000_000
+BLOCK_CELLS = 100_000
+# A cell of a kind that training never showed is to blame, whatever else is odd.
+NOVEL_NATS = 10
+AS_A_WHOLE = "the row is unusual as a whole"
 
 
 def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
     """For each row, a column's name and a phrase for what was expected in it."""
-    columns, phrases = [], []
-    for chunk in np.array_split(values, 1 + values.size * GRID // CANDIDATE_CELLS):
-        blamed, expected, novel = _blame(model, chunk)
-        for row, index, value, is_novel in zip(chunk, blamed, expected, novel, strict=True):
-            variable = model.schema.variables[index]
+    schema, columns, phrases = model.schema, [], []
+    for chunk in np.array_split(values, 1 + values.size // BLOCK_CELLS):
+        novelty = schema.encode(chunk).novelty
+        forced = _forced(model, chunk, novelty)
+        if model.conditionals is None:
+            blamed, expected = chain_blame.blame(model, chunk, forced)
+            fits = np.zeros(len(chunk), bool)
+        else:
+            blamed, expected, fits = _blame(model.asking, chunk, forced)
+        for row, index, value, novel, fine in zip(
+            chunk, blamed, expected, novelty, fits, strict=True
+        ):
+            variable = schema.variables[index]
             # A distance stands in for an unreadable anchor that has no variable of its own.
             of_anchor = row[index] == -UNREADABLE
-            columns.append(str(model.schema.anchor) if of_anchor else variable.column)
-            phrase = "a date" if of_anchor else _phrase(variable, value, model.schema.anchor)
-            phrases.append(f"{phrase} ({_novelty(variable, row[index])})" if is_novel else phrase)
+            columns.append(str(schema.anchor) if of_anchor else variable.column)
+            phrase = "a date" if of_anchor else _phrase(variable, value, schema.anchor)
+            phrases.append(
+                f"{phrase} ({_novelty(variable, row[index])})"
+                if novel[index]
+                else AS_A_WHOLE
+                if fine
+                else phrase
+            )
     return columns, phrases
 
 
-def _blame(model: FittedModel, values: Array) -> tuple[Array, Array, Array]:
-    rows = model.schema.encode(values)
-    density = model.density
-    by_column = in_blocks(
-        lambda x: density.column_log_probs(x).permute(2, 0, 1),
-        torch.as_tensor(rows.x),
-        density.device,
-    )
-    surprise = -by_column.numpy() - (
-        model.scorer.typical[..., 0].numpy() if isinstance(model.scorer, Scorer) else 0
-    )
-    suspicion = np.column_stack(
-        [surprise[..., span].max((1, 2), initial=-np.inf) for span in model.schema.spans]
-    )
-    suspicion = np.where(rows.novelty > 0, np.inf, suspicion)
-    # An unreadable cell is the only suspect of its row.
-    unreadable = np.flatnonzero(np.isinf(values).any(1))
-    suspects = np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS]
-    suspects[unreadable] = (np.isinf(values) * 1 + np.isposinf(values))[unreadable].argmax(1)[
-        :, None
-    ]
-    current = model.log_density_up_to_constant(values, small=True).clip(-1e300)
-    gain, best = np.full(values.shape, -np.inf), np.zeros(values.shape)
-    for index in np.unique(suspects):
-        chosen = (suspects == index).any(1)
-        variable = model.schema.variables[index]
-        best[chosen, index], repaired = _repair(model, values[chosen], index)
-        gain[chosen, index] = (
-            repaired - current[chosen] - _log_width(variable, values[chosen, index])
-        )
-    # A cell of a kind that training never showed is to blame even if nothing could stand there.
-    novel = rows.novelty > 10
+def _forced(model: FittedModel, values: Array, novelty: Array) -> Array:
+    """The cells among which the blame must fall, if a row has any: unreadable ones, or else novel ones."""
+    variables, novel = model.schema.variables, novelty > NOVEL_NATS
     # A blank anchor makes every distance from it blank too.
-    variables = model.schema.variables
     anchored = np.isnan(values) & [variable.column == model.schema.anchor for variable in variables]
     novel &= ~np.outer(
         (novel & anchored).any(1), [variable.part == "since" for variable in variables]
     )
-    gain = np.where(novel.any(1, keepdims=True), np.where(novel, gain.clip(-1e9), -np.inf), gain)
-    blamed = np.where(np.isfinite(gain).any(1), gain.argmax(1), suspects[:, 0])
-    blamed[unreadable] = suspects[unreadable, 0]
-    each = np.arange(len(values))
-    return blamed, best[each, blamed], rows.novelty[each, blamed] > 0
-
-
-def _log_width(variable: Variable, values: Array) -> Array | float:
-    """Turns an ordinary number's density into a mass, comparable with that of a special value."""
-    if not isinstance(variable, Number):
-        return 0.0
-    special = ~np.isfinite(values) | np.isin(
-        values, [atom for atom in variable.atoms if atom is not None]
+    first = (np.isinf(values) * 1 + np.isposinf(values)).argmax(1)[:, None] == np.arange(
+        values.shape[1]
     )
-    return np.where(special, 0.0, math.log(max(variable.step, 0.1 * variable.scale)))
+    return np.where(np.isinf(values).any(1, keepdims=True), first, novel)
 
 
-def _repair(model: FittedModel, values: Array, index: int) -> tuple[Array, Array]:
-    """The best value of one variable in each row, and the row's log-probability with it."""
-    variable = model.schema.variables[index]
-    best, best_score = np.zeros(len(values)), np.full(len(values), -np.inf)
+def _blame(asking: Asking, values: Array, forced: Array) -> tuple[Array, Array, Array]:
+    """Each row's variable, its best guess, and whether the cell is in fact as likely right as any."""
 
-    def consider(candidates: Array) -> None:
-        candidates = np.broadcast_to(candidates, (len(values), candidates.shape[-1]))
-        for group in np.array_split(candidates, 1 + candidates.shape[1] // 32, axis=1):
-            trial = np.repeat(values, group.shape[1], axis=0)
-            trial[:, index] = group.ravel()
-            scores = (
-                model.log_density_up_to_constant(trial, small=True)
-                + _log_width(variable, trial[:, index])
-            ).reshape(group.shape)
-            better = scores.max(1) > best_score
-            best[better] = group[better, scores.argmax(1)[better]]
-            best_score[better] = scores.max(1)[better]
+    def judge(rows: Array, hidden: Array) -> Array:
+        return np.asarray(
+            np.exp(asking.log_odds(np.where(hidden, np.nan, values[rows]), hidden).clip(-30, 30))
+        )
 
-    if isinstance(variable, Category):
-        consider(np.arange(len(variable.levels), dtype=float))
-    elif isinstance(variable, Constant):
-        consider(np.array([variable.value]))
-    elif isinstance(variable, Number):
-        # The grid is even in asinh, so that it is fine near the centre and still reaches the tails.
-        def at(position: Array) -> Array:
-            candidates = variable.centre + variable.scale * np.sinh(position)
-            return np.rint(candidates) if variable.whole else candidates
-
-        low, high = np.arcsinh(variable.standard(np.array([variable.low, variable.high])))
-        consider(at(np.linspace(low, high, GRID)))
-        reach = (high - low) / GRID
-        for _ in range(ZOOMS):
-            around = np.arcsinh(variable.standard(best))[:, None]
-            consider(at(around + reach * np.linspace(-0.75, 0.75, ZOOM)))
-            reach /= 4
-        if variable.atoms:
-            consider(np.array(variable.atoms, dtype=float))
-    return best, best_score
+    rows, hidden = np.arange(len(values)), np.zeros(values.shape, bool)
+    odds = judge(rows, hidden)
+    blamed = np.where(forced.any(1, keepdims=True), odds * forced, odds).argmax(1)
+    open_rows = rows[~forced.any(1)]
+    for winner, _ in blame.contests(
+        judge, open_rows, hidden[open_rows], odds[open_rows], 0.05, rounds=1
+    ):
+        blamed[winner.row] = winner.column
+    wanted, expected = blamed[:, None] == np.arange(values.shape[1]), np.full(len(values), np.nan)
+    wanted &= [variable.has_values for variable in asking.schema.variables]
+    for index, answer in asking.distributions(values, wanted):
+        guess, own = answer.best_guess(), values[wanted[:, index], index]
+        if isinstance(variable := asking.schema.variables[index], Number):
+            # A slipped decimal point or sign leaves the exact value in sight.
+            low, high = answer.quantile([0.01, 0.99])
+            for true in (own / factor for factor in slips.FACTORS):
+                exact = np.isclose(variable.on_grid(true), true) & ((own < low) | (own > high))
+                guess = np.where(
+                    exact & (low <= true) & (true <= high) & (variable.part == "value"), true, guess
+                )
+        expected[wanted[:, index]] = guess
+    return blamed, expected, odds[rows, blamed] < 3 * float(slips.RATES[slips.ARBITRARY])
 
 
 def _phrase(variable: Variable, value: float, anchor: str | None) -> str:

@@ -13,6 +13,7 @@ from ddde.model.distributions import LevelDistribution
 from ddde.schema import cells, timestamps
 from ddde.schema.cells import Reading
 from ddde.schema.variables import Category, Constant
+from ddde.tasks.twins import AGREEMENT, Twins
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Blanks:
 
     Attributes:
         keep: Columns whose blanks stay.
+        twins: The fitted rows, if they are at hand.
         expected: Columns that get an entry even if these rows have no blank in them.
     """
 
@@ -28,6 +30,7 @@ class Blanks:
     readings: Mapping[str, Reading]
     keep: Sequence[str] = ()
     expected: Sequence[str] = ()
+    twins: Twins | None = None
 
     def __post_init__(self) -> None:
         schema = self.asking.schema
@@ -39,6 +42,7 @@ class Blanks:
             for v in schema.variables
         ]
         self.wanted = np.isnan(self.values) & fillable
+        self.copies = self.twins.lookup(self.values) if self.twins else np.nan * self.values
         timed = schema.anchor in self.expected
         listed = [
             v.column in self.expected or (timed and v.part == "since") for v in schema.variables
@@ -55,6 +59,7 @@ class Blanks:
         schema, new, gaps = self.asking.schema, {}, {}
         for index, values in found:
             variable, rows = schema.variables[index], np.flatnonzero(self.wanted[:, index])
+            values = np.where(np.isnan(copy := self.copies[rows, index]), values, copy)
             if variable.part == "since":
                 gaps[variable.column] = np.full(len(self.values), np.nan)
                 gaps[variable.column][rows] = values
@@ -70,10 +75,10 @@ class Blanks:
 
     def draws(self, rng: np.random.Generator) -> dict[str, pd.Series]:
         """One joint draw: a row's blanks in random order, each given the draws before it."""
-        values = self.values.copy()
+        values = np.where(np.isnan(self.copies), self.values, self.copies)
         turn = np.where(self.wanted, rng.random(values.shape), np.inf).argsort(1).argsort(1)
         for now in range(self.wanted.sum(1).max(initial=0)):
-            due = self.wanted & (turn == now)
+            due = self.wanted & (turn == now) & np.isnan(values)
             for index, answer in list(self.asking.distributions(values, due)):
                 values[due[:, index], index] = answer.draws(1, rng)[0]
         return self._cells((index, values[self.wanted[:, index], index]) for index in self.asked)
@@ -96,11 +101,15 @@ class Blanks:
 
     def chances(self) -> dict[str, pd.Series]:
         """The probability of each guessed level."""
-        variables = self.asking.schema.variables
-        return {
-            variables[index].column: pd.Series(
-                answer.chances.max(0), np.flatnonzero(self.wanted[:, index])
+        found = {}
+        for index, answer in self.answers.items():
+            variable, rows = (
+                self.asking.schema.variables[index],
+                np.flatnonzero(self.wanted[:, index]),
             )
-            for index, answer in self.answers.items()
-            if isinstance(answer, LevelDistribution) and isinstance(variables[index], Category)
-        }
+            if isinstance(answer, LevelDistribution) and isinstance(variable, Category):
+                chance = answer.chances.max(0)
+                found[variable.column] = pd.Series(
+                    np.where(np.isnan(self.copies[rows, index]), chance, AGREEMENT), rows
+                )
+        return found

@@ -15,6 +15,7 @@ from ddde.model.asking import Asking
 from ddde.schema import cells, spelt
 from ddde.schema.reader import Reader
 from ddde.tasks.fill import Blanks
+from ddde.tasks.twins import Twins
 
 
 def written(reader: Reader, name: str, values: pd.Series, table: pa.Table) -> pa.ChunkedArray:
@@ -48,6 +49,7 @@ class Filling:
     interval: float | None = None
     draws: int | None = None
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    twins: Twins | None = None
 
     def __post_init__(self) -> None:
         self.filled, self.blank = Counter[str](), Counter[str]()
@@ -74,7 +76,7 @@ class Filling:
 
     def __iter__(self) -> Iterator[pa.Table]:
         for chunk, readings in self.reader.readings():
-            blanks = Blanks(self.asking, readings, self.keep, self.open)
+            blanks = Blanks(self.asking, readings, self.keep, self.open, self.twins)
             bounds = self._bounds(blanks, chunk.cells) if self.interval else {}
             for number in range(1, (self.draws or 1) + 1):
                 new = self._every_column(blanks.draws(self.rng) if self.draws else blanks.guesses())

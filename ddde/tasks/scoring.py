@@ -9,16 +9,22 @@ import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.errors import counted
-from ddde.io.arrow import as_text, beside
+from ddde.io.arrow import beside
+from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.tasks import detect
 from ddde.tasks.sources import Source
 
-TOP_ROWS = 100
+TOP_ROWS, FLAGGED_ROWS, ORDINARY_ROWS = 100, 2000, 3000
 
 
 class Scoring:
-    """Iterating yields the output table's chunks; afterwards the totals and top rows are known."""
+    """Iterating yields the output table's chunks; afterwards the totals are known.
+
+    Attributes:
+        strangest: The cells and the results of the rows to report, highest score first.
+        ordinary: Some rows to set beside them.
+    """
 
     def __init__(
         self,
@@ -32,36 +38,42 @@ class Scoring:
         self.threshold = detect.threshold(model, false_alarm_rate, false_discovery_rate, scores)
         self._scores: list[Array] = []
         self.flagged = 0
-        self._top: list[tuple[pd.DataFrame, pd.DataFrame]] = []
+        self.strangest: tuple[pa.Table, pd.DataFrame] | None = None
+        self.ordinary: Chunk | None = None
 
     def __iter__(self) -> Iterator[pa.Table]:
         for (cells, rows), values in self.source:
             added = detect.detect(self.model, values, self.threshold)
             self._scores.append(added["score"].to_numpy(copy=True))
             self.flagged += int(added["is_anomaly"].sum())
-            top = added["score"].nlargest(TOP_ROWS).index.to_numpy()
-            shown = {
-                name: as_text(c.take(top))
-                for name, c in zip(cells.column_names, cells.columns, strict=True)
-            }
-            self._top.append(
-                (
-                    pa.table(shown).to_pandas().set_axis(rows[top]),
-                    added.iloc[top].set_axis(rows[top]),
-                )
-            )
-            self._top = [self.strangest()]
+            self._keep(cells, added.set_axis(rows))
             yield beside(cells, added)
 
     @property
     def scores(self) -> Array:
         return np.concatenate(self._scores)
 
-    def strangest(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The cells, as text, and results of the highest-scoring rows, highest first."""
-        inputs, added = (pd.concat(parts) for parts in zip(*self._top, strict=True))
-        order = added["score"].nlargest(TOP_ROWS).index
-        return inputs.loc[order], added.loc[order]
+    def _keep(self, cells: pa.Table, added: pd.DataFrame) -> None:
+        """The strangest rows of each blamed column, so that one cause cannot crowd out the others."""
+        if self.ordinary is None:
+            calm = np.flatnonzero(~added["is_anomaly"].fillna(False).to_numpy(bool))
+            calm = calm[np.argsort(added["score"].to_numpy()[calm], kind="stable")][
+                : len(calm) * 9 // 10
+            ]
+            calm = np.sort(calm[:: 1 + len(calm) // ORDINARY_ROWS])
+            self.ordinary = Chunk(cells.take(calm), added.index.to_numpy()[calm])
+        if self.strangest is not None:
+            cells = pa.concat_tables([self.strangest[0], cells], promote_options="permissive")
+            added = pd.concat([self.strangest[1], added])
+        ranked = added.reset_index(drop=True).sort_values("score", ascending=False, kind="stable")
+        turn = ranked.groupby("column", dropna=False).cumcount()
+        flagged = (
+            turn[ranked["is_anomaly"].fillna(False).to_numpy(bool)].nsmallest(FLAGGED_ROWS).index
+        )
+        kept = ranked.index[
+            ranked.index.isin(flagged) | (np.arange(len(ranked)) < TOP_ROWS)
+        ].to_numpy()
+        self.strangest = cells.take(kept), added.iloc[kept]
 
     def summary(self) -> list[str]:
         scores, what = self.scores, "row" if self.model.images is None else "image"

@@ -24,7 +24,7 @@ PATIENCE, UNCHECKED = 3, -1
 def _some_hidden(known: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """Most rows lose few cells, as most questions do, but some lose all and some none."""
     draws = torch.rand(len(known), known.shape[1] + 1, generator=generator).to(known.device)
-    return known & (draws[:, 1:] >= 1.1 * draws[:, :1] ** 3 - 0.03)
+    return known & (draws[:, 1:] >= 1.1 * draws[:, :1] ** 2 - 0.05)
 
 
 def _held_out(network: Conditionals, rows: Tensor) -> tuple[Tensor, Tensor, torch.Generator]:

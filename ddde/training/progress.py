@@ -8,9 +8,12 @@ from tqdm.auto import tqdm
 
 
 class Progress(Callback):
+    def __init__(self, title: str = "Training", metrics: bool = True) -> None:
+        self.title, self.metrics = title, metrics
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = tqdm(
-            desc="Training",
+            desc=self.title,
             total=trainer.estimated_stepping_batches,
             initial=trainer.global_step,
             unit="step",
@@ -26,12 +29,12 @@ class Progress(Callback):
         shown.pop("val/conditional_nll", None)
         if "val/nll" in shown:
             shown.pop("val/unnormalised_score", None)
-        self.bar.set_postfix(shown, refresh=False)
+        self.bar.set_postfix(shown if self.metrics else {}, refresh=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.bar.n < self.bar.total:
             self.bar.total = self.bar.n
-            self.bar.set_description("Training, stopped early", refresh=False)
+            self.bar.set_description(f"{self.title}, stopped early", refresh=False)
         self.bar.close()
 
     def on_exception(self, *_: Any) -> None:

@@ -1,0 +1,127 @@
+"""``ddde benchmark cleaning``: finding the wrong cells of one dirty file, with no clean history."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score
+
+from ddde.api.checking import check
+from ddde.arrays import Array
+from ddde.benchmarks import planted
+from ddde.benchmarks.bench import Bench, timed, with_error
+from ddde.benchmarks.detectors import peer_scores
+
+SHARE, SURE = 0.03, 0.9
+RIDES = {"rides-6000": 6000, "rides-1000": 1000}
+FILES = ("hospital", "beers")
+PEERS = ("kNN", "IForest", "ECOD", "Gaussian mixture")
+
+
+def dirty_rides(root: Path, rows: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
+    """Rides with ``planted``'s ten errors in 3% of them; the same before; and each one's error."""
+    clean = pd.read_csv(root / "tables" / "taxis.csv").sample(
+        rows, random_state=seed, ignore_index=True
+    )
+    dirty, errors = planted.plant(clean, round(SHARE * rows / len(planted.ERRORS)))
+    return dirty, clean, errors
+
+
+def dirty_file(root: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
+    """The dirty and the clean cells, and which are wrong. Spellings of a unit or a blank are not."""
+    dirty, clean = (
+        pd.read_csv(root / "dirty" / name / f"{part}.csv", dtype="str", keep_default_na=False)
+        for part in ("dirty", "clean")
+    )
+    clean.columns = dirty.columns
+    wrong = (dirty != clean) & (dirty != "N/A")
+    return dirty, clean, wrong.assign(**{c: False for c in ["ounces"] if c in wrong}).to_numpy()
+
+
+def chances(table: pd.DataFrame, found: pd.DataFrame) -> Array:
+    """Each cell's probability, with 0 for those that are not listed."""
+    result = np.zeros(table.shape)
+    result[found["row"], table.columns.get_indexer(found["column"])] = found["probability"]
+    return result
+
+
+def _encoded(table: pd.DataFrame) -> Array:
+    """Every column for a peer: numbers as they are, and text by the log of each value's frequency."""
+    parts = []
+    for _, cells in table.items():
+        number = pd.to_numeric(cells, errors="coerce")
+        if number.notna().mean() > 0.5:
+            parts += [number.fillna(number.median()), number.isna()]
+        if cells.dtype == "str":
+            parts.append(np.log(cells.fillna("").map(cells.fillna("").value_counts())))
+    return np.column_stack(parts).astype(float)
+
+
+def _peer(method: str, name: str, table: pd.DataFrame, seed: int) -> Array:
+    rows = _encoded(table)
+    if name in RIDES:
+        rows = np.hstack(
+            [planted.for_peers(table)[0], _encoded(table[["pickup_zone", "dropoff_zone"]])]
+        )
+    return peer_scores(method, rows, rows, seed)
+
+
+def _cell_figures(
+    name: str, dirty: pd.DataFrame, clean: pd.DataFrame, wrong: Array, found: pd.DataFrame
+) -> dict[str, Any]:
+    chance = chances(dirty, found)
+    listed, hit = chance > 0, (chance > 0) & wrong
+    figures = {
+        "cell F1": 2 * hit.sum() / (listed.sum() + wrong.sum()),
+        "wrong among cells listed at 0.9": wrong[chance >= SURE].mean(),
+    }
+    if name == "hospital":
+        truth = clean.to_numpy()[found["row"], dirty.columns.get_indexer(found["column"])]
+        figures["errors repaired exactly"] = (
+            found["suggestion"].map(str) == truth
+        ).sum() / wrong.sum()
+    if name == "beers":
+        for title, column in (("stray % found", "abv"), ("slipped states found", "state")):
+            place = dirty.columns.get_loc(column)
+            figures[title] = hit[:, place].sum() / wrong[:, place].sum()
+    return figures
+
+
+def run(bench: Bench) -> None:
+    def measure(set: str, method: str, seed: int) -> dict[str, Any]:
+        if set in RIDES:
+            dirty, clean, _ = dirty_rides(bench.data_root, RIDES[set], seed)
+            wrong = ((dirty != clean) & (dirty.notna() | clean.notna())).to_numpy()
+        else:
+            dirty, clean, wrong = dirty_file(bench.data_root, set)
+        if method in PEERS:
+            scores, figures = _peer(method, set, dirty, seed), {}
+        else:
+            found, seconds = timed(check, dirty, None, seed)
+            scores = chances(dirty, found).max(1)
+            figures = _cell_figures(set, dirty, clean, wrong, found) | {"seconds": seconds}
+            if set == "hospital":
+                figures["clean twin's cells listed, %"] = (
+                    100 * len(check(clean, None, seed)) / clean.size
+                )
+        return {"row average precision": average_precision_score(wrong.any(1), scores)} | figures
+
+    cells = [
+        bench.cell(measure, set=name, method=method, seed=seed)
+        for name in bench.sets([*RIDES, *FILES])
+        for seed in bench.seeds(3 if name in RIDES else 1)
+        for method in ("DDDE", *PEERS)
+    ]
+    rows = {
+        m: with_error([c for c in cells if c["method"] == m], "set", "row average precision")
+        for m in ("DDDE", *PEERS)
+    }
+    bench.show("Average precision for rows with an error", pd.DataFrame(rows))
+    own = pd.DataFrame([cell for cell in cells if cell["method"] == "DDDE"])
+    own = (
+        own.drop(columns=["method", "seed", "row average precision"])
+        .groupby("set", sort=False)
+        .mean()
+    )
+    bench.show("DDDE's cells", own.T.round(3).astype("str").fillna(""))

@@ -1,0 +1,123 @@
+"""The page on which a reader works through findings: grouped by cause, each in its row."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.io import output
+from ddde.io.arrow import as_text, from_frame
+from ddde.reports import pages
+from ddde.schema.columns import Numbers
+from ddde.tasks.check.results import Checked
+from ddde.tasks.check.sheet import Finding, Sheet
+
+MAX_FINDINGS, MAX_COLUMNS, MAX_TEXT = 2000, 40, 200
+POOL, SIMILAR = 3000, 3
+# A column that bears on a finding counts this many times in the search for rows like it.
+BEARING = 5
+
+
+def _similar(
+    sheet: Sheet, findings: Sequence[Finding], suspect: set[int], columns: list[int]
+) -> list[list[int]]:
+    """For each finding, the rows without one that are most like its row in the other columns."""
+    pool = np.setdiff1d(np.arange(len(sheet)), list(suspect))
+    pool = pool[:: 1 + len(pool) // POOL]
+    rows = np.array([f.row for f in findings], int)
+    distance = np.zeros((len(rows), len(pool)), np.float32)
+    for column in columns:
+        own, codes = sheet.columns[column], sheet.vocabularies[column].codes
+        if isinstance(own, Numbers) and own.name in sheet.readings:
+            rank = (
+                pd.Series(sheet.readings[own.name].values)
+                .rank(pct=True)
+                .fillna(-1)
+                .to_numpy(np.float32)
+            )
+            apart = (4 * np.abs(rank[rows, None] - rank[pool])).clip(max=1)
+        else:
+            apart = codes[rows, None] != codes[pool]
+        weight = [
+            0 if column == f.column else BEARING if column in f.others else 1 for f in findings
+        ]
+        distance += np.array(weight, np.float32)[:, None] * apart
+    return pool[np.argsort(distance, axis=1, kind="stable")[:, :SIMILAR]].tolist()  # type: ignore[no-any-return]
+
+
+def _chosen(findings: Sequence[Finding]) -> list[int]:
+    """As many as a page holds, taken from the causes in turn."""
+    causes = pd.Series([(f.column, f.cause) for f in findings], dtype=object)
+    return sorted(causes.groupby(causes).cumcount().nsmallest(MAX_FINDINGS).index)
+
+
+def write(
+    path: Path,
+    checked: Checked,
+    page: Mapping[str, Any],
+    numbers: Array | None = None,
+    measure: tuple[str, list[float]] | None = None,
+    total: int = 0,
+) -> None:
+    """Write the page.
+
+    Args:
+        page: Its title, its opening lines, and any chart.
+        numbers: Each row's position in the file, if the sheet holds only some.
+        measure: The name and values of what ranks the findings, if not their probability.
+        total: How many there are in the file, if ``checked`` holds only some.
+    """
+    sheet, chosen = checked.sheet, _chosen(checked.findings)
+    numbers = np.arange(len(sheet)) if numbers is None else numbers
+    name, weights = measure or ("probability", [f.probability for f in checked.findings])
+    findings = [checked.findings[i] for i in chosen]
+    blamed = {column for f in findings for column in (f.column, *f.others)}
+    columns = [c for c in range(len(sheet.columns)) if c < MAX_COLUMNS or c in blamed]
+    similar = _similar(sheet, findings, {f.row for f in checked.findings}, columns)
+    rows = sorted({f.row for f in findings} | {row for each in similar for row in each})
+    taken = np.array(rows, int)
+    texts = [as_text(sheet.table[sheet.names[c]].take(taken)).to_pylist() for c in columns]
+    table = checked.texts.iloc[chosen].drop(columns="probability")
+    table["row"] = numbers[[f.row for f in findings]] + 1
+    table.insert(4, name, np.round([weights[i] for i in chosen], 3))
+    header, *lines = output.csv_lines(from_frame(table))
+    counts = Counter((f.column, f.cause) for f in checked.findings)
+    groups = [cause for cause, _ in counts.most_common()]
+    group_of = {cause: place for place, cause in enumerate(groups)}
+    data = {
+        "measure": name,
+        "total": max(total, len(checked.findings)),
+        "header": header,
+        "columns": [sheet.names[c] for c in columns],
+        "groups": [
+            {"column": sheet.names[c], "cause": cause, "count": counts[c, cause]}
+            for c, cause in groups
+        ],
+        "rows": {
+            int(numbers[row]) + 1: [(t[i] or "")[:MAX_TEXT] for t in texts]
+            for i, row in enumerate(rows)
+        },
+        "findings": [
+            {
+                "row": int(numbers[f.row]) + 1,
+                "column": columns.index(f.column),
+                "others": [columns.index(c) for c in dict.fromkeys(f.others) if c != f.column],
+                "group": group_of[f.column, f.cause],
+                "suggestion": None if pd.isna(suggestion) else suggestion[:MAX_TEXT],
+                "weight": weight,
+                "reason": f.reason,
+                "expected": f.expected
+                | {"levels": [(str(a)[:MAX_TEXT], b) for a, b in f.expected.get("levels", ())]},
+                "similar": [int(numbers[row]) + 1 for row in alike],
+                "line": line,
+            }
+            for f, suggestion, weight, alike, line in zip(
+                findings, table["suggestion"], table[name], similar, lines, strict=True
+            )
+        ],
+    }
+    pages.write(path, "findings.html.jinja", **page, data=data, script=pages.script("findings.js"))

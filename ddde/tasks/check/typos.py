@@ -1,0 +1,113 @@
+"""Rare values that lie close to a common one.
+
+A typo changes any character with like chance. A new value that is right changes whole words, for
+words that the column knows or, at a price for each letter, for new ones. So "Heights North" beside
+"Heights South" is no typo, and "Heigths South" is.
+"""
+
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from rapidfuzz import process
+from rapidfuzz.distance import OSA, Levenshtein
+
+from ddde.arrays import Array
+
+RATE = 0.005
+MAX_COMMON, BLOCK = 500, 5000
+EDITS_A_PLACE = 60
+# A new word costs this factor a letter, until it is as rare as any word of a dictionary.
+LETTERS, RAREST_WORD = 10.0, 5e-6
+# A common value has this many times the rows of its typos.
+COMMONER = 3
+WORDS = re.compile(r"[^\W\d_]+|.", re.DOTALL)
+
+
+class Typos(NamedTuple):
+    """For each value: the odds that it is a typo, of which value, and how sure that choice is."""
+
+    odds: Array
+    meant: Array
+    sure: Array
+
+
+def _nearest(texts: list[str], counts: Array) -> tuple[Array, Array, Array]:
+    """For each value the likeliest common one or -1, log(its count times the edits' chance), and its share."""
+    common = np.argsort(-counts, kind="stable")[: min(MAX_COMMON, (counts >= COMMONER).sum())]
+    meant, best, sure = np.full(len(texts), -1), np.full(len(texts), -np.inf), np.zeros(len(texts))
+    rare = np.flatnonzero((counts > 0) & (COMMONER * counts <= counts.max()))
+    shapes = pd.factorize(pd.Series(texts, dtype="str").str.replace(r"\d+", "0", regex=True))[0]
+    choices = [texts[i] for i in common]
+    lengths = np.array([*map(len, choices)])
+    limit = np.minimum(np.maximum(1, np.rint(0.3 * lengths)), lengths // 2)
+    for block in np.array_split(rare, 1 + len(rare) // BLOCK) if len(common) else ():
+        edits = process.cdist(
+            [texts[i] for i in block], choices, scorer=OSA.distance, score_cutoff=int(limit.max())
+        )
+        close = (edits <= limit) & (COMMONER * counts[block, None] <= counts[common])
+        # Another digit makes another number or code, which only its row could show to be wrong.
+        close &= shapes[block, None] != shapes[common]
+        weight = np.log(counts[common]) - edits * np.log(
+            EDITS_A_PLACE * lengths / np.maximum(edits / 2, 1)
+        )
+        weight, block = np.where(close, weight, -np.inf)[close.any(1)], block[close.any(1)]
+        meant[block], best[block] = common[weight.argmax(1)], weight.max(1)
+        sure[block] = 1 / np.exp(weight - best[block, None]).sum(1)
+    return meant, best, sure
+
+
+def _log_new_value(words: list[str], near: list[str], known: Counter[str], values: int) -> float:
+    """The log-chance of these words as a new value: from nothing, or by changing another one's."""
+
+    def log_word(word: str) -> float:
+        fresh = 0.1 if word.isdigit() else max(LETTERS ** -len(word) / 5, RAREST_WORD)
+        return math.log(fresh + known[word] / (known.total() + 1))
+
+    changed = -math.log(2 * values)
+    for edit in Levenshtein.editops(near, words):
+        changed += -math.log(len(near)) + (
+            0 if edit.tag == "delete" else log_word(words[edit.dest_pos])
+        )
+    return max(changed, sum(map(log_word, words)))
+
+
+def find(texts: list[str], counts: Array) -> Typos:
+    """Of a column's distinct values, in lower case, and their counts."""
+    meant, log_typo, sure = _nearest(texts, counts)
+    suspects, odds = np.flatnonzero(meant >= 0), np.zeros(len(texts))
+    if not len(suspects):
+        return Typos(odds, meant, sure)
+    trusted = np.flatnonzero((meant < 0) & (counts > 0))
+    known = Counter(word for i in trusted[: 10 * BLOCK] for word in WORDS.findall(texts[i]))
+    words = {i: WORDS.findall(texts[i]) for i in {*suspects, *meant[suspects]}}
+    log_new = [_log_new_value(words[i], words[meant[i]], known, len(trusted)) for i in suspects]
+    rows = Counter[str]()
+    for i, own in words.items():
+        rows.update(dict.fromkeys(own, counts[i]))
+    changed, original = (
+        [[w for w in words[a] if w not in words[b] and w.isalpha()] for a, b in pairs]
+        for pairs in (
+            zip(suspects, meant[suspects], strict=True),
+            zip(meant[suspects], suspects, strict=True),
+        )
+    )
+    copies, originals = (
+        np.maximum(counts[own], [min((rows[w] for w in each), default=0) for each in part])
+        for own, part in ((suspects, changed), (meant[suspects], original))
+    )
+    # A right word recurs more readily than a typo does, unless its original is far commoner.
+    repeats = (copies - 1) * np.log1p(50 * copies / originals)
+    # One or two letters, as in a grade or a state, are too few to repair on their looks alone.
+    sure[suspects] *= np.where([max(map(len, each), default=0) > 2 for each in original], 1, 0.6)
+    evidence = np.exp((log_typo[suspects] - log_new - repeats).clip(max=50))
+    chance, rate = np.zeros(len(texts)), RATE
+    for _ in range(4):
+        new_values = ((1 - chance) * (counts == 1)).sum() + 0.5
+        odds[suspects] = rate * evidence / new_values
+        chance = odds / (1 + odds)
+        rate = (RATE + chance @ counts / counts.sum()) / 2
+    return Typos(odds, meant, sure)

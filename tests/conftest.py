@@ -9,6 +9,7 @@ import pytest
 
 from ddde import AnomalyDetector
 from ddde.cli.main import main
+from ddde.density import sizing
 from tests.samples import expenses, shop
 
 
@@ -16,6 +17,12 @@ from tests.samples import expenses, shop
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DDDE_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _brief_conditionals(request, monkeypatch):
+    if not request.node.get_closest_marker("full_fit"):
+        monkeypatch.setattr(sizing, "conditionals_steps", lambda rows, width: 10)
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
     )
     assert Path("run/model.json").exists()
     assert Path("site/ddde/py.typed").exists()
-    assert Path("site/ddde/reports/report.html.jinja").exists()
+    assert Path("site/ddde/reports/findings.js").exists()
 
 
 def test_importing_the_package_changes_no_global_state():

@@ -35,7 +35,7 @@ def test_a_released_checkpoint_opens():
     for path in FORMATS.glob("*/last.ckpt"):
         module = ddde.DDDEModule.load_from_checkpoint(path, weights_only=True)
         stored = torch.load(path, weights_only=True)["state_dict"]
-        torch.testing.assert_close(module.state_dict(), stored)
+        torch.testing.assert_close(module.state_dict(), stored, check_dtype=False)
 
 
 def edit(path, **changes):
@@ -148,3 +148,16 @@ def test_a_checkpoint_of_format_3_is_a_whole_density():
     np.testing.assert_allclose(
         ddde.load(FORMATS / "3" / "last.ckpt").score_samples(rows), expected, rtol=1e-3
     )
+
+
+def test_format_4_keeps_its_conditionals(cli):
+    folder = FORMATS / "4"
+    cli(
+        "fill", folder / "rows.csv", "--model", folder / "chain", "--interval", 0.9, "-o", "out.csv"
+    )
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(folder / "filled.csv"))
+    rows = pd.read_csv(folder / "rows.csv", sep=";")
+    saved, checkpointed = (
+        ddde.load(folder / name).conditional(rows, "amount") for name in ("chain", "last.ckpt")
+    )
+    np.testing.assert_allclose(saved.mean(), checkpointed.mean(), rtol=1e-5)

@@ -12,7 +12,12 @@ import pyarrow as pa
 def _assigned(old: pd.Series, rows: Any, new: pa.ChunkedArray) -> pd.Series:
     """In the column's own dtype wherever that can hold the new cells."""
     values, column = new.take(np.asarray(rows)).to_pandas(), old.copy()
+    if old.isna().all() and old.dtype.kind in "OM":
+        return new.to_pandas().set_axis(old.index)
     if isinstance(old.dtype, pd.CategoricalDtype):
+        # Intervals and periods were read as their text.
+        known = {str(level): level for level in old.cat.categories}
+        values = pd.Series([known.get(str(value), value) for value in values])
         column = column.cat.add_categories(values[~values.isin(old.cat.categories)].unique())
     try:
         column.iloc[rows] = values.to_numpy()

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ddde.api.table_estimator import TableEstimator
 from ddde.errors import InputError
+from ddde.io.arrow import distinct
 from ddde.tasks.twins import Twins
 
 
@@ -46,7 +47,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         """X with its blanks filled. It must have the columns that ``fit`` had."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        given = [*map(str, getattr(X, "columns", ()))]
+        given = distinct([*map(str, getattr(X, "column_names", getattr(X, "columns", ())))])
         if names is not None and given and given != names.tolist():
             raise InputError(
                 "The feature names should match those that were passed during fit, in the same order: "

@@ -57,6 +57,10 @@ class Estimate:
         )
 
 
+# What columns that never vary give.
+NOTHING = Estimate(0.0, 0.0)
+
+
 def _cells(X: Any) -> tuple[pa.Table, dict[str, str]]:
     """The argument's columns, and those of their kinds that an array's dtype settles."""
     table = from_frame(X.to_frame() if hasattr(X, "to_frame") else X)
@@ -94,7 +98,7 @@ def _read(
     history = History.infer(Table.of(pa.table(columns)).sample(2**62, 0)[0], Hints(kinds))
     if len(history.readable) < len(history.rows):
         raise InputError(history.notes[-1].removesuffix(" Those rows are not fitted."))
-    schema = history.schema(history.readable, atoms)
+    schema = history.any_schema(history.readable, atoms)
     return schema, schema.values(history.readings)
 
 
@@ -110,6 +114,8 @@ def entropy(X: Any, random_state: Any = None) -> Estimate:
     """-E[log p(x)] under held-out DDDE fits. A model's error can only raise it."""
     part, seed = _cells(X), seed_from(random_state)
     schema, values = _read({"X": part}, atoms=not part[1])
+    if not schema.features:
+        return NOTHING
     fold, surprise = np.random.default_rng(seed).permutation(len(values)) % FOLDS, []
     for k in range(FOLDS):
         model = fit_quietly(DDDEModule(), GivenRows(schema, values[fold != k], seed=seed))
@@ -178,6 +184,8 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     schema, values = _read(
         {"P and Q": (from_frame(both), dict.fromkeys(kinds, "continuous"))}, False
     )
+    if not schema.features:
+        return NOTHING
     # No jitter: it would blur P's rows but not Q's, which a critic could then tell apart.
     exact = [
         replace(v, step=0.0, exact_mass=False) if isinstance(v, Number) else v
@@ -219,6 +227,8 @@ def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any =
     """
     arguments = {"X": X, "Y": Y} | ({} if given is None else {"given": given})
     schema, values = _read({name: _cells(each) for name, each in arguments.items()}, atoms=True)
+    if not schema.features:
+        return NOTHING
     seed = seed_from(random_state)
     fold, askings = fit_folds(schema, values, FOLDS, seed)
     names = [schema.variables[index].column for index in askings[0].variables]

@@ -119,6 +119,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         if from_frame(X) is None and np.ndim(X) == 2 and np.shape(X)[1] == len(names) - 1:
             X = np.insert(np.array(plain_array(X), float), names.index(name), np.nan, axis=1)
         reader = Reader(asking.schema, padded(self._table(X, partial=True), asking.schema, name))
+        if not reader.count:
+            raise InputError("X has no rows.")
         found = conditional(asking, reader.whole(), name)
         if isinstance(found, LevelDistribution) and isinstance(X, pd.DataFrame):
             found.index = X.index

@@ -19,11 +19,7 @@ def run(bench: Bench) -> None:
         if method in PEERS:
             scores = peer_scores(method, train, test, seed)
         else:
-            scores = (
-                AnomalyDetector(np.random.default_rng(seed), critic=method == "DDDE")
-                .fit(train)
-                .anomaly_score(test)
-            )
+            scores = AnomalyDetector(np.random.default_rng(seed)).fit(train).anomaly_score(test)
         return {
             "auroc": 100 * roc_auc_score(labels, scores),
             "precision": 100 * average_precision_score(labels, scores),
@@ -33,7 +29,11 @@ def run(bench: Bench) -> None:
         bench.cell(measure, set=name, method=method, seed=seed)
         for seed in bench.seeds(3)
         for name in bench.sets(list(files))
-        for method in ("DDDE", "no critic", *PEERS)
+        for method in ("DDDE", *PEERS)
     ]
-    bench.show("AUROC, %", means(cells, "set", "auroc"), 1)
+    table = means(cells, "set", "auroc")
+    # Defaults were tuned on the sets with even numbers.
+    unseen = [name for name, path in files.items() if int(path.stem.partition("_")[0]) % 2]
+    table.loc["mean of the sets not tuned on"] = table[table.index.isin(unseen)].mean()
+    bench.show("AUROC, %", table, 1)
     bench.show("Average precision, %", means(cells, "set", "precision"), 1)

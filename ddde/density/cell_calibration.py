@@ -36,7 +36,10 @@ def calibrate(network: Conditionals, x: Tensor, uniform: Tensor) -> None:
     reach = head.cdf(values)[0].logit(1e-7).abs() / math.log((1 + COVERAGE) / (1 - COVERAGE))
     reach = reach.where(layout.active(x).T[layout.numeric], torch.nan).log()
     count = (~reach.isnan()).sum(1)
-    own, pooled = reach.nanquantile(COVERAGE, 1), reach.nanquantile(COVERAGE)
+    # Of n rows, the 0.9 (n + 1)-th covers 90% of new ones.
+    levels = ((COVERAGE * (count + 1) - 1) / (count - 1).clamp_min(1)).clamp(0, 1)
+    own = torch.stack([each.nanquantile(level) for each, level in zip(reach, levels, strict=True)])
+    pooled = own.nanmean()
     shrunk = pooled.lerp(own.nan_to_num(), count / (count + PRIOR_ROWS))
     stretch = (shrunk.nan_to_num() * count.sum() / (count.sum() + 10)).exp().clamp(0.5, 3)
     network.stretch[network.order[: len(stretch)]] = stretch

@@ -17,7 +17,7 @@ from ddde.errors import InputError
 MAX_COLUMNS, BATCH_CELLS = 5000, 500_000
 # Marks a column that is text only because its file has no types.
 UNTYPED = {b"ddde": b"untyped"}
-PLAIN_OBJECTS = ("bytes", "boolean", "integer", "floating", "decimal", "timedelta")
+PLAIN_OBJECTS = ("bytes", "boolean", "integer", "floating", "decimal", "timedelta", "date")
 
 
 def check_width(count: int) -> None:

@@ -9,7 +9,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.model.distributions import LevelDistribution
 from ddde.model.fitted import FittedModel
-from ddde.reports.density_plots import extent_of, label_axis
+from ddde.reports.density_plots import extent_of, label_axis, padded
 from ddde.reports.figures import grid, literal
 from ddde.schema.cells import find_column
 from ddde.schema.schema import Schema
@@ -74,7 +74,9 @@ def draw(model: FittedModel, column: str, given: str, values: Array | None) -> F
             low, high = answer.quantile(levels).repeat(each, 1)
             axes.fill_between(places, low, high, color="C0", alpha=alpha, lw=0, label=name)
         axes.plot(places, answer.quantile(0.5).repeat(each), color="C0", label="median")
-        axes.set(ylim=extent_of(variables[up]))
+        # Not the column's whole range, which one wild value would set.
+        low, high = answer.quantile([0.01, 0.99])
+        axes.set(ylim=padded(low.min(), high.max()))
         label_axis(axes.yaxis, variables[up])
         axes.legend()
     label_axis(axes.xaxis, variables[across])

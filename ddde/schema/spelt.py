@@ -3,6 +3,7 @@
 import re
 import warnings
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from ddde.io.arrow import as_text, decoded, is_text
-from ddde.schema import dates, units
+from ddde.schema import dates, units, zones
 from ddde.schema.columns import Column, Numbers, Timestamps
 
 EXAMPLES = 200
+# Formats that pandas cannot guess.
+DAYS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d/%m/%Y", "%m/%d/%Y", "%Y-%m-%d", "")
+CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "")
 DIGITS = r"(?P<before>[^\d+(-]*)(?P<digits>\d(?:[\d.,]*\d)?)(?P<after>[^\d)-]*)"
 
 
@@ -50,9 +54,30 @@ def _as_numbers(times: pd.Series, example: float) -> pd.Series:
     return (seconds * 1000 ** int(np.log10(example / 1e9) / 3)).round().astype(int)
 
 
+def _form(column: Timestamps, examples: pd.Series) -> str | None:
+    """The format under which most of the examples read as the column reads them."""
+    if examples.empty:
+        return None
+    wanted = dates.read(examples, column.blanks, column.date_order).values
+    with warnings.catch_warnings(action="ignore"):
+        guesses = examples.map(partial(guess_datetime_format, dayfirst=column.date_order == "dmy"))
+    for form in (
+        *guesses.value_counts().index,
+        *(f"{day} {clock}".strip() for day in DAYS for clock in CLOCKS),
+    ):
+        times = pd.to_datetime(examples, format=form, errors="coerce", utc=True).dt.tz_localize(
+            None
+        )
+        missed = (times - pd.Timestamp(0 if "%d" in form else "1900")).dt.total_seconds() - wanted
+        if (missed.abs() < (86_400 if "%z" in form else 1)).mean() > 0.5:
+            return str(form)
+    return None
+
+
 def _times(column: Timestamps, times: pd.Series, like: pa.ChunkedArray, examples: pd.Series) -> Any:
-    if times.dt.tz and column.zones:
-        times = times.dt.tz_convert(column.zones[0])
+    shown = column.zones or zones.learned(dates.read(examples, column.blanks, column.date_order))
+    if times.dt.tz and shown:
+        times = times.dt.tz_convert(shown[0])
     if pa.types.is_temporal(like.type):
         zoned = getattr(like.type, "tz", None)
         return times if zoned and times.dt.tz else times.dt.tz_localize(None)
@@ -60,18 +85,21 @@ def _times(column: Timestamps, times: pd.Series, like: pa.ChunkedArray, examples
         return _as_numbers(times, counted.iloc[0])
     if not is_text(like.type):
         return times
-    with warnings.catch_warnings(action="ignore"):
-        forms = examples[:20].map(
-            lambda text: guess_datetime_format(text, column.date_order == "dmy")
-        )
-    if len(examples) and examples.str.fullmatch(r"\d\d?:\d\d(:\d\d)?").all():
-        forms = examples.map(lambda text: "%H:%M:%S" if text.count(":") == 2 else "%H:%M")
-    return times.dt.strftime(forms.mode()[0]) if forms.notna().any() else times.astype("str")
+    form = _form(column, examples[:20])
+    if form is None:
+        return times.astype("str")
+    if form.endswith("%z") and examples.str.endswith("Z").all() and times.dt.tz:
+        return times.dt.tz_convert("UTC").dt.strftime(f"{form[:-2]}Z")
+    texts = times.dt.strftime(form)
+    colon = examples.str.contains(r"[+-]\d\d:\d\d$").any()
+    return texts.str.replace(r"([+-]\d\d)(\d\d)$", r"\1:\2", regex=True) if colon else texts
 
 
 def like_column(column: Column, values: pd.Series, like: pa.ChunkedArray) -> pa.Array:
     """The values in the type of the cells ``like`` or, if that cannot hold them, in their own."""
     like = decoded(like)
+    if like.null_count == len(like):
+        return pa.array(values, from_pandas=True) if len(values) else pa.nulls(0)
     some = like.take(np.arange(0, len(like), 1 + len(like) // (10 * EXAMPLES)))
     examples = pd.Series(as_text(some), dtype="str")
     if isinstance(column, Numbers | Timestamps):

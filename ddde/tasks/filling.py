@@ -9,13 +9,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ddde.arrays import Array
 from ddde.errors import InputError, counted
 from ddde.io.arrow import beside
+from ddde.io.tables import Chunk
 from ddde.model.asking import Asking
 from ddde.schema import cells, spelt
+from ddde.schema.cells import Reading
 from ddde.schema.reader import Reader
 from ddde.tasks.fill import Blanks
 from ddde.tasks.twins import Twins
+
+DRAWN_ROWS = 10_000
 
 
 def written(reader: Reader, name: str, values: pd.Series, table: pa.Table) -> pa.ChunkedArray:
@@ -74,19 +79,38 @@ class Filling:
                 added[f"{name}_{side}"] = column.to_pandas(types_mapper=pd.ArrowDtype)
         return added
 
+    def _filled(
+        self, chunk: Chunk, readings: Mapping[str, Reading], draw: Array | None = None
+    ) -> pa.Table:
+        blanks = Blanks(self.asking, readings, self.keep, self.open, self.twins)
+        new = self._every_column(blanks.guesses() if draw is None else blanks.draws(self.rng))
+        marks = np.full(len(chunk.rows), "", object)
+        for name, values in new.items():
+            marks[values.index] += f"; {name}"
+            self.filled[name] += (
+                len(values) if draw is None else int((draw[values.index] == 1).sum())
+            )
+        added = {"filled": pd.Series(marks, dtype="str").str[2:]}
+        added |= self._bounds(blanks, chunk.cells) if self.interval else {}
+        added |= {} if draw is None else {"row": chunk.rows + 1, "draw": draw}
+        return beside(with_cells(self.reader, chunk.cells, new), pd.DataFrame(added))
+
     def __iter__(self) -> Iterator[pa.Table]:
         for chunk, readings in self.reader.readings():
-            blanks = Blanks(self.asking, readings, self.keep, self.open, self.twins)
-            bounds = self._bounds(blanks, chunk.cells) if self.interval else {}
-            for number in range(1, (self.draws or 1) + 1):
-                new = self._every_column(blanks.draws(self.rng) if self.draws else blanks.guesses())
-                marks = np.full(len(chunk.rows), "", object)
-                for name, values in new.items():
-                    marks[values.index] += f"; {name}"
-                    self.filled[name] += len(values) * (number == 1)
-                added = {"filled": pd.Series(marks, dtype="str").str[2:]} | bounds
-                added |= {"row": chunk.rows + 1, "draw": number} if self.draws else {}
-                yield beside(with_cells(self.reader, chunk.cells, new), pd.DataFrame(added))
+            if not self.draws:
+                yield self._filled(chunk, readings)
+                continue
+            # A few rows are drawn many times at once.
+            count = len(chunk.rows)
+            together = max(DRAWN_ROWS // count, 1)
+            for first in range(0, self.draws, together):
+                draw, rows = np.divmod(
+                    np.arange(first * count, min(first + together, self.draws) * count), count
+                )
+                copies = {name: reading.at(rows) for name, reading in readings.items()}
+                yield self._filled(
+                    Chunk(chunk.cells.take(rows), chunk.rows[rows]), copies, draw + 1
+                )
 
     def summary(self) -> list[str]:
         def listed(counts: Counter[str]) -> str:

@@ -21,6 +21,8 @@ LIFT = 0.9
 # As voted; a true exception; any value at all; a value that was dropped.
 PRIOR = np.array([0.98, 0.001, 0.01, 0.003])
 MIN_KIND = 5
+# One column alone can have two places of one name. This keeps such a cell from being repaired.
+MOST_FROM_ONE = 8.0
 DOUBTED = -1
 
 
@@ -59,6 +61,7 @@ class Tally(NamedTuple):
     Attributes:
         own, against: The weight of the votes for the cell's value, and for its best ``rival``.
         source, voters: The determining column with the most weight for the rival, and its rows for it.
+        agreeing: How many determining columns vote for the rival.
     """
 
     own: Array
@@ -66,6 +69,7 @@ class Tally(NamedTuple):
     rival: Array
     source: Array
     voters: Array
+    agreeing: Array
 
     @property
     def weight(self) -> Array:
@@ -154,6 +158,7 @@ class Dependency:
             rival[best, each],
             self.sources[best],
             voters[best, each],
+            ((rival == rival[best, each]) & (weight * voters > 0)).sum(0),
         )
 
     def _explained(self, rows: Array, tally: Tally) -> Array:
@@ -165,7 +170,11 @@ class Dependency:
 
     def odds(self, rows: Array, tally: Tally) -> Array:
         """Of two rows that disagree either could be wrong, so few voters cap the odds."""
-        joint = self.rates * self._explained(rows, tally)
+        joint, most = self.rates * self._explained(rows, tally), np.maximum(tally.voters, 1.0) ** 3
+        alone = (tally.agreeing < 2) & (self.codes[rows, self.target] != 0)
         return np.asarray(
-            np.minimum(joint[2:].sum(0) / joint[:2].sum(0), np.maximum(tally.voters, 1.0) ** 3)
+            np.minimum(
+                joint[2:].sum(0) / joint[:2].sum(0),
+                np.where(alone, most.clip(max=MOST_FROM_ONE), most),
+            )
         )

@@ -8,6 +8,7 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.model.asking import Asking
 from ddde.tasks.check import blame, wording
+from ddde.tasks.check.arithmetic import Arithmetic
 from ddde.tasks.check.modelled import ModelJudge
 from ddde.tasks.check.sheet import Finding, Sheet
 from ddde.tasks.check.swaps import swaps
@@ -21,12 +22,12 @@ class Checker:
     """``askings[fold[row]]`` judges a row; there are none if nothing can be modelled."""
 
     def __init__(self, sheet: Sheet, askings: Sequence[Asking], fold: Array) -> None:
-        self.sheet, self.text = sheet, TextJudge(sheet)
+        self.sheet, self.text, self.rules = sheet, TextJudge(sheet), Arithmetic(sheet)
         self.model = ModelJudge(sheet, askings, fold) if askings else None
 
     def odds(self, rows: Array, hidden: Array) -> Array:
         modelled = self.model.odds(rows, hidden) if self.model else np.zeros(hidden.shape)
-        return self.text.odds(rows, hidden, modelled)
+        return self.rules.odds(rows, hidden, self.text.odds(rows, hidden, modelled))
 
     def _worded(self, findings: list[Finding], hidden: Array) -> list[Finding]:
         """Votes and spelling name an exact value, so they speak before the conditionals."""
@@ -35,7 +36,7 @@ class Checker:
         )
         result = []
         for bare, modelled, unknown in zip(findings, described, hidden, strict=True):
-            found = self.text.voted(bare, unknown)
+            found, modelled = self.text.voted(bare, unknown), self.rules.solved(modelled, unknown)
             if bare.cause:
                 own = found or modelled
                 found = replace(own, cause=bare.cause, reason=bare.reason)

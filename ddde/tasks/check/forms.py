@@ -87,6 +87,15 @@ def _spills(sheet: Sheet, index: int, beside: int) -> Iterator[Finding]:
     # It is no slip if cells are written so just as often beside a filled neighbour.
     if holds[~lacking].mean() > 0.1 * holds[lacking].mean():
         return
+    # Nor is it one in a number that reads as it is, or in a value that other rows have beside a filled one.
+    holds &= ~np.isin(own.codes, own.codes[~lacking])
+    if isinstance(sheet.columns[index], Numbers | Timestamps) and (
+        reading := sheet.readings.get(sheet.columns[index].name)
+    ):
+        holds &= np.isnan(reading.values)
+    confirmed = cells.keys(rest, ()).isin(own.keys[1:]).to_numpy() | (
+        len(set(own.codes[holds & lacking])) >= 3
+    )
     names, column = (sheet.columns[index].name, sheet.columns[beside].name), sheet.columns[index]
     for row in np.flatnonzero(holds & lacking).tolist():
         value, left = sheet.value(other.rows[moved[own.codes[row]]], beside), rest[own.codes[row]]
@@ -95,7 +104,8 @@ def _spills(sheet: Sheet, index: int, beside: int) -> Iterator[Finding]:
         reason = f"{shown(value)} seems to have slipped from {names[1]} into {names[0]}"
         for place, suggestion, partner in ((index, left, beside), (beside, value, index)):
             cause = "in the neighbouring column"
-            yield Finding(row, place, 0.97, suggestion, 0.95, cause, reason, others=(partner,))
+            chance = 0.97 if confirmed[own.codes[row]] else 0.5
+            yield Finding(row, place, chance, suggestion, 0.95, cause, reason, others=(partner,))
 
 
 def doubt(sheet: Sheet) -> None:

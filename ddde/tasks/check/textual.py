@@ -15,14 +15,11 @@ from ddde.tasks.check import patterns, typos
 from ddde.tasks.check.dependencies import DOUBTED, Dependency, determinants
 from ddde.tasks.check.sheet import Finding, Sheet, shown
 
-DATE_RATE = 0.002
+DATE_RATE, BOTH = 0.002, 20
 
 
-def _far_dates(seconds: Array) -> Array:
+def _far_dates(seconds: Array, low: float, high: float) -> Array:
     """Odds that grow by e² with each whole span of the column that a date lies outside it."""
-    if np.isnan(seconds).all():
-        return np.zeros(len(seconds))
-    low, high = np.nanquantile(seconds, [0.02, 0.98], method="nearest")
     beyond = np.abs(seconds - seconds.clip(low, high)) / max(high - low, 30 * DAY)
     return np.asarray(np.nan_to_num(DATE_RATE * np.expm1(2 * beyond.clip(max=4.5))))
 
@@ -32,6 +29,7 @@ class TextJudge:
         self.sheet = sheet
         codes = np.column_stack([each.codes for each in sheet.vocabularies])
         self.codes = np.where(sheet.doubts(), DOUBTED, codes)
+        self.spans: dict[int, Array] = {}
         self.typos: dict[int, typos.Typos] = {}
         self.patterns: dict[int, patterns.Patterns] = {}
         # The odds that depend on no other cell of the row.
@@ -40,7 +38,10 @@ class TextJudge:
             zip(sheet.columns, sheet.vocabularies, strict=True)
         ):
             if isinstance(column, Timestamps) and column.name in sheet.readings:
-                self.alone[:, index] = _far_dates(sheet.readings[column.name].values)
+                seconds = sheet.readings[column.name].values
+                if not np.isnan(seconds).all():
+                    self.spans[index] = np.nanquantile(seconds, [0.02, 0.98], method="nearest")
+                    self.alone[:, index] = _far_dates(seconds, *self.spans[index])
             elif not isinstance(column, Numbers | Timestamps):
                 texts = cells.text(sheet.found[column.name].iloc[words.rows], ()).tolist()
                 counts = np.bincount(
@@ -66,9 +67,10 @@ class TextJudge:
             tally = dependency.tally(rows, hidden)
             # Rows that vote for a value vouch for it against all else.
             vouched = 1 + tally.own * tally.share
-            result[:, target] = np.maximum(
-                result[:, target] / vouched, dependency.odds(rows, tally) * (tally.weight >= 1)
-            )
+            voted = dependency.odds(rows, tally) * (tally.weight >= 1)
+            # Spelling and votes are separate witnesses.
+            both = voted * self.alone[rows, target].clip(max=1) * BOTH
+            result[:, target] = np.maximum(result[:, target] / vouched, voted + both)
         return np.asarray(result)
 
     def chief_source(self, rows: Array, hidden: Array) -> Array:
@@ -95,7 +97,7 @@ class TextJudge:
         if column not in self.dependencies:
             return None
         tally = self.dependencies[column].tally(np.array([row]), hidden[None])
-        own, against, rival, source, voters = (part.item() for part in tally)
+        own, against, rival, source, voters, _ = (part.item() for part in tally)
         if against <= max(own, 1):
             return None
         value, sure = (
@@ -155,9 +157,9 @@ class TextJudge:
         )
 
     def _misdated(self, finding: Finding) -> Finding:
-        seconds = self.sheet.readings[self.sheet.columns[finding.column].name].values
-        ends = np.nanquantile(seconds, [0.02, 0.98], method="nearest")
-        first, last = (pd.Timestamp(int(end), unit="s").date() for end in ends)
+        first, last = (
+            pd.Timestamp(int(end), unit="s").date() for end in self.spans[finding.column]
+        )
         time = self.sheet.value(finding.row, finding.column)
         years = [time + pd.DateOffset(year=year) for year in sorted({first.year, last.year})]
         fitting = [each for each in years if first <= each.date() <= last]

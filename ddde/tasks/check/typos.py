@@ -24,6 +24,9 @@ EDITS_A_PLACE = 60
 LETTERS, RAREST_WORD = 10.0, 5e-6
 # A common value has this many times the rows of its typos.
 COMMONER = 3
+# Iceland is close to Ireland. Unless the hand or many others like it explain a typo, its odds stay under these.
+MOST_ALONE, MANY = 0.8, 5
+KEYS = "qwertyuiop asdfghjkl zxcvbnm"
 WORDS = re.compile(r"[^\W\d_]+|.", re.DOTALL)
 
 
@@ -75,6 +78,21 @@ def _log_new_value(words: list[str], near: list[str], known: Counter[str], value
     return max(changed, sum(map(log_word, words)))
 
 
+def _slip_of_the_hand(text: str, meant: str) -> bool:
+    """Two letters crossed, an inner one left out, one doubled, or a neighbouring key or a sign for a letter."""
+    edits = Levenshtein.editops(meant, text)
+    if len(edits) != 1:
+        return sorted(text) == sorted(meant)
+    kind, old, new = edits.as_list()[0]
+    if kind == "delete":
+        return 0 < old < len(meant) - 1
+    if kind == "insert":
+        return text[new] in meant[max(old - 1, 0) : old + 1]
+    return not text[new].isalpha() or any(
+        pair in KEYS for pair in (text[new] + meant[old], meant[old] + text[new])
+    )
+
+
 def find(texts: list[str], counts: Array) -> Typos:
     """Of a column's distinct values, in lower case, and their counts."""
     meant, log_typo, sure = _nearest(texts, counts)
@@ -110,4 +128,8 @@ def find(texts: list[str], counts: Array) -> Typos:
         odds[suspects] = rate * evidence / new_values
         chance = odds / (1 + odds)
         rate = (RATE + chance @ counts / counts.sum()) / 2
+    likely = np.flatnonzero(odds > MOST_ALONE)
+    # Where values are many, some are close by chance; typos are a large share of the rare ones.
+    if len(likely) < MANY or 2 * len(likely) < ((counts > 0) & (counts <= 2)).sum():
+        odds[[i for i in likely if not _slip_of_the_hand(texts[i], texts[meant[i]])]] = MOST_ALONE
     return Typos(odds, meant, sure)

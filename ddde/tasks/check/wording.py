@@ -1,5 +1,6 @@
 """What the conditionals expect of a suspect cell: a suggestion, and a reason in words."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,15 +11,19 @@ from ddde.arrays import Array
 from ddde.density import slips
 from ddde.model.asking import Answer
 from ddde.model.distributions import LevelDistribution, NumberDistribution
+from ddde.schema import kinds
 from ddde.schema.cells import Reading, label_of
 from ddde.schema.timestamps import handy_unit
 from ddde.schema.variables import Category
+from ddde.tasks.check.forms import LOOKALIKES
 from ddde.tasks.check.modelled import ModelJudge
 from ddde.tasks.check.sheet import Finding, shown, typed
 
 # The first and last bound what counts as plausible, and the next two what is called usual.
 LEVELS = np.array([0.002, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.998])
 SHOWN_LEVELS, RARE = 4, 0.01
+# A number is pinned down if all plausible values lie within this share of it.
+NARROW = 0.3
 
 
 def _where(judge: ModelJudge, finding: Finding) -> str:
@@ -98,6 +103,17 @@ def _time(
     )
 
 
+def _only_dress(cell: Any, column: str, narrow: bool) -> bool:
+    """Whether a number can do without the rest of its cell, as it cannot in "<5" or, among kilograms, "98 lbs"."""
+    rest = re.sub(r"[\d\s.,+-]", "", str(cell))
+    mistyped = len(rest) == 1 and rest.translate(LOOKALIKES).isdigit() and str(cell)[-1].isdigit()
+    return (
+        mistyped
+        or rest.lower() in kinds.words(column)
+        or (narrow and not re.search("[<>≤≥~]", rest))
+    )
+
+
 def _numbers(
     judge: ModelJudge,
     findings: list[Finding],
@@ -128,9 +144,15 @@ def _numbers(
         reason = f"{column.name} is usually {usual} {_where(judge, finding)}; here it is {said}"
         cause = "blank" if np.isnan(value) else "too high" if value > guesses[place] else "too low"
         account, inner = int(accounts[:, place].argmax()), finding.suggestion
+        narrow = ends[-1] - ends[0] < NARROW * abs(guesses[place])
         if inner is not None and ends[0] <= inner <= ends[-1]:
-            guess, sure = inner, 0.92
-        elif value in judge.placeholders.get(index, ()) and not accounts[1:, place].sum() > 0.9:
+            guess, sure = (
+                inner,
+                0.95
+                if _only_dress(judge.sheet.raw(finding.row, finding.column), column.name, narrow)
+                else 0.5,
+            )
+        elif value in judge.placeholders.get(index, ()) and not (narrow and account):
             cause, reason = (
                 "placeholder",
                 f"{said} recurs far from all other values, as a stand-in for a blank does",

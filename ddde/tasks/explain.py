@@ -13,6 +13,7 @@ from ddde.schema.timestamps import handy_unit
 from ddde.schema.variables import UNSEEN, Category, Number, Variable
 from ddde.tasks import chain_blame
 from ddde.tasks.check import blame
+from ddde.tasks.check.wording import NARROW
 
 BLOCK_CELLS = 100_000
 # A cell of a kind that training never showed is to blame, whatever else is odd.
@@ -84,10 +85,12 @@ def _blame(asking: Asking, values: Array, forced: Array) -> tuple[Array, Array, 
     for index, answer in asking.distributions(values, wanted):
         guess, own = answer.best_guess(), values[wanted[:, index], index]
         if isinstance(variable := asking.schema.variables[index], Number):
-            # A slipped decimal point or sign leaves the exact value in sight.
+            # A slipped decimal point or sign leaves the exact value in sight, if the row pins it down.
             low, high = answer.quantile([0.01, 0.99])
             for true in (own / factor for factor in slips.FACTORS):
-                exact = np.isclose(variable.on_grid(true), true) & ((own < low) | (own > high))
+                exact = np.isclose(variable.on_grid(true), true) & (
+                    high - low < NARROW * np.abs(true)
+                )
                 guess = np.where(
                     exact & (low <= true) & (true <= high) & (variable.part == "value"), true, guess
                 )

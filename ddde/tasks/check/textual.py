@@ -12,6 +12,7 @@ from ddde.schema import cells
 from ddde.schema.columns import Numbers, Timestamps
 from ddde.schema.timestamps import DAY
 from ddde.tasks.check import patterns, typos
+from ddde.tasks.check.customs import Customs
 from ddde.tasks.check.dependencies import DOUBTED, Dependency, determinants
 from ddde.tasks.check.sheet import Finding, Sheet, shown
 
@@ -55,6 +56,7 @@ class TextJudge:
                     self.typos[index].odds, self.patterns[index].odds
                 )[words.codes]
         trusted = np.where(self.alone > 0.5, DOUBTED, self.codes)
+        self.customs = Customs(sheet, trusted)
         self.dependencies = {
             target: Dependency(self.codes, target, weights)
             for target, weights in determinants(trusted).items()
@@ -62,7 +64,7 @@ class TextJudge:
 
     def odds(self, rows: Array, hidden: Array, modelled: Array) -> Array:
         """All the evidence on these rows' cells, given the odds from the ``modelled`` conditionals."""
-        result = modelled + self.alone[rows]
+        result = np.maximum(modelled, self.customs.odds(rows, hidden)) + self.alone[rows]
         for target, dependency in self.dependencies.items():
             tally = dependency.tally(rows, hidden)
             # Rows that vote for a value vouch for it against all else.

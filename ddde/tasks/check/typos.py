@@ -83,7 +83,7 @@ def _slip_of_the_hand(text: str, meant: str) -> bool:
     edits = Levenshtein.editops(meant, text)
     if len(edits) != 1:
         return sorted(text) == sorted(meant)
-    kind, old, new = edits.as_list()[0]
+    [(kind, old, new)] = [(edit.tag, edit.src_pos, edit.dest_pos) for edit in edits]
     if kind == "delete":
         return 0 < old < len(meant) - 1
     if kind == "insert":

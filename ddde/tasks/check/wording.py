@@ -161,7 +161,9 @@ def _numbers(
             factor = slips.FACTORS[account - 1]
             true = float(f"{value / factor:.12g}")
             if ends[0] - half <= true <= ends[-1] + half:
-                guess, sure = plain(true), float(accounts[account, place])
+                # In a wide range some power of ten always fits.
+                pinned = factor < 0 or ends[-1] - ends[0] < 1.5 * abs(true)
+                guess, sure = plain(true), float(accounts[account, place]) * (1 if pinned else 0.7)
                 cause = "flipped sign" if factor < 0 else "slipped decimal point"
                 reason += f", and {shown(guess)} would fit"
         expected = {

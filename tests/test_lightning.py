@@ -300,3 +300,4 @@ def test_a_density_computes_on_its_own_device(method, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     for part in module.to("meta").parts.values():
         assert part.log_prob(data.validation.to("meta")).is_meta
+    assert torch.float64 not in {each.dtype for each in module.state_dict().values()}

@@ -12,9 +12,11 @@ from ddde.arrays import Array
 from ddde.benchmarks import planted
 from ddde.benchmarks.bench import Bench, timed, with_error
 from ddde.benchmarks.detectors import peer_scores
+from ddde.training import toys
 
 SHARE, SURE = 0.03, 0.9
 RIDES = {"rides-6000": 6000, "rides-1000": 1000}
+SIZES = ((10_000, 15), (40_000, 15), (10_000, 60))
 FILES = ("hospital", "beers")
 PEERS = ("kNN", "IForest", "ECOD", "Gaussian mixture")
 
@@ -88,6 +90,15 @@ def _cell_figures(
     return figures
 
 
+def _seconds(rows: int, columns: int) -> dict[str, Any]:
+    """On bananas, with every third column cut into levels."""
+    table = pd.DataFrame(toys.Bananas(columns).sample(rows, np.random.default_rng(0)).round(3))
+    table = table.apply(
+        lambda cells: cells if cells.name % 3 else "level " + cells.round().astype("str")
+    )
+    return {"seconds": timed(check, table, None, 0)[1]}
+
+
 def run(bench: Bench) -> None:
     def measure(set: str, method: str, seed: int) -> dict[str, Any]:
         if set in RIDES:
@@ -125,3 +136,8 @@ def run(bench: Bench) -> None:
         .mean()
     )
     bench.show("DDDE's cells", own.T.round(3).astype("str").fillna(""))
+    if not bench.only:
+        times = pd.DataFrame(
+            bench.cell(_seconds, rows=rows, columns=width) for rows, width in SIZES
+        )
+        bench.show("Time to check", times.set_index("rows"), 0)

@@ -210,6 +210,10 @@ class DDDEModule(EvaluatedModule):
         )
 
     def setup(self, stage: str) -> None:
+        if self.trainer.strategy.root_device.type == "mps":
+            raise InputError(
+                "MPS lacks the float64 that densities are scored in; set the accelerator to cpu."
+            )
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         paired, self._run = isinstance(data, PairedDataModule), self.trainer.state
         if stage == "fit":

@@ -71,7 +71,10 @@ class Customs:
                 [custom.source, custom.target],
                 min(RATE * custom.rows / len(custom.breaches), MOST_ODDS),
             )
-            places = np.ix_(np.isin(rows, custom.breaches) & ~hidden[:, pair].any(1), pair)
+            places = (
+                np.flatnonzero(np.isin(rows, custom.breaches) & ~hidden[:, pair].any(1))[:, None],
+                pair,
+            )
             result[places] = np.maximum(result[places], odds)
         return result
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from pathlib import Path
@@ -281,3 +282,23 @@ def test_a_product_accuses_a_small_slip_and_vouches_for_a_rare_row():
     assert {f.row for f in checked.findings} == {1, 2}
     assert (checked.frame().query("row == 1")["suggestion"] == right[1]).any()
     assert repairs[2, "total"] == right[2]
+
+
+@pytest.mark.parametrize("model", ["1/paper", "1/auto", "3/chain", "4/chain"])
+def test_a_report_holds_strict_json_whatever_the_model(cli, model):
+    folder = Path(__file__).parent / "formats" / model
+    cli("score", folder, folder.parent / "rows.csv", "-o", "out.csv", "--report", "report.html")
+    stored = Path("report.html").read_text("utf-8").split('json">')[1].split("</script>")[0]
+    assert json.loads(stored, parse_constant=pytest.fail)["findings"]
+
+
+def test_a_breach_of_one_groups_custom_is_listed_though_it_recurs():
+    rng = np.random.default_rng(0)
+    payment = np.where(np.arange(1500) % 3, "card", "cash")
+    tip = np.where(payment == "card", rng.gamma(3, 1, 1500).round(2), 0)
+    tip[:12:3] = 3.0
+    found = ddde.check(pd.DataFrame({"payment": payment, "tip": tip}), random_state=0)
+    breaches = found[
+        found["reason"].str.startswith("496 of the 500 rows with payment 'cash' have tip 0")
+    ]
+    assert set(breaches["row"]) == {0, 3, 6, 9}

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import ddde
 from ddde.training import LabelledFilesDataModule, TableDataModule, ToyDataModule
 from ddde.training.objectives import Objective
+from ddde.training.quiet import quiet_trainer
 from tests.networks import Critic, Normal
 from tests.samples import BRIEF, shop
 from tests.test_processes import ENVIRONMENT
@@ -301,3 +302,31 @@ def test_a_density_computes_on_its_own_device(method, monkeypatch):
     for part in module.to("meta").parts.values():
         assert part.log_prob(data.validation.to("meta")).is_meta
     assert torch.float64 not in {each.dtype for each in module.state_dict().values()}
+
+
+@pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
+def test_a_table_trains_at_any_precision(precision):
+    shop().to_csv("shop.csv", index=False)
+    module, run = ddde.DDDEModule(), quiet_trainer(2, precision=precision)
+    run.fit(module, TableDataModule("shop.csv", steps_per_epoch=10))
+    price = ddde.DDDE()._adopt(module.model()).conditional({"weight": 22.0}, "price")
+    assert price.mean()[0] == pytest.approx(44, abs=1.5)
+
+
+def test_a_network_rests_between_its_steps_and_when_done_unless_told_otherwise():
+    shop().to_csv("shop.csv", index=False)
+
+    def steps_taken(stale=0, **options):
+        module, run = ddde.DDDEModule(hidden=[4]), quiet_trainer(1, **options)
+        module.stale_checks.fill_(stale)
+        run.fit(module, TableDataModule("shop.csv"))
+        [optimiser] = run.optimizers
+        return [
+            optimiser.state[group["params"][0]].get("count", 0) for group in optimiser.param_groups
+        ]
+
+    full, few = steps_taken()
+    assert few == 1 < full
+    assert steps_taken(stale=9) == [0, 1]
+    assert steps_taken(stale=9, min_epochs=1) == [full, 1]
+    assert steps_taken(max_steps=3) == [3, 3]

@@ -65,7 +65,7 @@ def check_table(
     fold, askings = np.zeros(len(sheet), int), list[Asking]()
     if len(sheet) < MIN_FITTED_ROWS:
         notes.append(
-            f"With fewer than {MIN_FITTED_ROWS} rows, only the form and spelling of cells are checked."
+            f"With fewer than {MIN_FITTED_ROWS} rows, only form, spelling and rules are checked."
         )
     elif schema.features:
         from ddde.api.fitting import fit_folds

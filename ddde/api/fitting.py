@@ -70,7 +70,7 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
         model = FittedModel(
             data.schema,
             density,
-            copy.deepcopy(module.conditionals.chosen()) if module.conditionals else None,
+            copy.deepcopy(module.conditionals.chosen()).float() if module.conditionals else None,
             notes=[*data.notes, *notes],
             images=data.image_source,
             fingerprint=data.fingerprint(),

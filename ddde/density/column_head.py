@@ -125,7 +125,7 @@ class ColumnHead:
         index = position.detach().nan_to_num().long().clamp(0, self.knots - 2)[:, None]
         f = self.f.expand(-1, -1, u.shape[1], -1)
         left, right = f.gather(1, torch.cat([index, index + 1], 1)).unbind(1)
-        return index, position - index[:, 0], left, right
+        return index, (position - index[:, 0]).to(left.dtype), left, right
 
     def density(self, x: Tensor) -> Tensor:
         """q(x) f(u) / E_U[f]."""

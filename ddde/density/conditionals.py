@@ -242,7 +242,7 @@ class Conditionals(nn.Module):
     def forward(self, x: Tensor, known: Tensor) -> Outputs:
         """Every cell's conditional, given the other cells of its row that are ``known``, (n, cells)."""
         numbers, known = len(self.gates), known[:, self.order]
-        values = self.layout.numbers(x)
+        values = self.layout.numbers(x).to(self.edges.dtype)
         with torch.autocast(x.device.type, enabled=False):
             centre, spread = (part.T for part in self.linear(values, known[:, :numbers]))
         linear = torch.stack([centre.asinh(), spread.log() / 2], 2)

@@ -90,7 +90,7 @@ class NumberDistribution(Distribution):
         self, function: Callable[[Any, Array], Array], points: Array, cost: int = 1
     ) -> Array:
         """``cost`` is how many points the function evaluates for each that it is given."""
-        size = max(BLOCK_POINTS // (cost * len(points)), 1)
+        size = max(BLOCK_POINTS // (cost * max(len(points), 1)), 1)
         parts = [slice(start, start + size) for start in range(0, len(self), size)]
         return np.hstack(
             [points[:, :0]]

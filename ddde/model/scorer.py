@@ -1,6 +1,6 @@
 """The anomaly score of a table's rows: high if one cell is wrong, or if the row is far from the data.
 
-    score = log(sum of the cells' odds / its median + exp(2 asinh(z) - 1))
+    score = log(sum of the cells' odds / its median + exp(asinh(z)))
 
 The odds are those of :mod:`ddde.density.slips`. z is -log q for mixtures with extra variance, scaled
 to 0 at its median and 1 at its 90th percentile. A sum of the two lets neither hide the other.
@@ -59,7 +59,7 @@ class Scorer(nn.Module):
         """From :meth:`forward`'s distance, and the log of each row's summed odds."""
         evidence, middle, spread = self.usual.tolist()
         return np.asarray(
-            np.logaddexp(log_odds - evidence, 2 * np.arcsinh((distance - middle) / spread) - 1)
+            np.logaddexp(log_odds - evidence, np.arcsinh((distance - middle) / spread))
         )
 
     def errors(self, log_odds: Array) -> Array:

@@ -84,7 +84,7 @@ function expectation({ expected }) {
 function card(finding) {
   const { column, cause } = data.groups[finding.group];
   return element("article", {},
-    element("p", {}, element("strong", {}, `${column}: ${cause}`), " ", element("small", {}, `${data.measure} ${finding.weight.toFixed(2)}`)),
+    element("p", {}, element("strong", {}, `${column}: ${cause}`), " ", element("small", {}, `${data.measure} ${finding.weight === Number.MAX_VALUE ? "∞" : finding.weight.toFixed(2)}`)),
     element("p", {}, finding.reason),
     rowTable(finding),
     ...expectation(finding));

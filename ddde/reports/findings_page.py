@@ -1,5 +1,6 @@
 """The page on which a reader works through findings: grouped by cause, each in its row."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -108,7 +109,8 @@ def write(
                 "others": [columns.index(c) for c in dict.fromkeys(f.others) if c != f.column],
                 "group": group_of[f.column, f.cause],
                 "suggestion": None if pd.isna(suggestion) else suggestion[:MAX_TEXT],
-                "weight": weight,
+                # JSON has no infinity.
+                "weight": min(weight, sys.float_info.max),
                 "reason": f.reason,
                 "expected": f.expected
                 | {"levels": [(str(a)[:MAX_TEXT], b) for a, b in f.expected.get("levels", ())]},

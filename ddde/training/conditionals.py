@@ -30,7 +30,7 @@ def _some_hidden(known: Tensor, generator: torch.Generator | None = None) -> Ten
 def _held_out(network: Conditionals, rows: Tensor) -> tuple[Tensor, Tensor, torch.Generator]:
     """Rows, uniforms to spread them over their resolution, and a generator: the same every time."""
     rows = rows[: max(HELD_OUT_CELLS // network.cells, 32)]
-    x = rows.clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float().to(network.device)
+    x = rows.clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).to(network.edges)
     generator = torch.Generator().manual_seed(0)
     return x, torch.rand(x.shape, generator=generator).to(x.device), generator
 
@@ -88,7 +88,7 @@ class ConditionalsTraining(nn.Module):
         """
         network = self.trained
         x = rows[torch.randint(len(rows), (sizing.conditionals_batch(len(rows), network.cells),))]
-        x = x.to(network.device)
+        x = x.to(network.edges)
         outputs = network(x, _some_hidden(network.known(x)))
         targets = network.layout.jitter(x, torch.rand_like(x))
         likelihood = robust(*network.log_probs(outputs, targets)).sum(1).mean()
@@ -104,6 +104,11 @@ class ConditionalsTraining(nn.Module):
             self.best_likelihood.copy_(likelihood)
             self.stale_checks.zero_()
         return likelihood
+
+    def finish(self, held_out: Tensor) -> None:
+        """Without validation the average is kept, and has yet to be calibrated."""
+        if self.stale_checks == UNCHECKED:
+            calibrate(self.averaged, *_held_out(self.averaged, held_out)[:2])
 
     def chosen(self) -> Conditionals:
         return self.averaged if self.stale_checks == UNCHECKED else self.best

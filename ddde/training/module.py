@@ -307,8 +307,11 @@ class DDDEModule(EvaluatedModule):
 
     def _learning(self) -> tuple[bool, bool]:
         """Whether the density and the conditionals still improve, or the user has said when to stop."""
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        told = any(isinstance(callback, EarlyStopping) for callback in callbacks)
+        run: Any = self.trainer
+        too_early = self.current_epoch < (run.min_epochs or 0) or self.global_step < (
+            run.min_steps or 0
+        )
+        told = too_early or any(isinstance(callback, EarlyStopping) for callback in run.callbacks)
         return (
             bool(trainable(self.part("trained"))) and (told or bool(self.stale_checks < PATIENCE)),
             self.conditionals is not None and (told or self.conditionals.improving),
@@ -317,9 +320,15 @@ class DDDEModule(EvaluatedModule):
     def _turn(self, step: int) -> list[int | None]:
         """For the density and the conditionals, its own step if it trains at this one.
 
-        Each spreads the steps that it is sized for evenly over those of the other.
+        Each spreads the steps that it is sized for evenly over those of the other, unless the user
+        has limited the steps.
         """
-        paces = self.data.paces
+        limited = (
+            self.trainer.max_steps > 0
+            or self.trainer.limit_train_batches < 1
+            or isinstance(self.trainer.limit_train_batches, int)
+        )
+        paces = (1, 1) if limited else self.data.paces
         own = [(step * pace // max(paces), (step + 1) * pace // max(paces)) for pace in paces]
         each = zip(own, self._learning(), strict=True)
         return [now if after > now and learning else None for (now, after), learning in each]
@@ -334,6 +343,10 @@ class DDDEModule(EvaluatedModule):
             raise InputError(
                 "This Trainer still holds an earlier DataModule; use a new one for train_dataloaders."
             )
+
+    def on_train_end(self) -> None:
+        if self.conditionals:
+            self.conditionals.finish(self.data.validation)
 
     @torch.inference_mode(False)
     def teardown(self, stage: str) -> None:
@@ -363,8 +376,9 @@ class DDDEModule(EvaluatedModule):
         ]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        resting = self._resting()
         for network in self._networks():
-            if network in self._resting():
+            if network in resting:
                 network.zero_grad()
             elif self.method.clip and not self.trainer.gradient_clip_val:
                 nn.utils.clip_grad_norm_(trainable(network), self.method.clip, foreach=True)

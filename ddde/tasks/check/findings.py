@@ -36,10 +36,8 @@ class Checker:
         )
         result = []
         for bare, modelled, unknown in zip(findings, described, hidden, strict=True):
-            found, modelled = (
-                self.text.voted(bare, unknown),
-                self.rules.solved(self.text.customs.breached(modelled), unknown),
-            )
+            found = self.text.voted(bare, unknown)
+            modelled = self.rules.solved(self.text.customs.breached(modelled), unknown)
             if bare.cause:
                 own = found or modelled
                 found = replace(own, cause=bare.cause, reason=bare.reason)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.errors import counted
-from ddde.io.arrow import as_text
+from ddde.io.arrow import as_text, decoded
 from ddde.schema import spelt
 from ddde.tasks.check.sheet import Finding, Sheet
 
@@ -31,10 +31,11 @@ class Checked:
         """Suggestions as the table would write them."""
         like = self.sheet.table[self.sheet.names[column]]
         values = pd.Series([f.suggestion for f in findings], dtype=object)
-        given = values.dropna()
+        if (given := values.dropna()).empty:
+            return pa.nulls(len(values), decoded(like).type)
         given = (
             pd.to_datetime(given, utc=True)
-            if len(given) and getattr(given.iloc[0], "tz", None)
+            if getattr(given.iloc[0], "tz", None)
             else given.infer_objects()
         )
         new = spelt.like_column(self.sheet.columns[column], given, like)

@@ -16,7 +16,8 @@ from ddde.density import slips
 from ddde.density.blocks import side_by_side
 from ddde.density.conditionals import Conditionals, Outputs
 from ddde.io.arrow import from_frame
-from ddde.model.distributions import LevelDistribution, NumberDistribution
+from ddde.model.distributions import LevelDistribution
+from ddde.model.number_distribution import NumberDistribution
 from ddde.schema import cells
 from ddde.schema.cells import Reading
 from ddde.schema.columns import Column

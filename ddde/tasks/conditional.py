@@ -7,7 +7,8 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.model.asking import Asking, reading_of
-from ddde.model.distributions import Distribution, NumberDistribution, TimeDistribution
+from ddde.model.distributions import Distribution
+from ddde.model.number_distribution import NumberDistribution, TimeDistribution
 from ddde.schema.cells import Reading
 
 

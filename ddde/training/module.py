@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 import torch
-from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from ddde.density import catalogue
@@ -19,7 +18,7 @@ from ddde.density.own import OwnDensity
 from ddde.errors import InputError, check_choice, check_positive, check_shares
 from ddde.model.fitted import FittedModel
 from ddde.schema.schema import Schema
-from ddde.training import conclusion
+from ddde.training import conclusion, pacing
 from ddde.training.batches import StepBatches
 from ddde.training.conditionals import ConditionalsTraining
 from ddde.training.evaluation import EvaluatedModule
@@ -307,31 +306,11 @@ class DDDEModule(EvaluatedModule):
 
     def _learning(self) -> tuple[bool, bool]:
         """Whether the density and the conditionals still improve, or the user has said when to stop."""
-        run: Any = self.trainer
-        too_early = self.current_epoch < (run.min_epochs or 0) or self.global_step < (
-            run.min_steps or 0
-        )
-        told = too_early or any(isinstance(callback, EarlyStopping) for callback in run.callbacks)
+        told = pacing.must_go_on(self.trainer)
         return (
             bool(trainable(self.part("trained"))) and (told or bool(self.stale_checks < PATIENCE)),
             self.conditionals is not None and (told or self.conditionals.improving),
         )
-
-    def _turn(self, step: int) -> list[int | None]:
-        """For the density and the conditionals, its own step if it trains at this one.
-
-        Each spreads the steps that it is sized for evenly over those of the other, unless the user
-        has limited the steps.
-        """
-        limited = (
-            self.trainer.max_steps > 0
-            or self.trainer.limit_train_batches < 1
-            or isinstance(self.trainer.limit_train_batches, int)
-        )
-        paces = (1, 1) if limited else self.data.paces
-        own = [(step * pace // max(paces), (step + 1) * pace // max(paces)) for pace in paces]
-        each = zip(own, self._learning(), strict=True)
-        return [now if after > now and learning else None for (now, after), learning in each]
 
     def on_fit_start(self) -> None:
         self.trainer.should_stop = not any(self._learning())
@@ -356,7 +335,7 @@ class DDDEModule(EvaluatedModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         trained, metrics, gains = self.part("trained"), {}, list[Tensor]()
-        self._steps = self._turn(self.global_step)
+        self._steps = pacing.turns(self.trainer, self.data.paces, self._learning())
         if self._steps[0] is not None:
             paired = isinstance(self.data, LoaderRows) and self.data.paired(batch, trained.layout)
             metrics = self.objective(self, trained, *(paired or batch))

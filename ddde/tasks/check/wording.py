@@ -10,7 +10,8 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.density import slips
 from ddde.model.asking import Answer
-from ddde.model.distributions import LevelDistribution, NumberDistribution
+from ddde.model.distributions import LevelDistribution
+from ddde.model.number_distribution import NumberDistribution
 from ddde.schema import kinds
 from ddde.schema.cells import Reading, label_of
 from ddde.schema.timestamps import handy_unit

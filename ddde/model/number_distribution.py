@@ -125,8 +125,17 @@ class NumberDistribution(Distribution):
         )
 
     def best_guess(self) -> Array:
-        """The value that is more likely than not, if there is one, and otherwise the mean."""
-        guess = self.variable.on_grid(self.mean())
+        """The value that is more likely than not, if there is one, and otherwise the mean.
+
+        A small chance of a far value can pull the mean out of the 90% interval, which then bounds it.
+        """
+        guess = self.mean()
+        pulled = np.abs(self.cdf(guess) - 0.5) > 0.45
+        some = replace(
+            self, cell=self.cell.at(torch.as_tensor(pulled)), shares=self.shares[:, pulled]
+        )
+        guess[pulled] = guess[pulled].clip(*some.quantile([0.05, 0.95]))
+        guess = self.variable.on_grid(guess)
         for atom, share in zip(self.atoms, self.shares[1:], strict=True):
             guess[share > 0.5] = atom
         if self.variable.exact_mass:

@@ -13,7 +13,8 @@ from ddde.density import slips
 from ddde.model.asking import Answer, Asking
 from ddde.model.distributions import LevelDistribution
 from ddde.schema.cells import Reading
-from ddde.schema.variables import Number, Variable
+from ddde.schema.variable_fits import MAX_LEVELS
+from ddde.schema.variables import Category, Number, Variable
 from ddde.tasks.check import rates
 from ddde.tasks.check.sheet import Sheet
 
@@ -23,7 +24,7 @@ PRIOR_ODDS = float(slips.RATES[slips.ARBITRARY])
 # A blank is as likely dropped as meant where the row cuts the doubt about its value this many times.
 DETERMINED = 20.0
 FEW_BLANKS = 0.03
-PLACEHOLDER_ODDS = 4.0
+PLACEHOLDER_ODDS, MOST_FOR_ONE = 4.0, 0.9
 
 
 def placeholders(values: Array) -> Array:
@@ -120,6 +121,16 @@ class ModelJudge:
         uncalled_for = min(share, FEW_BLANKS) / np.maximum(chance, share)
         return np.asarray(before / after / DETERMINED * uncalled_for**2)
 
+    def _most_for_rarity(self, index: int, rows: Array, levels: Array) -> Array:
+        """A level that no other fold has is only rare: under even odds, and less if it recurs."""
+        known = self.values[:, index] >= 0
+        counts = np.zeros((len(self.askings), MAX_LEVELS))
+        np.add.at(counts, (self.fold[known], self.values[known, index].astype(int)), 1)
+        level = np.nan_to_num(levels, nan=-1, posinf=-1, neginf=-1).astype(int)
+        everywhere = counts.sum(0)[level]
+        unseen = (level >= 0) & (everywhere == counts[self.fold[rows], level])
+        return np.where(unseen, MOST_FOR_ONE / everywhere.clip(1, 2), np.inf)
+
     def by_variable(self, rows: Array, values: Array, hidden: Array) -> Array:
         explained = self._explained(rows, values, hidden)
         odds = np.zeros(values.shape)
@@ -136,6 +147,10 @@ class ModelJudge:
             if blank.any() and variable.part == "value":
                 odds[blank, index] += self._dropped(
                     index, rows[blank], hidden[blank], chance[blank]
+                )
+            if isinstance(variable, Category) and len(self.askings) > 1:
+                odds[:, index] = np.minimum(
+                    odds[:, index], self._most_for_rarity(index, rows, values[:, index])
                 )
             for value in self.placeholders.get(index, ()):
                 assert isinstance(variable, Number)

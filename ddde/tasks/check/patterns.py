@@ -56,6 +56,10 @@ def find(texts: list[str], counts: Array) -> Patterns:
         if usual.sum() >= COVER * counts.sum():
             alike = rows[view].to_numpy()
             odds = (RATE * counts.sum() / (alike - 0.5)).clip(0, MAX_ODDS) * ~view.isin(usual.index)
+            # Another word or two is how text varies.
+            odds = odds.where(
+                view.str.count(" ") <= usual.index.str.count(" ").max(), odds.clip(upper=0.9)
+            )
             example = int(np.argmax(counts * (view == usual.index[0])))
             return Patterns(np.asarray(odds), usual.index[0], example)
     return Patterns(np.zeros(len(texts)), "", 0)

@@ -33,7 +33,8 @@ RUNS = {
         *SHORT,
     ),
     "auto": ("table.csv", *SHORT),
-    "mixture": ("table.csv", "--model.method=mixture", *SHORT),
+    # With sized epochs the density rests at every other step.
+    "mixture": ("table.csv", "--model.method=mixture", "--trainer.max_epochs=3"),
     "classifier": (
         "table.csv",
         "-c",

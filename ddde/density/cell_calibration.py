@@ -40,6 +40,6 @@ def calibrate(network: Conditionals, x: Tensor, uniform: Tensor) -> None:
     levels = ((COVERAGE * (count + 1) - 1) / (count - 1).clamp_min(1)).clamp(0, 1).to(reach)
     own = torch.stack([each.nanquantile(level) for each, level in zip(reach, levels, strict=True)])
     pooled = own.nanmean()
-    shrunk = pooled.lerp(own.nan_to_num(), count / (count + PRIOR_ROWS))
+    shrunk = pooled.lerp(own.nan_to_num(), (count / (count + PRIOR_ROWS)).to(own))
     stretch = (shrunk.nan_to_num() * count.sum() / (count.sum() + 10)).exp().clamp(0.5, 3)
     network.stretch[network.order[: len(stretch)]] = stretch.to(network.stretch)

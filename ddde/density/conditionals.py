@@ -331,7 +331,7 @@ class Conditionals(nn.Module):
     def number(self, cell: int, parameters: Tensor) -> NumberCell:
         return NumberCell(
             parameters[-self.per_column - 2 :],
-            self.edges[self.places[cell], None].cpu(),
+            self.edges[self.places[cell], None].cpu().float(),
             self.components,
             float(self.stretch[cell]),
         )

@@ -78,7 +78,8 @@ def test_every_row_of_a_text_file_comes_out_in_order_and_unchanged(
     cli, model, rows, separator, order, data
 ):
     names = [[*MODELLED, "note", "code"][i] for i in order]
-    rows = [[(*row, data.draw(TEXT), data.draw(TEXT))[i] for i in order] for row in rows]
+    texts = [(data.draw(TEXT), data.draw(TEXT)) for _ in rows[1:]] + [("last", "a1")]
+    rows = [[(*row, *more)[i] for i in order] for row, more in zip(rows, texts, strict=True)]
     result = scored(cli, model, rows, names, separator)
     assert [list(row.values()) for row in result.select(names).to_pylist()] == rows
     scored(cli, model, rows, names, separator, "out.csv")

@@ -36,11 +36,11 @@ NUMBER = st.floats(1, 3000).flatmap(
     lambda x: st.sampled_from([f"{x:.2f}", f"{x:,.0f}", f"${x:,.2f}"])
 )
 DAY = st.dates(datetime(2024, 1, 1).date(), datetime(2025, 1, 1).date()).map("{:%d/%m/%Y}".format)
-# A last row called "Total" can rightly be read as one, so each table ends in an ordinary row.
+# Each table ends in ordinary rows: a last "Total" can rightly be read as one, and a lone row settles no spelling.
 ROWS = st.lists(
     st.tuples(st.sampled_from(["north", "far south", "Total"]), NUMBER, NUMBER, DAY),
-    max_size=24,
-).map(lambda rows: [*rows, ("north", "20.50", "2,050.00", "13/06/2024")])
+    max_size=21,
+).map(lambda rows: rows + [("north", "20.50", "2,050.00", "13/06/2024")] * 4)
 BAD = (
     st.sampled_from(["12,5", "1.234,5", "04/13/2024", "1O.5", "inf", "\0", '"', "2024-02-30"])
     | TEXT

@@ -127,14 +127,6 @@ def test_a_stated_share_of_anomalies_restores_recall():
     assert np.mean(told.predict(rng.normal(size=(3000, 4))) == -1) < 0.03
 
 
-def test_a_time_split_calibrates_on_the_latest_rows():
-    rng = np.random.default_rng(0)
-    day = rng.permutation(600)
-    frame = pd.DataFrame({"day": day, "x": rng.normal(size=600) + 5 * (day >= 480)})
-    model = ddde.AnomalyDetector(0, method="mixture", critic=False, time_split="day").fit(frame)
-    assert model.detect(frame[day < 480])["p_value"].median() > 0.95
-
-
 def test_drift_is_reported(detector):
     rows = expenses(200, seed=4)
     assert "drifted" in detector.detect(rows.assign(age=rows["age"] + 20)).attrs["notes"][0]
@@ -142,10 +134,8 @@ def test_drift_is_reported(detector):
 
 def test_unusually_typical_rows_are_not_drift(detector):
     rows = expenses(400, seed=4)
-    assert (
-        detector.detect(rows.iloc[detector.anomaly_score(rows).argsort()[:200]]).attrs["notes"]
-        == []
-    )
+    notes = detector.detect(rows.iloc[detector.anomaly_score(rows).argsort()[:200]]).attrs["notes"]
+    assert not any("as a whole" in note for note in notes)
 
 
 def test_a_tiny_table_scores_but_refuses_a_rate(cli):

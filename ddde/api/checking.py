@@ -1,6 +1,7 @@
 """``ddde.check``, and the one check that it and the command line run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def check_table(
     if model is not None:
         return _by_model(table, model, hints)
     chunk = _whole(table)
-    history = History.infer(chunk, hints)
+    history = History.infer(chunk, replace(hints, anonymous=False))
     sheet = Sheet.of(chunk, history.columns, history.readings)
     forms.doubt(sheet)
     history.readings = sheet.readings

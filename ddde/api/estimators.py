@@ -19,8 +19,10 @@ from ddde.errors import InputError
 from ddde.io.files import locked
 from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
+from ddde.schema.cells import Spelling
 from ddde.schema.columns import Numbers
 from ddde.tasks import detect, draw
+from ddde.tasks.judging import Judge
 
 
 class DensityEstimator(TableEstimator):
@@ -41,6 +43,15 @@ class DensityEstimator(TableEstimator):
         parameters = self.get_params(deep=False) | {"logger": None}
         model.parameters = json.loads(json.dumps(parameters, default=lambda _: None))
         return self._adopt(model, data)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Take in later rows, without the earlier ones. An estimator that is not fitted yet is fitted."""
+        from ddde.api.fitting import update
+
+        if not hasattr(self, "model_"):
+            return self.fit(X)  # type: ignore[no-any-return]
+        seed, logger = seed_from(self.random_state), self.logger or False
+        return self._adopt(update(self.model_, self._table(X), Spelling(), seed, logger=logger))
 
     def score_samples(self, X: Any) -> Array:
         """The normalised log-density of each row, in the data's own units, (n,)."""
@@ -117,7 +128,8 @@ class AnomalyDetector(DensityEstimator):
 
     Args:
         contamination: The share of anomalies among the rows given to ``fit``.
-        time_split: Calibrate on the latest rows by this column.
+        time_split, entity: The columns that order the rows and say whose they are, if not those found.
+        rows: "independent", "ordered" or "series", in place of what the rows show.
 
     The other arguments are those of :class:`DDDE`.
     """
@@ -130,6 +142,8 @@ class AnomalyDetector(DensityEstimator):
         critic: bool = True,
         contamination: float = 0.0,
         time_split: str | None = None,
+        entity: str | None = None,
+        rows: str = "auto",
         ignore: Sequence[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
@@ -139,16 +153,22 @@ class AnomalyDetector(DensityEstimator):
         self.random_state, self.logger = random_state, logger
         self.ignore, self.kinds, self.missing = ignore, kinds, missing
         self.contamination, self.time_split = contamination, time_split
+        self.entity, self.rows = entity, rows
 
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._fit(
-            X, calibrates=True, contamination=self.contamination, time_split=self.time_split
+            X,
+            calibrates=True,
+            contamination=self.contamination,
+            time_split=self.time_split,
+            entity=self.entity,
+            rows=self.rows,
         )
 
     def anomaly_score(self, X: Any) -> Array:
         """Higher for stranger rows, (n,)."""
-        values = self._values(X)
-        return self.model_.evaluate(values)[1]
+        reader = self._reader(X)
+        return Judge(self.model_, reader).scores()
 
     @property
     def _calibration(self) -> calibration.Calibration:
@@ -165,15 +185,17 @@ class AnomalyDetector(DensityEstimator):
         """``log_density``, ``score``, ``p_value``, ``is_anomaly``, ``column`` and ``expected``.
 
         With neither rate given, 1% false alarms if the calibration rows support that; otherwise
-        ``is_anomaly`` is blank. ``attrs["notes"]`` says so, and says when X as a whole has drifted.
+        ``is_anomaly`` is blank. ``attrs["notes"]`` says so, and says what in X has drifted.
         """
         reader = self._reader(X)
-        values = reader.values()
-        scores = (self.model_.evaluate(part)[1] for part in [values])
-        threshold = detect.threshold(self.model_, false_alarm_rate, false_discovery_rate, scores)
-        result = detect.detect(self.model_, values, threshold)
+        judge = Judge(self.model_, reader)
+        threshold = detect.threshold(
+            self.model_, false_alarm_rate, false_discovery_rate, judge.scores
+        )
+        parts = [detect.detect(self.model_, judged, threshold) for judged in judge]
+        result = pd.concat(parts, ignore_index=True)
         result.attrs["notes"] = reader.notes + detect.notes(
-            self.model_, threshold, result["score"].to_numpy()
+            judge, threshold, result["score"].to_numpy()
         )
         return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 

@@ -8,17 +8,19 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
+from ddde.api import calibrating
 from ddde.arrays import Array
 from ddde.density import sizing
 from ddde.density.blocks import fast_arithmetic
 from ddde.density.features import FLOAT32_LIMIT
-from ddde.errors import counted
+from ddde.errors import InputError
+from ddde.io.tables import Table
 from ddde.model.asking import Asking
-from ddde.model.calibration import Calibration
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.fitted import FittedModel
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
+from ddde.schema.cells import Spelling
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
 from ddde.training import splits
@@ -27,9 +29,7 @@ from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, GivenRows, PairedDataModule
 from ddde.training.progress import Progress
 from ddde.training.quiet import quiet_trainer, train
-
-# More rows than this share are the history's nature, and no errors.
-MOST_ERRORS = 0.1
+from ddde.training.updating import LaterRows, continued
 
 
 def default_epochs(module: Any) -> int:
@@ -45,20 +45,6 @@ def _scorer(model: FittedModel, data: PairedDataModule) -> Scorer | ChainScorer 
     numbers = [variable for variable in data.schema.variables if isinstance(variable, Number)]
     origin, unit = torch.tensor([(number.centre, number.scale) for number in numbers]).T
     return ImageScorer.fit(x, origin, unit, data.image_shape, data.seed)
-
-
-def _calibration(model: FittedModel, data: PairedDataModule) -> Calibration:
-    """Errors among the calibration rows would set the threshold above their like, so they count as ordinary."""
-    scores = model.evaluate(data.test_values)[1]
-    if isinstance(model.scorer, Scorer) and not data.contamination:
-        wrong = model.scorer.errors(model.row_log_odds(data.test_values))
-        if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
-            scores = np.where(wrong, np.median(scores), scores)
-            model.notes.append(
-                f"The threshold leaves out {counted(int(wrong.sum()), 'calibration row')} of {len(wrong):,} "
-                "with a cell that is likely wrong. ddde check lists such cells."
-            )
-    return Calibration.of(scores, data.contamination)
 
 
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
@@ -78,7 +64,7 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
         if module.method.scores and (data.calibrates or data.of_images):
             model.scorer = _scorer(model, data)
     if data.calibrates:
-        model.calibration = _calibration(model, data)
+        calibrating.calibrate(model, data, module.earlier)
     return model
 
 
@@ -127,7 +113,7 @@ def fit_conditionals(data: PairedDataModule, effort: float = 1.5, **options: Any
     """
     module = DDDEModule()
     module.method = ConditionalsOnly(module.settings)
-    data.is_table, data.calibrates = True, False
+    data.is_table, data.calibrates, data.is_saved = True, False, False
     data.setup()
     steps = effort * sizing.conditionals_steps(*data.train.shape)
     data.steps_per_epoch = round(steps / SIZED_EPOCHS)
@@ -146,3 +132,16 @@ def fit_folds(
         bars = [Progress(f"Fitting {k + 1} of {folds}", metrics=False)] * progress
         askings.append(fit_conditionals(data, 1.0, callbacks=bars).asking)
     return fold, askings
+
+
+def update(
+    model: FittedModel, table: Table, spelling: Spelling, seed: int, **options: Any
+) -> FittedModel:
+    """A new model that has taken in these later rows. ``options`` are the Trainer's."""
+    if model.images is not None:
+        raise InputError("A model of images cannot be updated; fit the folder again.")
+    data = LaterRows(model, table, spelling, seed)
+    module, epochs = continued(model, data)
+    updated = fit_quietly(module, data, epochs, **options)
+    updated.from_array, updated.parameters = model.from_array, model.parameters
+    return updated

@@ -14,7 +14,7 @@ from ddde.errors import InputError
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "information", "scale", "speed",
+    "series", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
@@ -24,6 +24,7 @@ USAGES = {
     "fill": "%(prog)s DATA [--model DIR] [-o OUT] [options]",
     "predict": "%(prog)s [DIR] [DATA] [-o OUT] [options]",
 }
+ROWS = ("auto", "independent", "ordered", "series")
 PLAIN_SETTINGS = ("--seed_everything", "--ckpt_path", "--data", "--model")
 
 
@@ -82,13 +83,15 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _columns(parser)
     add("--label", metavar="COLUMN", help="logs AUROC, or is -c classifier's target")
     add("--contamination", type=_share, metavar="SHARE", help="the share of anomalies in DATA")
-    add("--time-split", metavar="COLUMN", help="calibrate on the latest rows by this column")
+    add("--time-split", metavar="COLUMN", help="the column that orders the rows")
+    add("--entity", metavar="COLUMN", help="the column that says whose row it is")
+    add("--rows", choices=ROWS, metavar="HOW", help=", ".join(ROWS))
     add("--backbone", metavar="NAME", help="for images: a timm model, or pixels")
     add("--weights", metavar="FILE", help="a local weights file for the backbone")
-    add("--print_config", action="store_true", help="print every setting and stop")
+    add("--print_config", action="store_true", help=argparse.SUPPRESS)
     add("--print-config", action="store_true", help=argparse.SUPPRESS)
     parser.description = None
-    parser.epilog = "DATA is a table or a folder of images. Config keys work: --trainer.devices 2."
+    parser.epilog = "DATA is a table or images. Keys of --print_config work: --trainer.devices 2."
 
 
 def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
@@ -113,7 +116,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         "data",
         type=Path,
         metavar="DATA",
-        help="a table, - for standard input, or a folder of images",
+        help="a table, - for standard input, or images",
     )
     add("-o", "--out", type=Path, help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
     add(
@@ -129,6 +132,19 @@ def _score(parser: argparse.ArgumentParser) -> None:
         help="of flagged rows that are normal",
     )
     add("--report", type=Path, metavar="FILE", help="also write an HTML report")
+    add("--events", type=Path, metavar="FILE", help="also write runs of flags, as a table")
+    add("--summary", type=Path, metavar="JSON", help="also write totals and drift")
+    add("--fail-on", action="append", choices=("anomaly", "drift"), help="then exit with 3")
+    _spelling(parser)
+
+
+def _update(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a model's folder, which is left as it is")
+    add("data", type=Path, metavar="DATA", help="a table of later, normal rows")
+    add("-o", "--out", type=Path, required=True, metavar="NEW_DIR", help="the new model's folder")
+    add("--overwrite", action="store_true", help="replace the model in NEW_DIR")
+    add("--seed", type=int, default=0, help="decides the fit (default: 0)")
     _spelling(parser)
 
 
@@ -207,6 +223,7 @@ def _dashboard(parser: argparse.ArgumentParser) -> None:
 COMMANDS: dict[str, tuple[str, Any, str]] = {
     "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
     "score": ("use:score", _score, "add densities, p-values and reasons to a file"),
+    "update": ("update:update", _update, "take later rows into a model"),
     "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
     "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("use:sample", _sample, "draw rows from a model"),
@@ -248,7 +265,9 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
             usage=USAGES.get(name),
             formatter_class=layout,
             allow_abbrev=False,
+            add_help=False,
         )
+        command.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
         add_arguments(command)
         if name in LIGHTNING_COMMANDS:
             _settings(command, args)

@@ -28,7 +28,7 @@ from ddde.training.quiet import lightning_hushed, train
 
 DATA_OPTIONS = (
     "ignore", "missing", "decimal", "date_order", "label", "contamination", "time_split", "backbone",
-    "weights", "encoding", "sheet",
+    "weights", "encoding", "sheet", "entity", "rows",
 )  # fmt: skip
 
 

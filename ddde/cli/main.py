@@ -18,11 +18,11 @@ def main(args: Sequence[str] | None = None) -> int:
     try:
         options = parse(sys.argv[1:] if args is None else args)
         module, function = options.run.split(":")
-        getattr(import_module(f"ddde.cli.{module}"), function)(options)
+        status = getattr(import_module(f"ddde.cli.{module}"), function)(options)
     except (InputError, OSError) as error:
         if getattr(error, "errno", None) != errno.EPIPE:
             print(f"ddde: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status or 0

@@ -1,5 +1,6 @@
 """The commands that put a saved model, or a file, to use. None of them trains through the CLI."""
 
+import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ import numpy as np
 from ddde.cli.options import PICTURES, check_report, say, spelling_of, table_of
 from ddde.errors import InputError, counted
 from ddde.io import output
-from ddde.io.arrow import beside
-from ddde.io.files import check_destination
+from ddde.io.arrow import beside, from_frame
+from ddde.io.files import check_destination, replacing
 from ddde.model import folder, store
+from ddde.model.calibration import DEFAULT_RATE
+from ddde.model.fitted import FittedModel
 from ddde.model.fitted_classifier import FittedClassifier
 from ddde.schema.reader import Reader
 from ddde.tasks import draw
@@ -19,6 +22,16 @@ from ddde.tasks.scoring import Scoring
 from ddde.tasks.sources import Images, Source
 
 COMPARED_CELLS = 5_000_000
+# The exit status of --fail-on. An error's is 1, and 2 is the shell's for misuse.
+FOUND = 3
+SCORE_OPTIONS = (
+    "report",
+    "events",
+    "summary",
+    "fail_on",
+    "false_alarm_rate",
+    "false_discovery_rate",
+)
 
 
 def _source(options: Namespace, model: Any) -> Source:
@@ -31,20 +44,49 @@ def _source(options: Namespace, model: Any) -> Source:
     return reader
 
 
-def score(options: Namespace) -> None:
+def _check_extras(options: Namespace, model: FittedModel) -> None:
     if options.report:
         check_report(options.report, options)
+    output.check_format(options.events)
+    check_destination(options.events, options.data, options.out)
+    check_destination(options.summary, options.data, options.folder / store.MANIFEST)
+    if options.summary and options.summary.suffix.lower() != ".json":
+        raise InputError(f"{options.summary}: the summary is JSON; name it with .json.")
+    if (
+        options.summary
+        and options.summary.name == store.MANIFEST
+        and store.holds_model(options.summary.parent)
+    ):
+        raise InputError(f"{options.summary} belongs to a model; choose another name.")
+    if options.events and model.images is not None:
+        raise InputError("--events is for tables; images do not follow each other.")
+    if options.fail_on and model.calibration is None:
+        raise InputError("--fail-on needs a detector; fit one with ddde fit DATA.")
+
+
+def score(options: Namespace) -> int:
     model = folder.load(options.folder)
-    scoring = Scoring(
-        model, _source(options, model), options.false_alarm_rate, options.false_discovery_rate
-    )
+    _check_extras(options, model)
+    extras, failing = (options.report, options.events, options.summary), options.fail_on or ()
+    rates = [options.false_alarm_rate, options.false_discovery_rate]
+    if "anomaly" in failing and rates == [None, None]:
+        # A model that cannot flag rows must not pass every file.
+        rates[0] = DEFAULT_RATE
+    scoring = Scoring(model, _source(options, model), rates[0], rates[1], reports=any(extras))
     output.write(scoring, options.out)
     lines = scoring.summary()
     if options.report:
         from ddde.reports import score_page
 
         score_page.write(options.report, options.data.name, lines, scoring)
-    say([*lines, *(f"Wrote {path}" for path in (options.out, options.report) if path)], options)
+    if options.events:
+        output.write([from_frame(scoring.events)], options.events)
+    if options.summary:
+        with replacing(options.summary) as scratch:
+            scratch.write_text(json.dumps(scoring.record(), indent=2) + "\n")
+    say([*lines, *(f"Wrote {path}" for path in (options.out, *extras) if path)], options)
+    found = {"anomaly": scoring.flagged, "drift": scoring.drifted}
+    return FOUND * any(found[name] for name in failing)
 
 
 def predict(options: Namespace) -> None:
@@ -57,11 +99,8 @@ def predict(options: Namespace) -> None:
             "A config or its settings cannot change a saved model's predictions on DATA."
         )
     if store.kind(options.folder) != "classifier":
-        return score(
-            Namespace(
-                **vars(options), report=None, false_alarm_rate=None, false_discovery_rate=None
-            )
-        )
+        score(Namespace(**vars(options), **dict.fromkeys(SCORE_OPTIONS)))
+        return None
     classifier = FittedClassifier.load(options.folder)
     source = _source(options, classifier)
     output.write(

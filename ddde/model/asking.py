@@ -67,13 +67,16 @@ class Asking:
     ) -> Tensor:
         """log q of each account of each cell of standardised rows, (accounts, n, cells), or ``then`` of it."""
 
-        def on_block(outputs: Outputs, block: Tensor, _: Tensor) -> Tensor:
-            return then(
-                slips.explanations(
-                    self.network, outputs, block, self.scaling.to(block.device)
-                ).cpu()
-            )
+        moving = torch.as_tensor(~self.schema.judged[self.variables])
 
+        def on_block(outputs: Outputs, block: Tensor, _: Tensor) -> Tensor:
+            scaling = self.scaling.to(block.device)
+            found = slips.explanations(self.network, outputs, block, scaling).cpu()
+            found[: slips.RIGHT, :, moving], found[slips.RIGHT :, :, moving] = 0, slips.NEVER
+            return then(found)
+
+        if moving.any():
+            hidden = moving.expand(len(x), -1) if hidden is None else hidden | moving
         return torch.cat(self.passes(x, on_block, hidden), -2)[..., : len(x), :]
 
     def cell_log_odds(self, x: Tensor) -> Tensor:

@@ -57,6 +57,16 @@ class Calibration:
         return rate
 
 
+class Combined(Calibration):
+    """For the scores of :mod:`ddde.history.context`, which are p-values already, on another scale."""
+
+    def p_values(self, scores: Array) -> Array:
+        return np.asarray(-np.expm1(-np.exp(-scores.clip(-30, 700))))
+
+    def cut(self, rate: float) -> float:
+        return -math.log(-math.log1p(-rate))
+
+
 def check_rate(rate: float) -> None:
     if not 0 < rate < 1:
         raise InputError(f"A rate lies between 0 and 1, such as 0.01 for 1%; got {rate:g}.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,10 @@ from ddde.density.blocks import in_blocks, side_by_side
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
+from ddde.history.context import Context, Evidence
+from ddde.history.profile import Profile
 from ddde.model.asking import Asking
-from ddde.model.calibration import Calibration
+from ddde.model.calibration import DEFAULT_RATE, Calibration
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
@@ -43,6 +45,14 @@ def standardised(schema: Schema, values: Array) -> Tensor:
     return torch.cat([torch.as_tensor(part) for part in parts])
 
 
+class Scores(NamedTuple):
+    """``by_context`` says where other rows, and not the row's own cells, decided its score."""
+
+    log_density: Array
+    score: Array
+    by_context: Array
+
+
 @dataclass
 class FittedModel:
     """Its methods take the schema's *values*, (n, variables).
@@ -51,6 +61,8 @@ class FittedModel:
         conditionals: Present in a model of a table, from format 4 on.
         scorer: Without one, the anomaly score is minus the log-density.
         calibration: Present in a detector.
+        context: Present in a detector whose rows depend on each other.
+        profile: The columns' distributions, by which drift is told; from format 5 on.
         notes: What the user should know about this fit.
         from_array: Whether it was fitted on an array, and so samples arrays.
         images: How image files become rows, for a model of images.
@@ -63,6 +75,8 @@ class FittedModel:
     conditionals: Conditionals | None = None
     scorer: Scorer | ChainScorer | ImageScorer | None = None
     calibration: Calibration | None = None
+    context: Context | None = None
+    profile: Profile | None = None
     notes: list[str] = field(default_factory=list)
     from_array: bool = False
     images: dict[str, Any] | None = None
@@ -160,15 +174,28 @@ class FittedModel:
             [np.logaddexp.reduce(asking.log_odds(chunk), axis=1) for chunk in chunks]
         )
 
-    def evaluate(self, values: Array) -> tuple[Array, Array]:
-        """:meth:`log_density_up_to_constant` and the anomaly score."""
+    def row_scores(self, values: Array) -> tuple[Array, Array, Array | None]:
+        """:meth:`log_density_up_to_constant`, the score of the row's own cells, and its :meth:`row_log_odds`."""
         if (scorer := self.scorer) is None:
             log_density = self.log_density_up_to_constant(values)
-            score = -log_density
-        else:
-            log_density, score = self._apply(partial(scorer, self.density), values, small=False)
-        if isinstance(scorer, Scorer):
-            score = scorer.score(score, self.row_log_odds(values))
-        # A row with an unreadable cell is stranger than every calibration row.
-        highest = self.calibration.scores.max(initial=0.0) if self.calibration else -np.inf
-        return log_density, np.where(np.isinf(values).any(1), score.clip(highest + 1), score)
+            return log_density, -log_density, None
+        log_density, score = self._apply(partial(scorer, self.density), values, small=False)
+        if not isinstance(scorer, Scorer):
+            return log_density, score, None
+        log_odds = self.row_log_odds(values)
+        return log_density, scorer.score(score, log_odds), log_odds
+
+    def evaluate(self, values: Array, evidence: Evidence | None = None) -> Scores:
+        """Without ``evidence``, each row is taken to be alone."""
+        log_density, score, _ = self.row_scores(values)
+        by_context = np.zeros(len(values), bool)
+        if self.context:
+            score, by_context = self.context.score(score, evidence)
+        unreadable = np.isinf(values).any(1)
+        if self.calibration and unreadable.any():
+            # Such a row is stranger than every calibration row.
+            highest = self.calibration.scores.max(
+                initial=max(self.calibration.cut(DEFAULT_RATE), 0)
+            )
+            score = np.where(unreadable, score.clip(highest + 1), score)
+        return Scores(log_density, score, by_context & ~unreadable)

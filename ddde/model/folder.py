@@ -1,5 +1,6 @@
 """Saving and loading a fitted density or detector. Loading runs no code from the folder."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -7,8 +8,10 @@ import torch
 from ddde.density import catalogue
 from ddde.density.conditionals import Conditionals
 from ddde.errors import InputError
+from ddde.history.context import Context
+from ddde.history.profile import Profile
 from ddde.model import store
-from ddde.model.calibration import Calibration
+from ddde.model.calibration import Calibration, Combined
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_scorer import ImageScorer
@@ -27,12 +30,15 @@ def save(model: FittedModel, folder: Path) -> None:
         tensors |= store.prefixed("scorer", model.scorer)
     if model.calibration:
         tensors["calibration"] = torch.as_tensor(model.calibration.scores)
+    for name, array in model.context.arrays().items() if model.context else ():
+        tensors[f"context.{name}"] = torch.as_tensor(array)
     manifest = {
         "kind": "detector" if model.calibration else "density",
         "schema": model.schema.to_json(),
         "density": catalogue.describe(model.density),
         "conditionals": model.conditionals and model.conditionals.settings,
         "scorer": model.scorer and model.scorer.settings,
+        "profile": model.profile and asdict(model.profile),
     }
     store.write(folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors)
 
@@ -57,11 +63,17 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
                 model.scorer = (
                     ChainScorer(smoothed, orders, len(density.layout))
                     if orders
-                    else Scorer(smoothed)
+                    else Scorer(smoothed, scorer.get("by_density", True))
                 )
             else:
                 model.scorer = ImageScorer(**scorer)
             store.restore(model.scorer, "scorer", tensors)
+        if context := {name: t.numpy() for name, t in store.part("context", tensors).items()}:
+            model.context = Context.from_arrays(context)
+        if profile := manifest.get("profile"):
+            model.profile = Profile(**profile)
         if manifest["kind"] == "detector":
-            model.calibration = Calibration(tensors["calibration"].numpy())
+            model.calibration = (Combined if context else Calibration)(
+                tensors["calibration"].numpy()
+            )
         return model

@@ -22,6 +22,7 @@ from ddde.model.smoothed import SmoothedMixtures
 SCALED_CELLS = 50_000
 # In nats. Rows of a few repeated values can all be at one distance.
 LEAST_SPREAD = 0.5
+LEAST_ODDS = -30.0
 
 
 class Scorer(nn.Module):
@@ -29,18 +30,21 @@ class Scorer(nn.Module):
 
     usual: Tensor
 
-    def __init__(self, smoothed: SmoothedMixtures) -> None:
+    def __init__(self, smoothed: SmoothedMixtures, by_density: bool = True) -> None:
+        """``by_density`` lets -log p stand in for the distance, where the mixtures have no column."""
         super().__init__()
-        self.smoothed = smoothed
+        self.smoothed, self.by_density = smoothed, by_density
         self.register_buffer("usual", torch.zeros(3, dtype=torch.float64))
 
     @classmethod
     def fit(cls, density: Density, asking: Asking, x: Tensor, seed: int) -> Self:
-        scorer = cls(SmoothedMixtures.fit(density.layout, x, seed))
+        spans = np.array(asking.schema.spans)[~asking.schema.judged]
+        moving = [index for span in spans for index in range(span.start, span.stop)]
+        scorer = cls(SmoothedMixtures.fit(density.layout, x, seed, without=moving), not moving)
         some = x[:: 1 + x.numel() // max(SCALED_CELLS, 200 * x.shape[1])].double()
         distance = in_blocks(lambda block: scorer(density, block, block)[1], some, density.device)
         middle, high = np.quantile(distance.numpy(), [0.5, 0.9])
-        evidence = asking.cell_log_odds(some).logsumexp(1).median()
+        evidence = asking.cell_log_odds(some).logsumexp(1).median().clamp_min(LEAST_ODDS)
         scorer.usual = torch.tensor(
             [evidence, middle, max(high - middle, LEAST_SPREAD)], dtype=torch.float64
         )
@@ -48,12 +52,14 @@ class Scorer(nn.Module):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"smoothed": self.smoothed.settings}
+        return {"smoothed": self.smoothed.settings, "by_density": self.by_density}
 
     def forward(self, density: Density, x: Tensor, novelty: Tensor) -> tuple[Tensor, Tensor]:
         """The density's log_prob and the distance, each (n,)."""
         log_prob = density.log_prob(x)
-        return log_prob, self.smoothed(x) if self.smoothed.columns else -log_prob
+        return log_prob, self.smoothed(
+            x
+        ) if self.smoothed.columns or not self.by_density else -log_prob
 
     def score(self, distance: Array, log_odds: Array) -> Array:
         """From :meth:`forward`'s distance, and the log of each row's summed odds."""

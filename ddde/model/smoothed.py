@@ -32,9 +32,15 @@ class SmoothedMixtures(nn.Module):
 
     @classmethod
     def fit(
-        cls, layout: Layout, x: Tensor, seed: int, limit: int = 64, rescale: bool = True
+        cls,
+        layout: Layout,
+        x: Tensor,
+        seed: int,
+        limit: int = 64,
+        rescale: bool = True,
+        without: Sequence[int] = (),
     ) -> Self:
-        gates = {feature.gate for feature in layout.features}
+        gates = {*without, *(feature.gate for feature in layout.features)}
         smoothed = cls(
             [i for i, f in enumerate(layout.features) if f.levels <= 2 and i not in gates], []
         )

@@ -15,7 +15,7 @@ from ddde.io.files import replacing
 
 # Each setting that a format added has a default that gives earlier ones their meaning, except for
 # the schema's columns, which ``schema.migration`` makes.
-FORMAT = 4
+FORMAT = 5
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 # Two files cannot be replaced at once. The new manifest waits under this name while the weights
 # are replaced, so that whenever a save is killed, one of the two manifests matches the weights.
@@ -91,11 +91,13 @@ def prefixed(prefix: str, module: nn.Module) -> dict[str, Tensor]:
     return module.state_dict(prefix=f"{prefix}.")
 
 
-def restore(module: nn.Module, prefix: str, tensors: dict[str, Tensor]) -> None:
+def part(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     start = f"{prefix}."
-    module.load_state_dict(
-        {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}
-    )
+    return {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}
+
+
+def restore(module: nn.Module, prefix: str, tensors: dict[str, Tensor]) -> None:
+    module.load_state_dict(part(prefix, tensors))
     module.eval().requires_grad_(False)
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from matplotlib.figure import Figure
 
 from ddde.arrays import Array
 from ddde.io.image_files import open_upright
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
-from ddde.reports import detection_plots, figures, findings_page, pages
+from ddde.reports import detection_plots, figures, findings_page, pages, series_plots
 from ddde.schema.reader import Reader
 from ddde.tasks.check import forms, wording
 from ddde.tasks.check.modelled import ModelJudge
@@ -25,7 +26,7 @@ from ddde.tasks.explain import AS_A_WHOLE, explain
 from ddde.tasks.scoring import TOP_ROWS, Scoring
 from ddde.tasks.sources import Images
 
-THUMBNAIL = 160
+THUMBNAIL, SHOWN_EVENTS = 160, 20
 
 
 def _data_uri(kind: str, buffer: io.BytesIO) -> str:
@@ -41,15 +42,17 @@ def _thumbnail(path: Path, window: Sequence[float] | None) -> str:
 
 def _chart(title: str, model: FittedModel, scores: Array, threshold: float | None) -> str:
     # A legend reads dollar signs as a formula, and hides a name that starts with an underscore.
-    groups, mark = {figures.literal(title).lstrip("_"): scores}, None
+    groups, mark = {figures.literal(title).lstrip("_"): scores}, np.inf
     if model.calibration:
-        groups["calibration rows"] = known = model.calibration.scores
-        above = int((threshold or 0) * (len(known) + 1))
-        mark = float(known[-above]) if above and np.isfinite(known[-above]) else None
-    chart = io.BytesIO()
+        groups["calibration rows"] = model.calibration.scores
+        mark = model.calibration.cut(threshold) if threshold else np.inf
+    return _picture(detection_plots.histograms(groups, mark if np.isfinite(mark) else None))
+
+
+def _picture(figure: Figure) -> str:
     with figures.without_font_warnings():
-        detection_plots.histograms(groups, mark).savefig(chart, format="png", dpi=110)
-    return _data_uri("png", chart)
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+    return _data_uri("png", buffer)
 
 
 def _gallery(scoring: Scoring, source: Images) -> list[dict[str, Any]]:
@@ -77,11 +80,21 @@ def _suspects(scoring: Scoring, reader: Reader) -> tuple[Checked, Array, pd.Data
     )
     numbers = np.concatenate([added.index, scoring.ordinary.rows[others]])
     sheet, count = Sheet.read(Chunk(table, numbers), reader), len(added)
-    names, phrases = (
-        explain(model, model.schema.values(sheet.readings)[:count]) if count else ([], [])
+    told, names, phrases = (
+        added["cause"].to_numpy(),
+        added["column"].copy(),
+        added["expected"].copy(),
     )
+    if (untold := names.isna().to_numpy()).any():
+        values = scoring.judge.excused(model.schema.values(sheet.readings)[:count])
+        names[untold], phrases[untold] = explain(model, values[untold])
     found = [
-        Finding(row, sheet.place[name], cause="unexpected value", reason=f"expected {phrase}")
+        Finding(
+            row,
+            sheet.place[name],
+            cause=told[row] or "unexpected value",
+            reason=f"expected {phrase}",
+        )
         for row, (name, phrase) in enumerate(zip(names, phrases, strict=True))
     ]
     if model.conditionals and found:
@@ -95,19 +108,28 @@ def _suspects(scoring: Scoring, reader: Reader) -> tuple[Checked, Array, pd.Data
                 reason=f"no one cell is out of place; {phrase}",
             )
             found[row] = sheet.doubted.get((row, finding.column)) or (
-                whole if phrase == AS_A_WHOLE else finding
+                found[row] if told[row] else whole if phrase == AS_A_WHOLE else finding
             )
     return Checked(sheet, found), numbers, added
 
 
 def write(path: Path, title: str, lines: Sequence[str], scoring: Scoring) -> None:
     chart = _chart(title, scoring.model, scoring.scores, scoring.threshold)
-    page = {"title": f"Anomalies in {title}", "lines": lines, "chart": chart}
+    page: dict[str, Any] = {"title": f"Anomalies in {title}", "lines": lines, "chart": chart}
     if isinstance(scoring.source, Images):
         return pages.write(
             path, "images.html.jinja", **page, rows=_gallery(scoring, scoring.source)
         )
     checked, numbers, added = _suspects(scoring, scoring.source)
+    if scoring.model.context and scoring.model.context.sensors and scoring.judge.places.times.size:
+        largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()
+        shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
+        page["series"] = _picture(series_plots.draw(scoring))
+        page["events"] = {
+            "total": len(scoring.events),
+            "head": [*shown],
+            "rows": shown.to_numpy().tolist(),
+        }
     if not scoring.flagged:
         page["lines"] = [*lines, f"No row is flagged, so these are the {len(added):,} strangest."]
     return findings_page.write(

@@ -1,5 +1,6 @@
 """One class for each kind of column: how its cells are spelt, read, learned from and written."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -155,6 +156,14 @@ class Categories(Column):
         return pd.Series(variable.labels).iloc[values.astype(int)].array
 
 
+def with_dates(columns: Iterable[Column], readings: Mapping[str, Reading]) -> dict[str, Reading]:
+    """The readings, with each time of day joined to its date."""
+    pairs = [(c.name, c.day) for c in columns if isinstance(c, Timestamps) and c.name in readings]
+    return {**readings} | {
+        name: timestamps.joined(readings[day], readings[name]) for name, day in pairs if day
+    }
+
+
 def _as_truth(keys: Any) -> list[str]:
     return [cells.BOOLEANS.get(key, key) for key in keys]
 
@@ -174,13 +183,18 @@ class Timestamps(Column):
 
     Attributes:
         zones: The time zones that the history could be in. Instants are converted to the first.
+        day: For a time of day, the column that has its date.
+        dotted: Whether the history wrote a time of day as 18.00.00.
     """
 
     date_order: Literal["dmy", "mdy"] | None = None
     zones: list[str] = field(default_factory=list)
+    day: str | None = None
+    dotted: bool = False
 
     def votes(self, probe: pd.Series) -> Votes:
-        return dates.votes(cells.text(probe, self.blanks)) if cells.is_text(probe) else Votes()
+        dated = cells.is_text(probe) and not self.dotted
+        return dates.votes(cells.text(probe, self.blanks)) if dated else Votes()
 
     def settled(self, probe: pd.Series, own: Votes, table: Votes, given: Spelling) -> Self:
         order = given.date_order or decide(("dmy", "mdy"), self.date_order, own, table)
@@ -194,6 +208,8 @@ class Timestamps(Column):
         return replace(self, date_order=order, zones=shown or self.zones)
 
     def read(self, column: pd.Series) -> Reading:
+        if self.dotted and cells.is_text(column):
+            column = column.str.replace(r"^\s*(\d+)\.(\d+)\.", r"\1:\2:", regex=True)
         reading = dates.read(column, self.blanks, self.date_order)
         return zones.converted(reading, self.zones[0]) if self.zones else reading
 

@@ -113,6 +113,12 @@ def _of_text(cleaned: pd.Series, order: str | None) -> Reading:
     return Reading(seconds, sign * (3600 * hours + 60 * minutes))
 
 
+def are_dotted_times(probe: pd.Series) -> bool:
+    """As in 18.00.00, where some cells could be no date."""
+    parts = probe.str.extract(r"^\s*([01]?\d|2[0-3])\.([0-5]\d)\.[0-5]\d\s*$").astype(float)
+    return bool(parts[0].notna().mean() > 0.9 and ((parts[1] == 0) | (parts[1] > 31)).mean() > 0.1)
+
+
 def read(column: pd.Series, blanks: Sequence[str], order: str | None) -> Reading:
     """Seconds since 1970 on the clock as written, and its offset from UTC where a cell gives one."""
     if types.is_datetime64_any_dtype(column):

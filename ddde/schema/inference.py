@@ -11,7 +11,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk
-from ddde.schema import cells, dates, kinds, numbers, reader, timestamps, units, zones
+from ddde.schema import cells, dates, identifiers, kinds, numbers, reader, timestamps, units, zones
 from ddde.schema.cells import Reading, Spelling
 from ddde.schema.columns import (
     MEASURED,
@@ -22,6 +22,7 @@ from ddde.schema.columns import (
     Kind,
     Numbers,
     Timestamps,
+    with_dates,
 )
 from ddde.schema.schema import Schema
 
@@ -34,7 +35,8 @@ class Hints:
         otherwise: The kind of every other column, in place of a guess.
         numeric_times: Whether numbers that are dates are timestamps.
         units: Each column's unit by its name's key, in place of a guess.
-        zoned: Whether instants are converted to the history's time zone.
+        zoned: Whether instants are converted to the history's time zone, and dates joined to times.
+        anonymous: Whether columns that identify people are ids, as they must be in a saved model.
     """
 
     kinds: Mapping[str, str] = field(default_factory=dict)
@@ -43,6 +45,7 @@ class Hints:
     numeric_times: bool = True
     units: Mapping[str, str] | None = None
     zoned: bool = True
+    anonymous: bool = True
 
     @classmethod
     def given(cls, ignore: Any, kinds: Any, missing: Any, decimal: Any, date_order: Any) -> Self:
@@ -74,6 +77,9 @@ def _column(name: str, found: pd.Series, kind: Any, hints: Hints) -> Column:
     elif kind in (None, *MEASURED) and cells.is_text(probe):
         plain = numbers.bare(probe, blanks)
         unit = units.usual(plain[plain != ""], kind in MEASURED)
+    dotted = hints.zoned and cells.is_text(probe) and kind in (None, "timestamp")
+    if dotted and dates.are_dotted_times(probe):
+        return Timestamps(name, "timestamp", blanks, dotted=True)
     held = kinds.cell_type(name, probe, blanks, unit)
     if kind in MEASURED or (held == "number" and kind in (None, "constant")):
         return Numbers(name, kind, blanks, unit=unit)
@@ -108,12 +114,14 @@ class History:
         columns: Every column, with its kind and spelling.
         readings: Of the modelled ones.
         rows: Each row's position in the table.
+        identifiers: The columns that are ids because they identify people.
     """
 
     columns: list[Column]
     readings: dict[str, Reading]
     rows: Array
     notes: list[str] = field(default_factory=list)
+    identifiers: list[str] = field(default_factory=list)
 
     @classmethod
     def infer(cls, chunk: Chunk, hints: Hints) -> Self:
@@ -124,6 +132,10 @@ class History:
         for column in reader.settle([*columns.values()], found, hints.spelling):
             columns[column.name] = history._learn(column, found[column.name], hints)
         history.columns = [columns.get(name) or Column(name, stated[name]) for name in stated]
+        if hints.anonymous:
+            history._conceal([name for name in history.readings if stated[name] is None])
+        if hints.zoned:
+            history._join_dates()
         return history._checked(found)
 
     @classmethod
@@ -161,6 +173,44 @@ class History:
         self.readings[column.name] = reading
         return column
 
+    def _conceal(self, names: list[str]) -> None:
+        for place, column in enumerate(self.columns):
+            if column.name not in names or isinstance(column, Timestamps | Booleans):
+                continue
+            reading = self.readings[column.name]
+            if (
+                identifiers.in_text(column.name, pd.Series([*{*reading.keys}], dtype="str"))
+                if reading.keys
+                else identifiers.in_numbers(column.name, reading.values)
+            ):
+                self.columns[place] = Column(column.name, "id", column.blanks)
+                self.identifiers.append(column.name)
+                del self.readings[column.name]
+        if self.identifiers:
+            self.notes.append(
+                f"The model keeps no value of {', '.join(map(repr, self.identifiers))}, which may "
+                "identify people. To model one, give --kind COLUMN=category."
+            )
+
+    def _join_dates(self) -> None:
+        """Each time of day takes the nearest column of dates that is still free."""
+        known = {
+            place: values[np.isfinite(values)]
+            for place, column in enumerate(self.columns)
+            if isinstance(column, Timestamps)
+            and np.isfinite(values := self.readings[column.name].values).any()
+        }
+        days = [
+            p
+            for p, seconds in known.items()
+            if seconds.any() and not (seconds % timestamps.DAY).any()
+        ]
+        for place, seconds in known.items():
+            near = [day for day in days if abs(day - place) <= 2 and day != place]
+            if near and ((seconds >= 0) & (seconds < timestamps.DAY)).all():
+                days.remove(day := min(near, key=lambda day: abs(day - place)))
+                self.columns[place] = replace(self.columns[place], day=self.columns[day].name)  # type: ignore[call-arg]
+
     def _checked(self, found: Mapping[str, pd.Series]) -> Self:
         unreadable = reader.Unreadable()
         unreadable.add(self.readings, self.rows)
@@ -180,6 +230,12 @@ class History:
             bad |= np.isinf(reading.values)
         return np.flatnonzero(~bad)
 
+    def last_time(self, schema: Schema) -> float:
+        """The later of the schema's own and these rows'."""
+        anchor = with_dates(self.columns, self.readings).get(schema.anchor or "")
+        times = anchor.values[np.isfinite(anchor.values)] if anchor else np.zeros(0)
+        return float(times.max(initial=schema.last_time))
+
     def schema(self, fitted: Array, atoms: bool = True) -> Schema:
         """With variables learned from these readable rows."""
         schema = self.any_schema(fitted, atoms)
@@ -193,8 +249,13 @@ class History:
     def any_schema(self, fitted: Array, atoms: bool = True) -> Schema:
         """The same, even if it leaves nothing to model."""
         modelled = [column for column in self.columns if column.name in self.readings]
+        days = {getattr(column, "day", None) for column in modelled}
+        modelled, readings = (
+            [c for c in modelled if c.name not in days],
+            with_dates(modelled, self.readings),
+        )
         clocks = {
-            c.name: self.readings[c.name].at(fitted) for c in modelled if isinstance(c, Timestamps)
+            c.name: readings[c.name].at(fitted) for c in modelled if isinstance(c, Timestamps)
         }
         name = timestamps.choose_anchor(clocks)
         anchor = None if name is None else clocks[name]

@@ -97,5 +97,9 @@ def released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> 
         values = column.read(found[column.name]).values
         stated[column.name] = _released_kind(column.name, values, hints.numeric_times)
     return replace(
-        hints, kinds={k: kind for k, kind in stated.items() if kind}, units=units, zoned=False
+        hints,
+        kinds={k: kind for k, kind in stated.items() if kind},
+        units=units,
+        zoned=False,
+        anonymous=False,
     )

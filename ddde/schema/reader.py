@@ -110,6 +110,7 @@ class Reader:
 
     def __init__(self, schema: Schema, table: Table, given: Spelling | None = None) -> None:
         self.schema, self.table, self.unreadable = schema, table, Unreadable()
+        self.given = given or Spelling()
         self.sample, self.count = table.sample(SURVEYED_CELLS, 0)
         # Without a header, a surplus column could be any of them.
         names = self.sample.cells.column_names
@@ -119,10 +120,10 @@ class Reader:
                 f"The data has {len(names)} unnamed columns; the model has {len(schema.columns)}."
             )
         found = matched(self.sample, [column.name for column in schema.needed])
-        self.columns = settle(schema.needed, found, given or Spelling())
-        self._sampled = {column.name: column.read(found[column.name]) for column in self.columns}
+        self.columns = settle(schema.needed, found, self.given)
+        self.sampled = {column.name: column.read(found[column.name]) for column in self.columns}
         for column in self.columns:
-            refuse_if_mostly_unreadable(column, found[column.name], self._sampled[column.name])
+            refuse_if_mostly_unreadable(column, found[column.name], self.sampled[column.name])
 
     def __iter__(self) -> Iterator[tuple[Chunk, Array]]:
         return ((chunk, self.schema.values(readings)) for chunk, readings in self.readings())
@@ -132,7 +133,7 @@ class Reader:
         self.unreadable = Unreadable()
         for chunk in self.table.chunks():
             if self.count == len(self.sample.rows):
-                readings = {name: each.at(chunk.rows) for name, each in self._sampled.items()}
+                readings = {name: each.at(chunk.rows) for name, each in self.sampled.items()}
             else:
                 readings = self.read(chunk)
             self.unreadable.add(readings, chunk.rows)
@@ -145,17 +146,17 @@ class Reader:
     def whole(self) -> dict[str, Reading]:
         """The readings of every row at once."""
         if self.count == len(self.sample.rows):
-            return self._sampled
+            return self.sampled
         table = pa.concat_tables(self.table.batches())
         return self.read(Chunk(table, np.arange(len(table))))
 
     def read(self, chunk: Chunk) -> dict[str, Reading]:
-        found = matched(chunk, list(self._sampled))
+        found = matched(chunk, list(self.sampled))
         return {column.name: column.read(found[column.name]) for column in self.columns}
 
     def sampled_values(self) -> Array:
         """Of every row of a small table, and of a uniform sample of a large one."""
-        return self.schema.values(self._sampled)
+        return self.schema.values(self.sampled)
 
     @property
     def notes(self) -> list[str]:

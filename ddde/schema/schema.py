@@ -12,9 +12,12 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.schema import timestamps
 from ddde.schema.cells import Reading
-from ddde.schema.columns import Booleans, Categories, Column, Kind, Numbers, Timestamps
+from ddde.schema.columns import Booleans, Categories, Column, Kind, Numbers, Timestamps, with_dates
+from ddde.schema.structure import Structure
 from ddde.schema.variables import NOVEL, Category, Constant, Number, Variable
 
+# A column that moves with time may end up this many times its range away.
+WANDER = 20
 # The only classes that a stored schema can name.
 TYPES: dict[str, Any] = {
     "passes": Column, "numbers": Numbers, "categories": Categories, "booleans": Booleans,
@@ -37,12 +40,14 @@ class Schema:
     Attributes:
         anchor: The timestamp column that the others are measured from.
         last_time: The anchor's latest value, near which samples are dated.
+        structure: How the history's rows relate, from format 5 on.
     """
 
     columns: list[Column]
     variables: list[Variable]
     anchor: str | None = None
     last_time: float = 0.0
+    structure: Structure | None = None
 
     @classmethod
     def of_numbers(cls, variables: list[Variable]) -> "Schema":
@@ -71,7 +76,15 @@ class Schema:
         """The columns that a file to score must have."""
         names = {variable.column for variable in self.variables}
         timed = any(variable.part != "value" for variable in self.variables)
-        return [c for c in self.columns if c.name in names or (timed and c.name == self.anchor)]
+        names |= {str(self.anchor)} if timed else set()
+        days = {getattr(self.by_name[name], "day", None) for name in names}
+        return [column for column in self.columns if column.name in names | days]
+
+    @cached_property
+    def judged(self) -> Array:
+        """Which variables can make a row strange by their value: those that do not move with time."""
+        moving = {*self.structure.advancing, *self.structure.wandering} if self.structure else ()
+        return np.array([variable.column not in moving for variable in self.variables], bool)
 
     @cached_property
     def _coordinates(self) -> tuple[list[dict[str, Any]], list[slice]]:
@@ -100,6 +113,7 @@ class Schema:
 
     def values(self, readings: Mapping[str, Reading]) -> Array:
         """The variables' values, (n, variables), from each needed column's reading."""
+        readings = with_dates(self.columns, readings)
         anchor = readings.get(self.anchor or "")
         each = [
             self.by_name[v.column].values(v, readings[v.column], anchor) for v in self.variables
@@ -118,10 +132,22 @@ class Schema:
             for position, coordinate in enumerate(coordinates, span.start):
                 x[:, position] = coordinate
             total += log_correction
+            if not self.judged[i]:
+                novelty[:, i] = self._moving_novelty(variable, values[:, i], novelty[:, i])
         if unreadable.any():
             total += math.log(NOVEL) * (unreadable & (novelty == 0)).sum(1)
             novelty[unreadable] = -math.log(NOVEL)
         return Rows(np.ascontiguousarray(x), total, novelty)
+
+    def _moving_novelty(self, variable: Variable, values: Array, novelty: Array) -> Array:
+        """Any level is expected of a moving column, short of a slip that dwarfs all its wander."""
+        found = np.where(np.isnan(values), novelty, 0.0)
+        if isinstance(variable, Number):
+            # What has multiplied before can multiply again.
+            growth = min(variable.high / variable.low, WANDER) if variable.low > 0 else 1
+            reach = max(WANDER * growth * (variable.high - variable.low), abs(variable.centre) / 2)
+            found[np.abs(values - variable.centre) > reach] = -math.log(NOVEL)
+        return found
 
     def decode(self, x: Array, rng: np.random.Generator) -> pd.DataFrame:
         """A table from sampled rows. Columns that are not modelled come back blank."""
@@ -147,7 +173,8 @@ class Schema:
             for parts in (self.columns, self.variables)
         )
         times = {"anchor": self.anchor, "last_time": self.last_time}
-        return {"columns": columns, "variables": variables} | times
+        structure = self.structure and asdict(self.structure)
+        return {"columns": columns, "variables": variables, "structure": structure} | times
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
@@ -155,7 +182,8 @@ class Schema:
             [TYPES[p["type"]](**{k: v for k, v in p.items() if k != "type"}) for p in stored[parts]]
             for parts in ("columns", "variables")
         )
-        return cls(columns, variables, stored["anchor"], stored["last_time"])
+        structure = Structure(**found) if (found := stored.get("structure")) else None
+        return cls(columns, variables, stored["anchor"], stored["last_time"], structure)
 
     def summary(self) -> pd.DataFrame:
         """One row a column: its kind, and what is modelled."""
@@ -170,6 +198,11 @@ class Schema:
                 unit = getattr(self.by_name[variable.column], "unit", None) or ""
                 note.append(f"{variable.low:.6g} to {variable.high:.6g} {unit}".rstrip())
                 note += ["blanks" if atom is None else f"often {atom:g}" for atom in variable.atoms]
+        for column in self.columns:
+            if day := getattr(column, "day", None):
+                notes[day].append(f"the date of {column.name}")
+        if self.structure and self.structure.entity:
+            notes[self.structure.entity].append("the entity")
         rows = [
             (name, kind, ", ".join(notes[name]) or ("" if kind == "constant" else "passes through"))
             for name, kind in self.kinds.items()

@@ -48,6 +48,14 @@ def part_of(part: str, own: Reading, anchor: Reading) -> Array:
     return np.where(np.isinf(own.values), UNREADABLE, values)
 
 
+def joined(date: Reading, time: Reading) -> Reading:
+    """One timestamp from a date and a time of day."""
+    with np.errstate(invalid="ignore"):
+        values = date.values + time.values % DAY
+    unreadable = np.isinf(date.values) | np.isinf(time.values)
+    return time._replace(values=np.where(unreadable, UNREADABLE, values))
+
+
 def choose_anchor(clocks: Mapping[str, Reading]) -> str | None:
     """The first column with a time of day, which a date of birth lacks; failing that, the first."""
     filled = [name for name, clock in clocks.items() if not np.isnan(clock.values).all()]

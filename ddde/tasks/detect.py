@@ -1,25 +1,27 @@
 """The columns that scoring adds to a table."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
 from ddde.errors import InputError
+from ddde.history.context import VIEWS
 from ddde.model.calibration import DEFAULT_RATE, discovery_threshold
 from ddde.model.fitted import FittedModel
 from ddde.tasks import drift
-from ddde.tasks.explain import explain
+from ddde.tasks.explain import explain, in_context
+from ddde.tasks.judging import Judge, Judged
 
 
 def threshold(
     model: FittedModel,
     false_alarm_rate: float | None,
     false_discovery_rate: float | None,
-    scores: Iterable[Array],
+    scores: Callable[[], Array],
 ) -> float | None:
-    """The p-value at or below which to flag. Only a false-discovery rate consumes ``scores``."""
+    """The p-value at or below which to flag. Only a false-discovery rate calls ``scores``."""
     if model.calibration is None:
         if false_alarm_rate is None and false_discovery_rate is None:
             return None
@@ -31,18 +33,16 @@ def threshold(
     if false_alarm_rate is not None:
         raise InputError("Give a false-alarm rate or a false-discovery rate, not both.")
     model.calibration.threshold(false_discovery_rate)
-    return discovery_threshold(
-        model.calibration.p_values(np.concatenate(list(scores))), false_discovery_rate
-    )
+    return discovery_threshold(model.calibration.p_values(scores()), false_discovery_rate)
 
 
-def detect(model: FittedModel, values: Array, threshold: float | None) -> pd.DataFrame:
+def detect(model: FittedModel, judged: Judged, threshold: float | None) -> pd.DataFrame:
     """Flag the rows whose p-value is at most ``threshold``; None leaves ``is_anomaly`` blank.
 
     A row with an unreadable cell is flagged whatever the threshold. Flagged rows get a reason, and so does
     any row with a kind of cell that training never showed.
     """
-    log_density, score = model.evaluate(values)
+    values, (log_density, score, by_context) = judged.values, judged.scores
     p_value = (
         np.full(len(values), np.nan)
         if model.calibration is None
@@ -63,14 +63,22 @@ def detect(model: FittedModel, values: Array, threshold: float | None) -> pd.Dat
     )
     if model.images is None:
         odd = flagged | model.schema.encode(values).novelty.any(1)
+        if (evidence := judged.evidence) is not None:
+            told = by_context & (flagged | (evidence.view == VIEWS.index("new")))
+            if told.any():
+                result.loc[told, "column"], result.loc[told, "expected"] = in_context(
+                    model, evidence.at(told)
+                )
+            odd &= ~told
         if odd.any():
             result.loc[odd, "column"], result.loc[odd, "expected"] = explain(model, values[odd])
     return result
 
 
-def notes(model: FittedModel, threshold: float | None, scores: Array) -> list[str]:
-    """Why nothing could be flagged, and whether the rows as a whole have drifted."""
-    if (known := model.calibration) is None:
+def notes(judge: Judge, threshold: float | None, scores: Array) -> list[str]:
+    """Why nothing could be flagged, and what has drifted."""
+    if (known := judge.model.calibration) is None:
         return []
     blank = [f"is_anomaly is blank: {known.shortfall(DEFAULT_RATE)}."] * (threshold is None)
-    return blank + drift.notes(known, known.p_values(scores))
+    p_values = known.p_values(scores)
+    return blank + drift.notes(drift.as_a_whole(known, p_values), p_values, judge.drifts)

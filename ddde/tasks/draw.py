@@ -7,11 +7,21 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
+from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.model.fitted import FittedModel
 
 CHUNK_ROWS = 100_000
+
+
+def values(model: FittedModel, count: int, rng: np.random.Generator) -> Array:
+    """The variables' values in drawn rows, (count, variables)."""
+    generator, schema = torch.Generator().manual_seed(int(rng.integers(2**62))), model.schema
+    x = model.density.sample(count, generator).cpu().double().numpy()
+    return np.column_stack(
+        [v.decode(x[:, span]) for v, span in zip(schema.variables, schema.spans, strict=True)]
+    )
 
 
 def draw(model: FittedModel, count: int, rng: np.random.Generator) -> pd.DataFrame:

@@ -1,30 +1,146 @@
-"""Whether some rows, as a whole, are stranger than the calibration rows."""
+"""Whether a file has moved away from the history: as a whole, and column by column."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ddde.arrays import Array
-from ddde.model.calibration import Calibration
+from ddde.history import profile
+from ddde.model.calibration import Calibration, Combined
+from ddde.model.fitted import FittedModel
+from ddde.schema.cells import Reading
+from ddde.schema.reader import Reader
+from ddde.schema.variables import UNSEEN, Category, Constant, Variable
+from ddde.tasks.check.sheet import shown
 
-MIN_ROWS = 20
+SHOWN = 10
+# In a smaller file, a changed constant flags its rows like any other novelty.
+BURYING_ROWS = 50
 
 
-def notes(calibration: Calibration, p_values: Array) -> list[str]:
+class Drift(NamedTuple):
+    """A column that moved.
+
+    Attributes:
+        change: One of higher, lower, wider, narrower, shape, blanks, level, new level and constant.
+        size: The share of rows by which it moved.
+        constant: The index of its variable, if that is a constant that most rows have changed.
+    """
+
+    column: str
+    change: str
+    size: float
+    description: str
+    constant: int | None = None
+
+
+def _commonest(reading: Reading, rows: Array) -> str:
+    value = pd.Series(reading.values[rows]).mode(dropna=False).iloc[0]
+    return shown(reading.labels[int(value)] if reading.keys and value == value else float(value))
+
+
+def _of_number(quantiles: list[float], before: Array, now: Array, values: Array) -> tuple[str, str]:
+    gaps = profile.gaps(before, now)
+    low, middle, high = np.quantile(values[np.isfinite(values)], [0.1, 0.5, 0.9], method="nearest")
+    was_low, was_middle, was_high = quantiles[1], quantiles[9], quantiles[-2]
+    ranges = f"mostly {low:.6g} to {high:.6g}, where it was {was_low:.6g} to {was_high:.6g}"
+    if max(gaps.max(), -gaps.min()) > 0.8 * np.ptp(gaps):
+        way = "higher" if gaps.max() > -gaps.min() else "lower"
+        medians = f"its median is {middle:.6g}, where it was {was_middle:.6g}"
+        return way, f"is {way}: {ranges if middle == was_middle else medians}"
+    ratio = (high - low) / max(was_high - was_low, 1e-300)
+    if 0.8 < ratio < 1.25:
+        return "shape", f"is spread in another way: {ranges}"
+    return (
+        ("wider", f"varies more: {ranges}") if ratio > 1 else ("narrower", f"varies less: {ranges}")
+    )
+
+
+def _described(
+    variable: Variable,
+    quantiles: list[float],
+    before: Array,
+    now: Array,
+    values: Array,
+    reading: Reading,
+) -> tuple[str, str]:
+    size, top = profile.distance(variable, before, now), int((now - before).argmax())
+    if abs(now[-1] - before[-1]) >= size - 1e-9:
+        return "blanks", f"is blank in {now[-1]:.0%} of rows, where it was in {before[-1]:.0%}"
+    if not isinstance(variable, Category | Constant):
+        return _of_number(quantiles, before, now, values)
+    if isinstance(variable, Constant) or len(variable.levels) == 1:
+        was = variable.value if isinstance(variable, Constant) else variable.labels[0]
+        new = _commonest(reading, values != (was if isinstance(variable, Constant) else 0))
+        return (
+            "constant",
+            f"was always {shown(was)}, and has changed in {size:.0%} of rows, to {new}",
+        )
+    if top == len(variable.levels):
+        example = _commonest(reading, values == UNSEEN)
+        return "new level", f"has new values, such as {example}, in {now[top]:.0%} of rows"
+    top = int(np.abs(now - before)[: len(variable.levels)].argmax())
+    label = shown(variable.labels[top])
+    return "level", f"is {label} in {now[top]:.0%} of rows, where it was in {before[top]:.0%}"
+
+
+def by_column(model: FittedModel, reader: Reader) -> list[Drift]:
+    """The largest first. Hours and weekdays are left out, as are columns that move with time."""
+    known, schema, found = model.profile, model.schema, []
+    if known is None or reader.count < profile.MIN_ROWS:
+        return []
+    for index, values in enumerate(reader.sampled_values().T):
+        variable, quantiles = schema.variables[index], known.quantiles[index]
+        if not schema.judged[index] or variable.part not in ("value", "since"):
+            continue
+        before, now = np.array(known.shares[index]), profile.shares_of(variable, quantiles, values)
+        if isinstance(variable, Category):
+            # New levels are news only beyond the rate at which they have always come.
+            before[-2] = max(before[-2], min(variable.unseen, now[-2]))
+        size, fixed = (
+            profile.distance(variable, before, now),
+            schema.spans[index].stop == schema.spans[index].start,
+        )
+        if size > (profile.LEAST if fixed else known.limit(index, len(values))):
+            reading = reader.sampled[variable.column]
+            change, words = _described(variable, quantiles, before, now, values, reading)
+            name = variable.column + f", in seconds since {schema.anchor}," * (
+                variable.part == "since"
+            )
+            excused = fixed and size > 0.5 and len(values) >= BURYING_ROWS
+            words += "; its rows are not flagged for that" * excused
+            found.append(
+                Drift(variable.column, change, size, f"{name} {words}", index if excused else None)
+            )
+    return sorted(found, key=lambda each: -each.size)
+
+
+def as_a_whole(calibration: Calibration, p_values: Array) -> bool:
     """The mean p-value is the Mann-Whitney statistic of these rows against the calibration rows.
 
     Only a fall counts: the training rows themselves score as more typical than held-out ones.
     """
     rows, count = max(len(calibration.scores), 1), len(p_values)
-    if count < MIN_ROWS:
-        return []
+    if count < profile.MIN_ROWS:
+        return False
     # The chance that two calibration scores are equal. Ties raise every p-value.
     ties = np.unique(calibration.scores, return_counts=True)[1]
     tied = (ties * (ties - 1)).sum() / rows**2
     shift = 0.5 + 0.5 / (rows + 1) + tied / 2 - p_values.mean()
-    if shift <= max(0.08, 4 * math.sqrt((1 / count + 1 / rows) / 12)):
-        return []
-    return [
-        f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "
-        "0.5 is expected. The false-alarm rate does not hold for it; consider fitting again."
-    ]
+    # Rows that depend on each other move together.
+    least = 0.25 if isinstance(calibration, Combined) else 0.08
+    return bool(shift > max(least, 4 * math.sqrt((1 / count + 1 / rows) / 12)))
+
+
+def notes(whole: bool, p_values: Array, drifts: list[Drift]) -> list[str]:
+    lines = [f"Drift: {each.description}." for each in drifts[:SHOWN]]
+    lines += [f"{len(drifts) - SHOWN} more columns have drifted."] * (len(drifts) > SHOWN)
+    if whole:
+        lines.insert(
+            0,
+            f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "
+            "0.5 is expected. The false-alarm rate does not hold for it; consider ddde update.",
+        )
+    return lines

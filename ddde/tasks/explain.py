@@ -6,6 +6,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.density import slips
+from ddde.history.context import VIEWS, Evidence
 from ddde.model.asking import Asking
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import UNREADABLE
@@ -19,6 +20,15 @@ BLOCK_CELLS = 100_000
 # A cell of a kind that training never showed is to blame, whatever else is odd.
 NOVEL_NATS = 10
 AS_A_WHOLE = "the row is unusual as a whole"
+# For each view, its cause and what was expected.
+IN_CONTEXT = {
+    "habit": ("against habit", "{usual} (usual for this {entity})"),
+    "spike": ("spike", "{usual} (a spike, after the rows before)"),
+    "shift": ("shifted level", "{usual} (its level has shifted)"),
+    "change": ("sudden change", "{usual} (its level has shifted)"),
+    "frozen": ("frozen", "a change (frozen for {rows:,.0f} rows)"),
+    "new": ("unknown entity", "a known {entity} (unseen category found)"),
+}
 
 
 def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
@@ -31,7 +41,8 @@ def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
             blamed, expected = chain_blame.blame(model, chunk, forced)
             fits = np.zeros(len(chunk), bool)
         else:
-            blamed, expected, fits = _blame(model.asking, chunk, forced)
+            steady = np.where(schema.judged | forced, chunk, np.nan)
+            blamed, expected, fits = _blame(model.asking, steady, forced)
         for row, index, value, novel, fine in zip(
             chunk, blamed, expected, novelty, fits, strict=True
         ):
@@ -47,6 +58,26 @@ def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
                 if fine
                 else phrase
             )
+    return columns, phrases
+
+
+def in_context(model: FittedModel, evidence: Evidence) -> tuple[list[str], list[str]]:
+    """The same, for rows that stand out against their entity's habits or their series' past."""
+    schema, columns, phrases = model.schema, [], []
+    entity = str(schema.structure and schema.structure.entity)
+    for view, index, value in zip(evidence.view, evidence.variable, evidence.expected, strict=True):
+        name, variable = VIEWS[view], schema.variables[index]
+        usual = "" if name in ("new", "frozen") else _phrase(variable, value, schema.anchor)
+        # An entity can live on a far smaller scale than its column.
+        if (
+            isinstance(variable, Number)
+            and usual
+            and abs(value) < variable.scale / 10
+            and not variable.whole
+        ):
+            usual = f"about {value:.4g}"
+        columns.append(entity if name == "new" else variable.column)
+        phrases.append(IN_CONTEXT[name][1].format(usual=usual, entity=entity, rows=value))
     return columns, phrases
 
 
@@ -72,7 +103,7 @@ def _blame(asking: Asking, values: Array, forced: Array) -> tuple[Array, Array, 
             np.exp(asking.log_odds(np.where(hidden, np.nan, values[rows]), hidden).clip(-30, 30))
         )
 
-    rows, hidden = np.arange(len(values)), np.zeros(values.shape, bool)
+    rows, hidden = np.arange(len(values)), ~asking.schema.judged & ~forced
     odds = judge(rows, hidden)
     blamed = np.where(forced.any(1, keepdims=True), odds * forced, odds).argmax(1)
     open_rows = rows[~forced.any(1)]
@@ -121,6 +152,8 @@ def _novelty(variable: Variable, value: float) -> str:
         return "this cell cannot be read"
     if isinstance(variable, Number):
         negative = variable.negative_below is not None and value < variable.negative_below
+        if not negative and not (variable.whole and value % 1):
+            return "far beyond all its wander"
         return "never negative before" if negative else "always a whole number before"
     many_levels = isinstance(variable, Category) and value == UNSEEN and len(variable.levels) > 1
     return "unseen category found" if many_levels else "this constant has changed"

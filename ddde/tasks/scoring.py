@@ -1,7 +1,10 @@
 """Scoring a file or a folder of any size, one chunk at a time."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +12,14 @@ import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.errors import counted
-from ddde.io.arrow import beside
+from ddde.history.context import VIEWS
+from ddde.io.arrow import as_text, beside
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
-from ddde.tasks import detect
+from ddde.schema.cells import find_column
+from ddde.tasks import detect, drift, events
+from ddde.tasks.explain import IN_CONTEXT
+from ddde.tasks.judging import Judge, Judged
 from ddde.tasks.sources import Source
 
 TOP_ROWS, FLAGGED_ROWS, ORDINARY_ROWS = 100, 2000, 3000
@@ -22,6 +29,8 @@ class Scoring:
     """Iterating yields the output table's chunks; afterwards the totals are known.
 
     Attributes:
+        reports: Whether to keep what a report and the events need.
+        blamed: How many flagged rows name each column.
         strangest: The cells and the results of the rows to report, highest score first.
         ordinary: Some rows to set beside them.
     """
@@ -32,26 +41,53 @@ class Scoring:
         source: Source,
         false_alarm_rate: float | None,
         false_discovery_rate: float | None,
+        reports: bool = False,
     ) -> None:
         self.model, self.source, self.discovery_rate = model, source, false_discovery_rate
-        scores = (model.evaluate(values)[1] for _, values in source)
-        self.threshold = detect.threshold(model, false_alarm_rate, false_discovery_rate, scores)
+        self.judge = Judge(model, source)
+        self.threshold = detect.threshold(
+            model, false_alarm_rate, false_discovery_rate, self.judge.scores
+        )
         self._scores: list[Array] = []
-        self.flagged = 0
+        self._flagged: list[pd.DataFrame] = []
+        self.flagged, self.reports, self.blamed = 0, reports, Counter[str]()
         self.strangest: tuple[pa.Table, pd.DataFrame] | None = None
         self.ordinary: Chunk | None = None
 
     def __iter__(self) -> Iterator[pa.Table]:
-        for (cells, rows), values in self.source:
-            added = detect.detect(self.model, values, self.threshold)
-            self._scores.append(added["score"].to_numpy(copy=True))
-            self.flagged += int(added["is_anomaly"].sum())
-            self._keep(cells, added.set_axis(rows))
-            yield beside(cells, added)
+        for judged in self.judge:
+            added = detect.detect(self.model, judged, self.threshold)
+            flagged = added["is_anomaly"].fillna(False).to_numpy(bool)
+            self._scores.append(judged.scores.score)
+            self.flagged += int(flagged.sum())
+            self.blamed.update(added.loc[flagged, "column"].value_counts().to_dict())
+            if self.reports:
+                by_row = added.assign(cause=_causes(judged)).set_axis(judged.chunk.rows)
+                self._keep(judged.chunk.cells, by_row)
+                if self.model.images is None:
+                    self._note(judged.chunk, by_row, flagged)
+            yield beside(judged.chunk.cells, added)
 
     @property
     def scores(self) -> Array:
         return np.concatenate(self._scores)
+
+    @cached_property
+    def flagged_rows(self) -> pd.DataFrame:
+        """As :func:`ddde.tasks.events.merged` takes them."""
+        return pd.concat(self._flagged)
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        return events.merged(self.judge, self.flagged_rows)
+
+    def _note(self, chunk: Chunk, added: pd.DataFrame, flagged: Array) -> None:
+        cells, locator = chunk.cells.filter(flagged), self.judge.locator
+        own = added.loc[flagged, ["column", "expected", "score"]]
+        own["time"] = locator.as_written(Chunk(cells, chunk.rows[flagged]))
+        for place, name in enumerate(events.key_columns(self.judge)):
+            own[place] = as_text(cells[find_column(name, cells.column_names)]).to_pandas().array
+        self._flagged.append(own)
 
     def _keep(self, cells: pa.Table, added: pd.DataFrame) -> None:
         """The strangest rows of each blamed column, so that one cause cannot crowd out the others."""
@@ -86,7 +122,7 @@ class Scoring:
         if caveat := self.model.density.caveat:
             lines.append(f"There is no log_density column, because {caveat}.")
         if known := self.model.calibration:
-            lines += detect.notes(self.model, self.threshold, scores)
+            lines += detect.notes(self.judge, self.threshold, scores)
             if self.discovery_rate and not self.flagged:
                 least = math.ceil(len(scores) / (self.discovery_rate * (len(known.scores) + 1)))
                 if least > 1:
@@ -95,3 +131,40 @@ class Scoring:
                         f"the file holds at least {least:,} anomalies. Try --false-alarm-rate."
                     )
         return lines
+
+    @property
+    def drifted(self) -> bool:
+        known = self.model.calibration
+        return bool(
+            self.judge.drifts or (known and drift.as_a_whole(known, known.p_values(self.scores)))
+        )
+
+    def record(self) -> dict[str, Any]:
+        """The outcome as plain data, for a program to read."""
+        rows, by_chance = (
+            len(self.scores),
+            self.discovery_rate is None and self.threshold is not None,
+        )
+        return {
+            "rows": rows,
+            "flagged": self.flagged,
+            "false_alarm_rate": self.threshold if by_chance else None,
+            "false_discovery_rate": self.discovery_rate,
+            "expected_by_chance": (self.threshold or 0) * rows if by_chance else None,
+            "flagged_by_column": dict(self.blamed.most_common()),
+            "events": len(self.events) if self._flagged else None,
+            "drifted": self.drifted,
+            "drift": [
+                {name: getattr(each, name) for name in ("column", "change", "size", "description")}
+                for each in self.judge.drifts
+            ],
+            "notes": self.summary(),
+        }
+
+
+def _causes(judged: Judged) -> Any:
+    """For a row that its context gave away, what did; otherwise nothing."""
+    if judged.evidence is None:
+        return ""
+    causes = np.array([IN_CONTEXT.get(view, [""])[0] for view in VIEWS])
+    return np.where(judged.scores.by_context, causes[judged.evidence.view], "")

@@ -14,7 +14,6 @@ from ddde.density.conditionals import Conditionals, robust
 from ddde.density.features import FLOAT32_LIMIT, Layout
 from ddde.training.paired import PairedDataModule
 
-INITIALISATION_ROWS = 50_000
 HELD_OUT_CELLS = 20_000
 # In nats over the whole table: what one column must gain from heeding another.
 PRICE = 25.0
@@ -70,8 +69,12 @@ class ConditionalsTraining(nn.Module):
             bins=sizing.histogram_bins(rows, ramps),
             ramps=ramps,
         )
-        chosen = torch.randperm(rows, generator=generator)[:INITIALISATION_ROWS]
+        chosen = torch.randperm(rows, generator=generator)[: sizing.INITIALISATION_ROWS]
         network.initialise(data.train[chosen], generator)
+        return cls.of(network, data)
+
+    @classmethod
+    def of(cls, network: Conditionals, data: PairedDataModule) -> Self:
         calibrate(network, *_held_out(network, data.validation)[:2])
         training = cls(network)
         training.best_likelihood.copy_(_likelihood(network, data.validation))

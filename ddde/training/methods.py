@@ -16,7 +16,6 @@ from ddde.errors import InputError
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
 from ddde.training.stepped import SteppedModule
 
-INITIALISATION_ROWS = 50_000
 # Under a chain the reference only has to catch the tables that a few Gaussians describe.
 BLENDED_COMPONENTS = 16
 # In a few dimensions, though, many Gaussians are cheap and often the better model.
@@ -102,7 +101,7 @@ class Chain(Method):
         chain = ChainDensity(
             layout, **arguments, knots=0 if self.settings.critic == "none" else sizing.KNOTS
         )
-        chosen = torch.randperm(len(data.train), generator=generator)[:INITIALISATION_ROWS]
+        chosen = torch.randperm(len(data.train), generator=generator)[: sizing.INITIALISATION_ROWS]
         chain.initialise(data.train[chosen], generator)
         return {"trained": chain}
 

@@ -65,11 +65,13 @@ class DDDEModule(EvaluatedModule):
 
     Attributes:
         data: The rows that it was last prepared on, which a module from a checkpoint lacks.
+        earlier: The model that this fit updates.
     """
 
     log_ema: Tensor
     best_likelihood: Tensor
     stale_checks: Tensor
+    earlier: FittedModel | None = None
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """DataModules that pair each batch of data with a batch of uniforms."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from ddde.arrays import Array
 from ddde.density import sizing
 from ddde.errors import InputError, check_positive
+from ddde.history.places import Places
+from ddde.history.profile import Profile
 from ddde.model.fitted import layout_of, standardised
 from ddde.schema.schema import Schema
 from ddde.training import splits, toys
@@ -17,6 +20,14 @@ from ddde.training.contamination import likely_normal
 from ddde.training.rows import RowsDataModule
 
 SIZED_EPOCHS = 10
+
+
+class Past(NamedTuple):
+    """A history's values and places, and the positions among them of the test rows."""
+
+    values: Array
+    places: Places
+    held_out: Array
 
 
 class PairedDataModule(RowsDataModule):
@@ -35,16 +46,24 @@ class PairedDataModule(RowsDataModule):
         unit_cube: Whether the rows live in the unit cube, which is then the paper's box.
         is_table: Whether the rows are a table's, whose fit also gives conditionals.
         calibrates: Whether the test rows calibrate an anomaly detector.
+        is_saved: False for a fit that serves only these very rows, and so may use all that they hold.
         monitored: Held-out values and their anomaly labels, used only to log AUROC.
+        past: Every row with its place, if the rows depend on each other.
+        profile: The columns' distributions, for a detector of a table.
+        effort: The factor on the steps that the rows are sized for.
     """
 
     unit_cube = False
     of_images = False
     is_table = False
     calibrates = False
+    is_saved = True
     image_shape: tuple[int, ...] | None = None
     monitored: tuple[Array, Array] | None = None
     contamination = 0.0
+    past: Past | None = None
+    profile: Profile | None = None
+    effort = 1.0
 
     def __init__(
         self,
@@ -61,19 +80,24 @@ class PairedDataModule(RowsDataModule):
         self.steps_per_epoch = steps_per_epoch
         self.needs_uniforms, self.trains_conditionals = True, False
 
-    def split(self, schema: Schema, values: Array, test: Array, rng: np.random.Generator) -> None:
+    def split(
+        self,
+        schema: Schema,
+        values: Array,
+        test: Array,
+        rng: np.random.Generator,
+        entities: Array | None = None,
+    ) -> None:
         """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on."""
         if not 0 <= self.contamination <= 0.3:
             raise InputError(
                 f"contamination is a share up to 0.3, such as 0.03; got {self.contamination:g}."
             )
         if self.contamination:
-            values = values[
-                likely_normal(
-                    layout_of(schema), schema.encode(values).x, self.contamination, self.seed
-                )
-            ]
-        train, validation = splits.stopping_rows(values, rng)
+            x = schema.encode(values).x
+            kept = likely_normal(layout_of(schema), x, self.contamination, self.seed)
+            values, entities = values[kept], entities if entities is None else entities[kept]
+        train, validation = splits.stopping_rows(values, rng, entities)
         self.keep(schema, values[train], values[validation], test)
 
     def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:
@@ -96,7 +120,10 @@ class PairedDataModule(RowsDataModule):
             return 1, 1
         density = sizing.schedule(*self.train.shape).steps
         conditionals = sizing.conditionals_steps(*self.train.shape) * self.trains_conditionals
-        return density // SIZED_EPOCHS, conditionals // SIZED_EPOCHS
+        first, second = (
+            math.ceil(self.effort * (n // SIZED_EPOCHS)) for n in (density, conditionals)
+        )
+        return first, second
 
     def train_dataloader(self) -> StepBatches:
         assert self.trainer is not None

@@ -8,11 +8,15 @@ from typing import Any, Literal
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.errors import InputError
+from ddde.errors import InputError, counted
+from ddde.history import wording
+from ddde.history.places import Locator
+from ddde.history.survey import Rows, Survey, Wishes
 from ddde.io.tables import Chunk, Table, open_table
-from ddde.schema import cells, kinds, migration, reader
+from ddde.schema import cells, migration, reader
 from ddde.schema.inference import Hints, History
-from ddde.training import splits
+from ddde.schema.structure import Structure
+from ddde.training import dividing, splits
 from ddde.training.paired import PairedDataModule
 from ddde.training.rows import RowsDataModule
 
@@ -53,10 +57,12 @@ class TableDataModule(PairedDataModule):
         decimal: The decimal mark, where the cells leave it open.
         date_order: Whether the day or the month comes first, where the cells leave it open.
         label: A column that marks anomalies. It is used only to log AUROC.
-        time_split: Calibrate on the latest rows by this column, not on random ones.
+        time_split: The column that orders the rows, in place of the one that is found.
         contamination: The share of anomalies among the rows, to keep out of fit and calibration.
         encoding: Of a text file, if not UTF-8, UTF-16 or Windows-1252.
         sheet: Of a workbook.
+        entity: The column that says whose row it is, in place of the one that is found.
+        rows: Whether they are independent, ordered or a series, in place of what they show.
 
     Attributes:
         table: Rows given directly, in place of ``path``.
@@ -82,11 +88,14 @@ class TableDataModule(PairedDataModule):
         contamination: float = 0.0,
         encoding: str | None = None,
         sheet: str | None = None,
+        entity: str | None = None,
+        rows: Rows = "auto",
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
         self.path, self.encoding, self.sheet, self.label = path, encoding, sheet, label
         self.time_split, self.contamination = time_split, contamination
+        self.wishes = Wishes(rows, time_split, entity)
         self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
@@ -96,42 +105,60 @@ class TableDataModule(PairedDataModule):
             self, self.table or open_table(Path(str(self.path)), self.encoding, self.sheet)
         )
         otherwise: Any = "continuous" if self.all_continuous else None
-        hints = replace(self.hints, otherwise=otherwise, numeric_times=self.calibrates)
-        history, rng = (
-            history_of(self, chunk, hints.ignoring(self.label)),
-            np.random.default_rng(self.seed),
+        hints = replace(
+            self.hints, otherwise=otherwise, numeric_times=self.calibrates, anonymous=self.is_saved
         )
+        history = history_of(self, chunk, hints.ignoring(self.label))
+        structure, rng = self._structure(history, chunk), np.random.default_rng(self.seed)
+        clock = Structure(
+            {cells.find_column(self.time_split, chunk.cells.column_names): "number"}
+            if self.time_split
+            else {}
+        )
+        places = Locator(structure or clock, history.columns, chunk, self.hints.spelling)(chunk)
         usable = history.readable
-        size = splits.calibration_size(len(usable)) * self.calibrates
-        times = self._times(chunk, history, self.time_split)[usable] if self.time_split else None
-        fitted, held_out = (usable[part] for part in splits.hold_out(len(usable), size, rng, times))
+        if structure is None:
+            size, times = self._calibration_size(usable), places.times[usable]
+            parts = splits.hold_out(len(usable), size, rng, times if self.time_split else None)
+            fitted, held_out = (usable[part] for part in parts)
+        else:
+            usable = self._without_copies(history, chunk, usable)
+            size = self._calibration_size(usable)
+            fitted, held_out = dividing.divide(history, structure, places, usable, size, rng)
         anomalous = self._anomalous(chunk, self.label, held_out) if self.label is not None else None
         del chunk
-        schema = self.learned(partial(history.schema, fitted, not self.all_continuous))
+        schema = self.learned(
+            partial(dividing.schema_of, history, structure, fitted, not self.all_continuous)
+        )
         values = schema.values(history.readings)
         del history
-        values, test = values[fitted], values[held_out]
-        self.monitored = None if anomalous is None else (test, anomalous)
-        self.split(schema, values, test, rng)
+        self.monitored = None if anomalous is None else (values[held_out], anomalous)
+        if structure and self.calibrates:
+            self.past, self.profile = dividing.past_of(schema, values, places, usable, held_out)
+        entities = dividing.kept_together(structure, places, fitted)
+        self.split(schema, values[fitted], values[held_out], rng, entities)
 
-    def _times(self, chunk: Chunk, history: History, name: str) -> Array:
-        name = cells.find_column(name, chunk.cells.column_names)
-        if name not in history.readings or history.readings[name].keys:
-            # A column that is not modelled as numbers or times can order the rows all the same.
-            probe, spelling = (
-                cells.probe_of(reader.matched(chunk, [name])[name]),
-                self.hints.spelling,
+    def _calibration_size(self, rows: Array) -> int:
+        return splits.calibration_size(len(rows)) * self.calibrates
+
+    def _structure(self, history: History, chunk: Chunk) -> Structure | None:
+        """None for a run that began before format 5, whose rows must be split as they were then."""
+        if self.stored is not None or not self.is_saved:
+            found = self.stored_schema and self.stored_schema.structure
+        else:
+            found = Survey(
+                history, chunk, self.hints.spelling, self.wishes, self.calibrates
+            ).structure()
+        self.notes += wording.notes(found, self.calibrates) if found else []
+        return found or None
+
+    def _without_copies(self, history: History, chunk: Chunk, rows: Array) -> Array:
+        kept = dividing.without_copies(history, chunk, rows)
+        if len(kept) < len(rows):
+            self.notes.append(
+                f"Left out {counted(len(rows) - len(kept), 'row')} that only repeat others."
             )
-            is_number = kinds.cell_type("", probe, spelling.missing, None) == "number"
-            orders = (
-                spelling.date_order,
-                *(getattr(c, "date_order", None) for c in history.columns),
-            )
-            spelling = replace(spelling, date_order=next(filter(None, orders), None))
-            hints = Hints({name: "continuous" if is_number else "timestamp"}, spelling, "ignore")
-            history = History.infer(chunk, hints)
-        times = history.readings[name].values
-        return np.where(np.isinf(times), np.nan, times)
+        return kept
 
     def _anomalous(self, chunk: Chunk, name: str, rows: Array) -> Array:
         labels = reader.matched(chunk, [name])[name].iloc[rows]

@@ -1,0 +1,96 @@
+"""Giving a fitted model its p-values, from rows that it did not train on."""
+
+import numpy as np
+
+from ddde.arrays import Array
+from ddde.errors import counted
+from ddde.history.context import Context
+from ddde.history.places import NO_KEY
+from ddde.history.tail import Tail
+from ddde.model.calibration import DEFAULT_RATE, Calibration, Combined
+from ddde.model.fitted import FittedModel
+from ddde.model.scorer import Scorer
+from ddde.training.paired import PairedDataModule
+from ddde.training.updating import LaterRows
+
+# More rows than this share are the history's nature, and no errors.
+MOST_ERRORS = 0.1
+# Rows that are worth at least this share of their number are calibrated as independent ones.
+INDEPENDENT = 0.6
+# An update's own calibration rows are topped up to this many with the earlier model's scores.
+UPDATED_ROWS = 1000
+# A change is abrupt if the earlier model flags this share of the new rows.
+ABRUPT = 0.04
+
+
+def _row_scores(model: FittedModel, data: PairedDataModule) -> Array:
+    """Errors among the calibration rows would set the threshold above their like, so they count as ordinary."""
+    _, scores, log_odds = model.row_scores(data.test_values)
+    if isinstance(model.scorer, Scorer) and log_odds is not None and not data.contamination:
+        wrong = model.scorer.errors(log_odds)
+        if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
+            scores = np.where(wrong, np.median(scores), scores)
+            model.notes.append(
+                f"The threshold leaves out {counted(int(wrong.sum()), 'calibration row')} of {len(wrong):,} "
+                "with a cell that is likely wrong. ddde check lists such cells."
+            )
+    return scores
+
+
+def _topped_up(tail: Tail, earlier: FittedModel, data: PairedDataModule) -> Tail:
+    """With the earlier model's scores of the new rows, which stand to it as the next rows will to this one.
+
+    After an abrupt change they would dull the threshold, and its own calibration scores serve instead.
+    """
+    assert earlier.calibration is not None and isinstance(data, LaterRows)
+    own = (
+        earlier.context.tails["row"] if earlier.context else Tail.plain(earlier.calibration.scores)
+    )
+    ahead = Tail.of(earlier.row_scores(data.as_before)[1])
+    gradual = (own.surprise(ahead.scores) > -np.log(DEFAULT_RATE)).mean() < ABRUPT
+    tail = tail.topped_up(ahead if gradual else own, max(2 * len(tail.scores), UPDATED_ROWS))
+    return tail.topped_up(own, UPDATED_ROWS)
+
+
+def _row_tail(model: FittedModel, scores: Array, data: PairedDataModule, context: Context) -> Tail:
+    assert data.past is not None and model.schema.structure is not None
+    places = data.past.places.at(data.past.held_out)
+    tail = Tail.of(
+        scores[np.lexsort((places.times, places.series, places.entities))], data.contamination
+    )
+    # Entities that differ count as one row each, however alike the few that are held out happen to be.
+    if (
+        context.habits
+        and len(context.habits.variables)
+        and model.schema.structure.split == "entities"
+    ):
+        distinct = len(np.unique(places.entities)) + np.count_nonzero(places.entities == NO_KEY)
+        tail.independent = min(tail.independent, float(distinct))
+    return tail
+
+
+def calibrate(model: FittedModel, data: PairedDataModule, earlier: FittedModel | None) -> None:
+    """``earlier`` is the model that this one updates."""
+    scores, past, model.profile = _row_scores(model, data), data.past, data.profile
+    model.calibration = Calibration.of(scores, data.contamination)
+    if past is None or (len(scores) < 2 and not earlier):
+        return
+    if earlier is None:
+        context = Context.fit(model.schema, past.values, past.places, data.contamination)
+    elif earlier.context and earlier.profile:
+        share = len(past.values) / (len(past.values) + earlier.profile.rows)
+        context = earlier.context.updated(past.values, past.places, share, UPDATED_ROWS)
+    else:
+        model.calibration = Calibration(_topped_up(Tail.plain(scores), earlier, data).scores)
+        return
+    tail = _row_tail(model, scores, data, context)
+    tail = _topped_up(tail, earlier, data) if earlier else tail
+    if (
+        earlier
+        or context.sensors
+        or context.habits
+        or tail.independent < INDEPENDENT * len(tail.scores)
+    ):
+        model.context, context.tails["row"] = context, tail
+        # Only their number and their histogram are used.
+        model.calibration = Combined(context.score(tail.scores, None)[0])

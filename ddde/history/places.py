@@ -1,0 +1,122 @@
+"""Where each row stands: its time, its entity and its series."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.io.arrow import name_key
+from ddde.io.tables import Chunk
+from ddde.schema import cells, kinds, reader, timestamps
+from ddde.schema.cells import Reading, Spelling
+from ddde.schema.columns import Column, Numbers, Timestamps
+from ddde.schema.structure import Structure
+
+NO_KEY = 0
+
+
+class Places(NamedTuple):
+    """For each row. Without a clock, times are row numbers; keys are digests, or ``NO_KEY``."""
+
+    times: Array
+    entities: Array
+    series: Array
+
+    def at(self, rows: Array) -> Self:
+        return type(self)(*(part[rows] for part in self))
+
+
+def codes_of(column: pd.Series, blanks: Sequence[str] = ()) -> tuple[Array, pd.Index]:
+    """Each cell's position among the column's distinct keys, or -1 for a blank; and those keys."""
+    keys = cells.keys(column, blanks)
+    return pd.factorize(keys.mask(keys == ""))  # type: ignore[no-any-return]
+
+
+def digests(codes: Array, keys: pd.Index, salt: str) -> Array:
+    """A keyed hash for each row, by which a key can be recognised but not read."""
+    each = [hashlib.blake2b(key.encode(), digest_size=8, key=salt.encode()) for key in keys]
+    return np.append(np.frombuffer(b"".join(h.digest() for h in each), "<i8"), NO_KEY)[codes]
+
+
+def times_of(clock: Mapping[str, str], readings: Mapping[str, Reading]) -> Array:
+    """Seconds, or the clock's own numbers; NaN where a part is blank or unreadable."""
+    parts = {name: np.where(np.isinf(v := readings[name].values), np.nan, v) for name in clock}
+    if "year" in clock.values():
+        frame = pd.DataFrame({"month": 1, "day": 1} | {clock[n]: parts[n] for n in clock})
+        weeks = frame.pop("week") if "week" in frame else 0
+        found = pd.to_datetime(frame.where(frame.abs() < 10_000), errors="coerce")
+        return np.asarray(
+            (found - pd.Timestamp(0)) / pd.Timedelta(seconds=1) + weeks * timestamps.WEEK, float
+        )
+    first, *others = clock
+    if others:
+        return timestamps.joined(Reading(parts[first]), Reading(parts[others[0]])).values
+    # Clocks go back when summer time ends, and instants do not.
+    offsets = readings[first].offsets
+    return parts[first] if offsets is None else parts[first] - np.nan_to_num(offsets)
+
+
+class Locator:
+    """Reads places from the chunks of one file. A column that the file lacks is taken to be blank."""
+
+    def __init__(
+        self, structure: Structure, columns: Sequence[Column], sample: Chunk, spelling: Spelling
+    ) -> None:
+        self.structure, self.known = structure, {column.name: column for column in columns}
+        self.present = {*map(name_key, sample.cells.column_names)}
+        timed = all(name_key(name) in self.present for name in structure.clock)
+        found = reader.matched(sample, list(structure.clock) if timed else [])
+        self.clock = reader.settle([self._reader(n, found[n]) for n in found], found, spelling)
+
+    def _reader(self, name: str, found: pd.Series) -> Column:
+        """A column that is not modelled as numbers or times can order the rows all the same."""
+        if isinstance(column := self.known[name], Numbers | Timestamps):
+            return column
+        if kinds.cell_type("", cells.probe_of(found), column.blanks, None) == "number":
+            return Numbers(name, "continuous", column.blanks)
+        orders = (getattr(other, "date_order", None) for other in self.known.values())
+        return replace(Timestamps(name, "timestamp"), date_order=next(filter(None, orders), None))
+
+    @property
+    def dated(self) -> bool:
+        """Whether times are seconds since 1970."""
+        return bool(self.clock) and (
+            isinstance(self.clock[0], Timestamps) or "year" in self.structure.clock.values()
+        )
+
+    def held(self, names: Sequence[str | None]) -> list[str]:
+        return [name for name in names if name is not None and name_key(name) in self.present]
+
+    def _keys(self, chunk: Chunk, names: Sequence[str | None]) -> Array:
+        keys = np.full(len(chunk.rows), NO_KEY)
+        for name, found in reader.matched(chunk, self.held(names)).items():
+            own = digests(*codes_of(found, self.known[name].blanks), self.structure.salt)
+            keys = keys * 31 + own
+        return keys
+
+    def clock_readings(self, chunk: Chunk) -> dict[str, Reading]:
+        found = reader.matched(chunk, [column.name for column in self.clock])
+        return {column.name: column.read(found[column.name]) for column in self.clock}
+
+    def as_written(self, chunk: Chunk) -> Array:
+        """Each row's time on the file's own clock, whatever its zone."""
+        readings = {name: Reading(each.values) for name, each in self.clock_readings(chunk).items()}
+        return times_of(self.structure.clock, readings) if readings else chunk.rows.astype(float)
+
+    def __call__(self, chunk: Chunk) -> Places:
+        structure, readings = self.structure, self.clock_readings(chunk)
+        return Places(
+            times_of(structure.clock, readings) if readings else chunk.rows.astype(float),
+            self._keys(chunk, [structure.entity]),
+            self._keys(chunk, structure.series or []),
+        )
+
+
+def salt_of(readings: Iterable[Reading]) -> str:
+    """From the rows themselves, so that every process of a run takes the same one."""
+    text = str([[f"{value:.6g}" for value in reading.values[:100]] for reading in readings])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,76 @@
+"""A schema that takes in what later rows show, and keeps the meaning of every earlier value."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ddde.arrays import Array
+from ddde.schema.cells import Reading
+from ddde.schema.columns import Categories
+from ddde.schema.schema import Schema
+from ddde.schema.variable_fits import MAX_LEVELS, fit_number
+from ddde.schema.variables import Category, Constant, Number, Variable, equal
+
+# What comes less often than this stays an anomaly.
+RECURRING = 3
+
+
+def _category(old: Category, column: Categories, reading: Reading) -> Category:
+    [new] = column.learn(reading, None, True)
+    assert isinstance(new, Category)
+    values = column.values(new, reading, None)
+    counts = np.bincount(values[values >= 0].astype(int), minlength=len(new.levels))
+    counts += np.isnan(values).sum() * (np.array(new.levels) == "")
+    known = set(old.levels)
+    added = [i for i, key in enumerate(new.levels) if key not in known and counts[i] >= RECURRING]
+    added = added[: MAX_LEVELS - len(old.levels)]
+    levels, labels = [new.levels[i] for i in added], [new.labels[i] for i in added]
+    return replace(old, levels=[*old.levels, *levels], labels=[*old.labels, *labels])
+
+
+def _number(old: Number, values: Array) -> Number:
+    known = np.sort(values[np.isfinite(values)])
+    new = replace(old)
+    if np.isnan(values).sum() >= RECURRING and None not in old.atoms:
+        new.atoms = [*old.atoms, None]
+    if len(known) < 2 * RECURRING:
+        return new
+    low, high = float(known[RECURRING - 1]), float(known[-RECURRING])
+    new.low, new.high = min(old.low, low), max(old.high, high)
+    new.floor = None if old.floor is None or low < old.floor else old.floor
+    new.cap = None if old.cap is None or high > old.cap else old.cap
+    if old.negative_below is not None and low < 0:
+        new.negative_below = None
+    if old.whole and np.count_nonzero(known % 1) >= RECURRING:
+        new.whole, new.exact_mass, new.grid = False, False, 0.0
+    return new
+
+
+def _constant(old: Constant, values: Array) -> Variable:
+    known = values[np.isfinite(values)]
+    blanks = old.blanks or bool(np.isnan(values).sum() >= RECURRING)
+    other = known[~equal(known, old.value)]
+    if len(other) < RECURRING:
+        return replace(old, blanks=blanks)
+    if len(other) == len(known) and equal(other, other[0]).all():
+        return replace(old, value=float(other[0]), blanks=blanks)
+    both = np.concatenate([values, [old.value] * len(values), [np.nan] * blanks])
+    return fit_number(old.column, both, False, True)
+
+
+def revised(schema: Schema, readings: Mapping[str, Reading]) -> Schema:
+    """Levels are only ever added at the end. Those of a column that advances are not worth adding."""
+    variables = []
+    for variable, values, judged in zip(
+        schema.variables, schema.values(readings).T, schema.judged, strict=True
+    ):
+        column = schema.by_name[variable.column]
+        if isinstance(variable, Number):
+            variable = _number(variable, values)
+        elif isinstance(variable, Constant):
+            variable = _constant(variable, values)
+        elif isinstance(variable, Category) and isinstance(column, Categories) and judged:
+            variable = _category(variable, column, readings[column.name])
+        variables.append(variable)
+    return replace(schema, variables=variables)

@@ -277,4 +277,4 @@ def test_a_negative_is_novel_only_past_the_lower_tail(seed):
 def test_samples_keep_the_recorded_grid(grid, precision):
     recorded = (np.arange(-2000, 2000) * grid).round(3)
     schema = schema_of(x=recorded[1900 + ORDER % 200].astype(precision))
-    assert schema.decode(RNG.normal(size=(200, 2)), RNG)["x"].isin(recorded).all()
+    assert np.isin(schema.decode(RNG.normal(size=(200, 2)))[:, 0], recorded).all()

@@ -18,6 +18,7 @@ from ddde.model.asking import Asking
 from ddde.model.fitted import FittedModel
 from ddde.schema import reader
 from ddde.schema.inference import Hints, History
+from ddde.schema.rules import finding
 from ddde.tasks.check import forms
 from ddde.tasks.check.findings import Checker
 from ddde.tasks.check.results import Checked
@@ -71,7 +72,9 @@ def check_table(
     elif schema.features:
         from ddde.api.fitting import fit_folds
 
-        fold, askings = fit_folds(schema, schema.values(sheet.readings), FOLDS, seed, progress)
+        values = schema.values(sheet.readings)
+        schema.rules = finding.find(schema.variables, values, np.arange(len(values)))
+        fold, askings = fit_folds(schema, values, FOLDS, seed, progress)
     return Checked(sheet, Checker(sheet, askings, fold).findings(), notes)
 
 

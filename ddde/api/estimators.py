@@ -21,7 +21,8 @@ from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import Spelling
 from ddde.schema.columns import Numbers
-from ddde.tasks import detect, draw
+from ddde.tasks import detect
+from ddde.tasks.drawing.draw import Sampler
 from ddde.tasks.judging import Judge
 
 
@@ -31,6 +32,7 @@ class DensityEstimator(TableEstimator):
     method: Any
     critic: bool
     logger: Any
+    _sampler: Sampler | None = None
 
     def _fit(self, X: Any, calibrates: bool, **table_options: Any) -> Self:
         # Imported here, so that loading and scoring never load Lightning.
@@ -73,11 +75,32 @@ class DensityEstimator(TableEstimator):
         values = self._values(X)
         return self.model_.log_density_up_to_constant(values)
 
-    def sample(self, n: int = 1, random_state: Any = None) -> Any:
-        """Draw n rows: a DataFrame if ``fit`` was given a frame, otherwise an array."""
+    def sample(
+        self,
+        n: int = 1,
+        random_state: Any = None,
+        *,
+        where: Mapping[Any, Any] | None = None,
+        given: Any = None,
+    ) -> Any:
+        """Draw n rows: a DataFrame if ``fit`` was given a frame, otherwise an array.
+
+        Args:
+            where: By column: a value, a range (low, high) in which None is open, or a list of levels.
+            given: Partial rows, each of which is completed n times.
+        """
         check_is_fitted(self)
         seed = seed_from(self.random_state if random_state is None else random_state)
-        frame = draw.draw(self.model_, n, np.random.default_rng([seed, 1]))
+        rng = np.random.default_rng([seed, 1])
+        if self._sampler is None or self._sampler.model is not self.model_:
+            self._sampler = Sampler(self.model_)
+        if given is None:
+            frame = pd.concat(self._sampler.frames(n, rng, where), ignore_index=True)
+        elif where:
+            raise InputError("Give where or given, not both; a condition can be a column of given.")
+        else:
+            parts = self._sampler.completions(self._table(given, partial=True), Spelling(), n, rng)
+            frame = pd.concat((part.to_pandas() for part in parts), ignore_index=True)
         if self.model_.from_array:
             return frame.apply(pd.to_numeric).to_numpy(float, na_value=np.nan)
         return frame

@@ -59,7 +59,9 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             copy.deepcopy(module.conditionals.chosen()).float() if module.conditionals else None,
             notes=[*data.notes, *notes],
             images=data.image_source,
-            fingerprint=data.fingerprint(),
+            fingerprint=data.fingerprint()
+            | ({"first": data.first_rows} if data.first_rows else {}),
+            roles=data.roles,
         )
         if module.method.scores and (data.calibrates or data.of_images):
             model.scorer = _scorer(model, data)

@@ -14,12 +14,13 @@ from ddde.errors import InputError
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "series", "information", "scale", "speed",
+    "series", "synthetic", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
+    "sample": "%(prog)s DIR [DATA] [-n N] [-o OUT] [options]",
     "check": "%(prog)s DATA [--model DIR] [-o CELLS] [options]",
     "fill": "%(prog)s DATA [--model DIR] [-o OUT] [options]",
     "predict": "%(prog)s [DIR] [DATA] [-o OUT] [options]",
@@ -174,12 +175,23 @@ def _fill(parser: argparse.ArgumentParser) -> None:
 
 
 def _sample(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a model's folder")
-    parser.add_argument("-n", type=int, default=1000, help="how many rows (default: 1000)")
-    parser.add_argument(
-        "-o", "--out", type=Path, help="a table to write (default: standard output)"
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a model's folder")
+    add("data", nargs="?", type=Path, metavar="DATA", help="the real table, for --report")
+    add("-n", type=int, help="rows (default: 1000, or 1 for each given)")
+    add("-o", "--out", type=Path, help="a table to write (default: standard output)")
+    add("--seed", type=int, help="makes the draw repeatable")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--where",
+        action="extend",
+        nargs="+",
+        metavar="COLUMN=VALUE",
+        help="such as paid=cash or fare=10..20",
     )
-    parser.add_argument("--seed", type=int, help="makes the draw repeatable")
+    either.add_argument("--given", type=Path, metavar="FILE", help="partial rows to complete")
+    add("--report", type=Path, metavar="HTML", help="set drawn rows beside those of DATA")
+    _spelling(parser)
 
 
 def _plot(parser: argparse.ArgumentParser) -> None:
@@ -226,7 +238,7 @@ COMMANDS: dict[str, tuple[str, Any, str]] = {
     "update": ("update:update", _update, "take later rows into a model"),
     "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
     "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
-    "sample": ("use:sample", _sample, "draw rows from a model"),
+    "sample": ("sample:sample", _sample, "draw rows from a model"),
     "plot": ("use:plot", _plot, "draw a model's density"),
     "compare": ("use:compare", _compare, "set DDDE beside classical estimators on a file"),
     "validate": ("evaluate:evaluate", _evaluate, "measure a run on its validation rows"),
@@ -273,6 +285,9 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
             _settings(command, args)
         command.set_defaults(run=run, settings=[])
     options, unknown = parser.parse_known_args(args or ["--help"])
+    # argparse gives up on an optional positional once it has passed an option.
+    if unknown and not unknown[0].startswith("-") and getattr(options, "data", "") is None:
+        options.data = Path(unknown.pop(0))
     if unknown:
         command = commands.choices[options.command]
         known = re.findall(r"--[\w-]+", command.format_help())

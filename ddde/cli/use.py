@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ddde.cli.options import PICTURES, check_report, say, spelling_of, table_of
-from ddde.errors import InputError, counted
+from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import beside, from_frame
 from ddde.io.files import check_destination, replacing
@@ -17,7 +17,6 @@ from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
 from ddde.model.fitted_classifier import FittedClassifier
 from ddde.schema.reader import Reader
-from ddde.tasks import draw
 from ddde.tasks.scoring import Scoring
 from ddde.tasks.sources import Images, Source
 
@@ -111,16 +110,6 @@ def predict(options: Namespace) -> None:
         options.out,
     )
     return say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
-
-
-def sample(options: Namespace) -> None:
-    check_destination(options.out)
-    output.check_format(options.out, options.n)
-    model, rng = folder.load(options.folder), np.random.default_rng(options.seed)
-    typed = options.out and options.out.suffix.lower() in (".parquet", ".xlsx")
-    output.write(draw.chunks(model, options.n, rng, as_text=not typed), options.out)
-    what = counted(options.n, "row") + ("" if model.images is None else " of image features")
-    say([f"Wrote {what} to {options.out or 'standard output'}"], options)
 
 
 def _save_plot(figure: Any, given: Path | None, default: Path) -> None:

@@ -153,7 +153,7 @@ class ColumnHead:
         while len(pending):
             # The last few rows get several tries a round, so that the loop stays short.
             tries = pending.repeat(min(max(LEAST_TRIES // len(pending), 1), 16))
-            head = self if len(tries) == len(pending) == len(drawn) else self._rows(tries)
+            head = self if len(tries) == len(pending) == len(drawn) else self.rows(tries)
             pick, place, keep = torch.rand(3, len(tries), generator=generator).to(drawn.device)
             x = head._draw_reference(pick, place.clamp_min(2.0**-25))
             kept = torch.ones_like(keep, dtype=torch.bool)
@@ -166,10 +166,10 @@ class ColumnHead:
             pending = pending[~done]
         return drawn
 
-    def _rows(self, rows: Tensor) -> "ColumnHead":
+    def rows(self, rows: Tensor) -> "ColumnHead":
         head = object.__new__(ColumnHead)
         for name, value in vars(self).items():
-            per_row = isinstance(value, Tensor) and name != "spread"
+            per_row = isinstance(value, Tensor) and value.shape[-1] == self.centre.shape[-1]
             setattr(head, name, value.index_select(-1, rows) if per_row else value)
         return head
 

@@ -225,19 +225,26 @@ class Conditionals(nn.Module):
         size = (self.sizes / NUMBER_LEVELS).clamp_min(1).sqrt()
         return (size[:, None] * (self._heed().square() + 1e-3).sqrt() * size).sum()
 
-    def _hidden(self, embedded: Tensor, linear: Tensor, bias: Tensor) -> Tensor:
-        """(cells, n, width). ``linear`` is each cell's Gaussian prediction and a one, (cells, n, 3)."""
-        gain, own = self.weights["own"].unflatten(0, (self.cells, 4)).split([1, 3], 1)
+    def _hidden(
+        self, embedded: Tensor, linear: Tensor, bias: Tensor, places: slice = slice(None)
+    ) -> Tensor:
+        """(cells, n, width), of the cells at ``places``.
+
+        ``linear`` is each one's Gaussian prediction and a one, (cells, n, 3).
+        """
+        gain, own = self.weights["own"].unflatten(0, (self.cells, 4))[places].split([1, 3], 1)
         if self.cells <= MAX_HEEDED:
-            others = (self._heed() @ embedded.flatten(1)).view_as(embedded) * (1 + gain)
+            others = (self._heed()[places] @ embedded.flatten(1)).view_as(embedded[places]) * (
+                1 + gain
+            )
         else:
-            others = (embedded.sum(0) - embedded) * (1 + gain)
+            others = (embedded.sum(0) - embedded[places]) * (1 + gain)
         hidden = torch.baddbmm(others, linear, own, alpha=UNIT).flatten(0, 1)
         layers = [*zip(self.weights["trunk"], bias.view(-1, hidden.shape[1]), strict=True)]
         for (inner, inner_bias), (outer, outer_bias) in zip(layers[::2], layers[1::2], strict=True):
             within = hardswish(torch.addmm(inner_bias, hardswish(hidden), inner.T))
             hidden = hidden + torch.addmm(outer_bias, within, outer.T)
-        return hardswish(hidden).view_as(embedded)
+        return hardswish(hidden).view_as(others)
 
     def forward(self, x: Tensor, known: Tensor) -> Outputs:
         """Every cell's conditional, given the other cells of its row that are ``known``, (n, cells)."""
@@ -270,6 +277,31 @@ class Conditionals(nn.Module):
         head = (head_bias.view(self.per_column, numbers, 1) + head.transpose(0, 1)) * self.pace
         head = head.contiguous()
         return Outputs(head[None], centre[None], spread[None], torch.cat(log_levels))
+
+    def of_cell(self, x: Tensor, known: Tensor, cell: int) -> Tensor:
+        """:meth:`parameters_of` one cell, without the work for the others."""
+        numbers, place, known = len(self.gates), self.places[cell], known[:, self.order]
+        values = self.layout.numbers(x).to(self.edges.dtype)
+        linear, ends = pad(values.new_zeros(len(x), 2), (0, 1), value=1.0), []
+        if place < numbers:
+            ends = [part[None, :, place] for part in self.linear(values, known[:, :numbers])]
+            linear[:, 0], linear[:, 1] = ends[0][0].asinh(), ends[1][0].log() / 2
+        trunk_bias, head_bias, level_bias = self.weights["bias"].split(self.biases)
+        embedded, one = self._embedded(x, values.T, known.T), slice(place, place + 1)
+        hidden, levels = (
+            self._hidden(embedded, linear[None], trunk_bias, one)[0].T / UNIT,
+            self.levels_of(cell),
+        )
+        if place >= numbers:
+            weight = self.weights["level_out"][levels.start - numbers * self.states :][
+                : levels.stop - levels.start
+            ]
+            return torch.log_softmax(weight @ hidden + level_bias[levels, None], 0)
+        weight = self.weights["number_out"].unflatten(0, (numbers, -1))[place]
+        head, gates = (weight @ hidden).split([self.per_column, self.states])
+        head = (head + head_bias.view(-1, numbers)[:, place, None]) * self.pace[:, 0]
+        gates = (gates[: levels.stop - levels.start] + level_bias[levels, None]).log_softmax(0)
+        return torch.cat([gates, head, *ends])
 
     def head(self, outputs: Outputs) -> ColumnHead:
         # A head overwrites its outputs unless they need a gradient.

@@ -13,6 +13,7 @@ CHAIN_MAX_INPUTS = 4000
 CHAIN_MAX_NUMBERS = 150
 CHAIN_MIN_ROWS = 100
 KNOTS = 12
+DISCREET_ROWS, MOST_DECAY = 400, 10.0
 INITIALISATION_ROWS = 50_000
 
 
@@ -73,9 +74,14 @@ def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dic
     }
 
 
-def weight_decay(layout: Layout) -> float:
-    """For a chain: more columns bring more inputs that are only noise to any one of them."""
-    return min(max(0.025 * len(layout), 0.05), 0.5)
+def weight_decay(layout: Layout, rows: int) -> float:
+    """For a chain: more columns bring more inputs that are only noise to any one of them.
+
+    On a small table the likeliest chain would also tell its own rows from others by their density.
+    It is held back until it hardly can, at some cost in likelihood.
+    """
+    discreet = min(len(layout.numeric) * (DISCREET_ROWS / rows) ** 2, MOST_DECAY)
+    return max(min(max(0.025 * len(layout), 0.05), 0.5), discreet)
 
 
 def conditionals_steps(rows: int, width: int) -> int:

@@ -66,7 +66,8 @@ def track(
             home += HOME * (level - home)
         elif abs(mean - home) < GATE:
             level, known_at, peak = home, time, 0.0
-    levels, doubts, peaks, homes = np.repeat(before, window, 0)[: len(means)].T
+    by_row: Array = np.array(before).repeat(window, 0)[: len(means)]
+    levels, doubts, peaks, homes = by_row.T
     receded = (peaks - np.abs(means - levels)).clip(0)
     nearer = np.where(np.abs(means - homes) < np.abs(means - levels), homes, levels)
     return Tracked(nearer, 1 + doubts + (RECOVERY * receded) ** 2, level)

@@ -1,5 +1,6 @@
 """A fitted model: a schema, a density and, for a detector, a scorer and its calibration."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,14 +23,23 @@ from ddde.model.calibration import DEFAULT_RATE, Calibration
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
+from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
+MARKED_ROWS = 30
 # Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. Both are
 # whole numbers of vectors; the larger is no power of two, whose strides would collide in the cache.
 SMALL_BLOCK, LARGE_BLOCK, NARROW = 512, 5056, 12
+
+
+def mark_of(values: Array) -> str:
+    """A digest of a table's first rows, the same on any machine."""
+    return hashlib.sha256(
+        str([f"{value:.6g}" for value in values[:MARKED_ROWS].flat]).encode()
+    ).hexdigest()
 
 
 def layout_of(schema: Schema) -> Layout:
@@ -67,6 +77,7 @@ class FittedModel:
         from_array: Whether it was fitted on an array, and so samples arrays.
         images: How image files become rows, for a model of images.
         parameters: The arguments of the Python estimator that fitted it.
+        roles: For each row of the fitted table, 1 if it trained, 2 if it was held out, and otherwise 0.
         fingerprint: Tells whether a DataModule still holds the rows that it was fitted on.
     """
 
@@ -82,11 +93,21 @@ class FittedModel:
     images: dict[str, Any] | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     fingerprint: dict[str, Any] = field(default_factory=dict)
+    roles: Array | None = None
 
     @property
     def density_column(self) -> str:
         """What :meth:`log_density_up_to_constant` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
+
+    def was_fitted_on(self, reader: Reader) -> bool:
+        """Whether these are the rows, in the order, that ``roles`` describes."""
+        first = {
+            name: each.at(np.arange(min(reader.count, MARKED_ROWS)))
+            for name, each in reader.read(next(reader.table.chunks())).items()
+        }
+        same = self.fingerprint.get("first") == mark_of(self.schema.values(first))
+        return same and self.roles is not None and len(self.roles) == reader.count
 
     @property
     def asking(self) -> Asking:
@@ -168,10 +189,13 @@ class FittedModel:
         return self.log_density_up_to_constant(values)
 
     def row_log_odds(self, values: Array) -> Array:
-        """The log of the summed odds that each of a row's cells is wrong, (n,)."""
+        """The log of the summed odds that each of a row's cells is wrong, and that a broken rule shows, (n,)."""
         asking, chunks = self.asking, np.array_split(values, 1 + values.size // CHUNK_CELLS)
-        return np.concatenate(
-            [np.logaddexp.reduce(asking.log_odds(chunk), axis=1) for chunk in chunks]
+        by_cell = [np.logaddexp.reduce(asking.log_odds(chunk), axis=1) for chunk in chunks]
+        return np.asarray(
+            np.logaddexp(
+                np.concatenate(by_cell), self.schema.rules.log_odds(values, self.schema.judged)
+            )
         )
 
     def row_scores(self, values: Array) -> tuple[Array, Array, Array | None]:

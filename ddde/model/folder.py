@@ -32,6 +32,8 @@ def save(model: FittedModel, folder: Path) -> None:
         tensors["calibration"] = torch.as_tensor(model.calibration.scores)
     for name, array in model.context.arrays().items() if model.context else ():
         tensors[f"context.{name}"] = torch.as_tensor(array)
+    if model.roles is not None:
+        tensors["roles"] = torch.as_tensor(model.roles)
     manifest = {
         "kind": "detector" if model.calibration else "density",
         "schema": model.schema.to_json(),
@@ -70,6 +72,7 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
             store.restore(model.scorer, "scorer", tensors)
         if context := {name: t.numpy() for name, t in store.part("context", tensors).items()}:
             model.context = Context.from_arrays(context)
+        model.roles = tensors["roles"].numpy() if "roles" in tensors else None
         if profile := manifest.get("profile"):
             model.profile = Profile(**profile)
         if manifest["kind"] == "detector":

@@ -10,15 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from ddde.arrays import Array
-from ddde.io.arrow import from_frame
-from ddde.io.tables import Table
 from ddde.model.fitted import FittedModel
 from ddde.reports.figures import grid, literal
-from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.schema.timestamps import handy_unit
 from ddde.schema.variables import Category, Constant, Number, Variable
-from ddde.tasks.draw import draw as draw_rows
+from ddde.tasks.drawing.draw import Sampler
 
 MAX_PAIRED, MAX_MARGINALS, MAX_BARS = 5, 15, 8
 SAMPLES = 20_000
@@ -157,8 +154,7 @@ def _scatter(axes: Any, rows: Array, variables: list[Any], pair: list[int], **st
 
 def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
     variables = model.schema.variables
-    drawn = draw_rows(model, SAMPLES, np.random.default_rng(0))
-    sampled = Reader(model.schema, Table.of(from_frame(drawn))).values()
+    sampled = Sampler(model).values(SAMPLES, np.random.default_rng(0))
     shown = [i for i, variable in enumerate(variables) if not isinstance(variable, Constant)][
         :MAX_MARGINALS
     ]

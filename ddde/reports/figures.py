@@ -1,5 +1,7 @@
 """Figures made without pyplot, so that no window or global state is involved."""
 
+import base64
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,3 +46,10 @@ def save(figure: Figure, path: Path) -> None:
     signed = {"Software": "ddde"} if path.suffix.lower() == ".png" else None
     with replacing(path) as scratch, without_font_warnings():
         figure.savefig(scratch, dpi=110, format=path.suffix[1:] or "png", metadata=signed)
+
+
+def data_uri(figure: Figure) -> str:
+    """For a page that stands alone."""
+    with without_font_warnings():
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from matplotlib.figure import Figure
 
 from ddde.arrays import Array
 from ddde.io.image_files import open_upright
@@ -29,15 +28,11 @@ from ddde.tasks.sources import Images
 THUMBNAIL, SHOWN_EVENTS = 160, 20
 
 
-def _data_uri(kind: str, buffer: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
 def _thumbnail(path: Path, window: Sequence[float] | None) -> str:
     image, buffer = open_upright(path, THUMBNAIL, window), io.BytesIO()
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     image.save(buffer, "JPEG")
-    return _data_uri("jpeg", buffer)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _chart(title: str, model: FittedModel, scores: Array, threshold: float | None) -> str:
@@ -46,13 +41,7 @@ def _chart(title: str, model: FittedModel, scores: Array, threshold: float | Non
     if model.calibration:
         groups["calibration rows"] = model.calibration.scores
         mark = model.calibration.cut(threshold) if threshold else np.inf
-    return _picture(detection_plots.histograms(groups, mark if np.isfinite(mark) else None))
-
-
-def _picture(figure: Figure) -> str:
-    with figures.without_font_warnings():
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
-    return _data_uri("png", buffer)
+    return figures.data_uri(detection_plots.histograms(groups, mark if np.isfinite(mark) else None))
 
 
 def _gallery(scoring: Scoring, source: Images) -> list[dict[str, Any]]:
@@ -124,7 +113,7 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: Scoring) -> Non
     if scoring.model.context and scoring.model.context.sensors and scoring.judge.places.times.size:
         largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()
         shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
-        page["series"] = _picture(series_plots.draw(scoring))
+        page["series"] = figures.data_uri(series_plots.draw(scoring))
         page["events"] = {
             "total": len(scoring.events),
             "head": [*shown],

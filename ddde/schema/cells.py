@@ -68,6 +68,11 @@ def find_column(name: str, columns: Collection[str]) -> str:
     return matches[0]
 
 
+def column_named(name: str, columns: Collection[str]) -> str | None:
+    """:func:`find_column`, or None if there is no such column."""
+    return find_column(name, columns) if name_key(name) in map(name_key, columns) else None
+
+
 def _exact(kind: pa.DataType) -> Any:
     """pandas would turn these into floats or objects, given a blank."""
     exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind)

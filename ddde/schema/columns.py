@@ -153,15 +153,23 @@ class Categories(Column):
         return values
 
     def written(self, variable: Category, values: Array) -> Any:
-        return pd.Series(variable.labels).iloc[values.astype(int)].array
+        return (
+            pd.Series(variable.labels)
+            .iloc[np.nan_to_num(values, nan=variable.blank).astype(int)]
+            .array
+        )
 
 
-def with_dates(columns: Iterable[Column], readings: Mapping[str, Reading]) -> dict[str, Reading]:
-    """The readings, with each time of day joined to its date."""
-    pairs = [(c.name, c.day) for c in columns if isinstance(c, Timestamps) and c.name in readings]
-    return {**readings} | {
-        name: timestamps.joined(readings[day], readings[name]) for name, day in pairs if day
-    }
+def as_modelled(columns: Iterable[Column], readings: Mapping[str, Reading]) -> dict[str, Reading]:
+    """The readings, with open ends blank, and each time of day joined to its date."""
+    found = dict(readings)
+    timed = [c for c in columns if isinstance(c, Timestamps) and c.name in readings]
+    for column in (column for column in timed if column.open_end is not None):
+        own = found[column.name]
+        found[column.name] = own._replace(
+            values=np.where(own.values == column.open_end, np.nan, own.values)
+        )
+    return found | {c.name: timestamps.joined(found[c.day], found[c.name]) for c in timed if c.day}
 
 
 def _as_truth(keys: Any) -> list[str]:
@@ -185,12 +193,14 @@ class Timestamps(Column):
         zones: The time zones that the history could be in. Instants are converted to the first.
         day: For a time of day, the column that has its date.
         dotted: Whether the history wrote a time of day as 18.00.00.
+        open_end: The date, in seconds, that stood for "none", as 9999-12-31 does. It is modelled as a blank.
     """
 
     date_order: Literal["dmy", "mdy"] | None = None
     zones: list[str] = field(default_factory=list)
     day: str | None = None
     dotted: bool = False
+    open_end: float | None = None
 
     def votes(self, probe: pd.Series) -> Votes:
         dated = cells.is_text(probe) and not self.dotted

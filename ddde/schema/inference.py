@@ -22,7 +22,7 @@ from ddde.schema.columns import (
     Kind,
     Numbers,
     Timestamps,
-    with_dates,
+    as_modelled,
 )
 from ddde.schema.schema import Schema
 
@@ -170,6 +170,7 @@ class History:
             some = dates.read(cells.probe_of(found), column.blanks, column.date_order)
             column = replace(column, zones=[named] if "/" in named else zones.learned(some))
             reading = zones.converted(reading, column.zones[0]) if column.zones else reading
+            column = replace(column, open_end=timestamps.open_end(reading.values))
         self.readings[column.name] = reading
         return column
 
@@ -232,7 +233,7 @@ class History:
 
     def last_time(self, schema: Schema) -> float:
         """The later of the schema's own and these rows'."""
-        anchor = with_dates(self.columns, self.readings).get(schema.anchor or "")
+        anchor = as_modelled(self.columns, self.readings).get(schema.anchor or "")
         times = anchor.values[np.isfinite(anchor.values)] if anchor else np.zeros(0)
         return float(times.max(initial=schema.last_time))
 
@@ -252,12 +253,17 @@ class History:
         days = {getattr(column, "day", None) for column in modelled}
         modelled, readings = (
             [c for c in modelled if c.name not in days],
-            with_dates(modelled, self.readings),
+            as_modelled(modelled, self.readings),
         )
         clocks = {
             c.name: readings[c.name].at(fitted) for c in modelled if isinstance(c, Timestamps)
         }
-        name = timestamps.choose_anchor(clocks)
+        closed = {
+            c.name: clocks[c.name]
+            for c in modelled
+            if c.name in clocks and getattr(c, "open_end", None) is None
+        }
+        name = timestamps.choose_anchor(closed or clocks)
         anchor = None if name is None else clocks[name]
         variables = [
             variable

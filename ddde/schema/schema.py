@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.schema import timestamps
 from ddde.schema.cells import Reading
-from ddde.schema.columns import Booleans, Categories, Column, Kind, Numbers, Timestamps, with_dates
+from ddde.schema.columns import Booleans, Categories, Column, Kind, Numbers, Timestamps, as_modelled
+from ddde.schema.rules.book import Rules
 from ddde.schema.structure import Structure
+from ddde.schema.styles import Style
 from ddde.schema.variables import NOVEL, Category, Constant, Number, Variable
 
 # A column that moves with time may end up this many times its range away.
@@ -39,8 +40,9 @@ class Schema:
 
     Attributes:
         anchor: The timestamp column that the others are measured from.
-        last_time: The anchor's latest value, near which samples are dated.
+        last_time: The anchor's latest value.
         structure: How the history's rows relate, from format 5 on.
+        rules, styles: What samples keep to, and how each column is written in them; likewise.
     """
 
     columns: list[Column]
@@ -48,6 +50,8 @@ class Schema:
     anchor: str | None = None
     last_time: float = 0.0
     structure: Structure | None = None
+    rules: Rules = field(default_factory=Rules, compare=False)
+    styles: dict[str, Style] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of_numbers(cls, variables: list[Variable]) -> "Schema":
@@ -113,7 +117,7 @@ class Schema:
 
     def values(self, readings: Mapping[str, Reading]) -> Array:
         """The variables' values, (n, variables), from each needed column's reading."""
-        readings = with_dates(self.columns, readings)
+        readings = as_modelled(self.columns, readings)
         anchor = readings.get(self.anchor or "")
         each = [
             self.by_name[v.column].values(v, readings[v.column], anchor) for v in self.variables
@@ -149,22 +153,11 @@ class Schema:
             found[np.abs(values - variable.centre) > reach] = -math.log(NOVEL)
         return found
 
-    def decode(self, x: Array, rng: np.random.Generator) -> pd.DataFrame:
-        """A table from sampled rows. Columns that are not modelled come back blank."""
-        columns: dict[str, Any] = dict.fromkeys(self.by_name, pd.NA)
-        parts = {}
-        for variable, span in zip(self.variables, self.spans, strict=True):
-            values = variable.decode(x[:, span])
-            if variable.part == "value":
-                columns[variable.column] = self.by_name[variable.column].written(variable, values)
-                continue
-            if isinstance(variable, Category):
-                blank = np.array(variable.levels)[values.astype(int)] == ""
-                values = np.where(blank, np.nan, values)
-            parts[variable.column, variable.part] = values
-        if self.anchor is not None:
-            columns |= timestamps.assemble(self.anchor, parts, self.last_time, len(x), rng)
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(x)))
+    def decode(self, x: Array) -> Array:
+        """The values of standardised rows."""
+        return np.column_stack(
+            [v.decode(x[:, span]) for v, span in zip(self.variables, self.spans, strict=True)]
+        )
 
     def to_json(self) -> dict[str, Any]:
         names = {cls: name for name, cls in TYPES.items()}
@@ -174,7 +167,13 @@ class Schema:
         )
         times = {"anchor": self.anchor, "last_time": self.last_time}
         structure = self.structure and asdict(self.structure)
-        return {"columns": columns, "variables": variables, "structure": structure} | times
+        drawing = {
+            "rules": self.rules.to_json(),
+            "styles": {n: asdict(s) for n, s in self.styles.items()},
+        }
+        return (
+            {"columns": columns, "variables": variables, "structure": structure} | times | drawing
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
@@ -183,7 +182,11 @@ class Schema:
             for parts in ("columns", "variables")
         )
         structure = Structure(**found) if (found := stored.get("structure")) else None
-        return cls(columns, variables, stored["anchor"], stored["last_time"], structure)
+        rules = Rules.from_json(stored["rules"]) if "rules" in stored else Rules()
+        styles = {name: Style(**each) for name, each in stored.get("styles", {}).items()}
+        return cls(
+            columns, variables, stored["anchor"], stored["last_time"], structure, rules, styles
+        )
 
     def summary(self) -> pd.DataFrame:
         """One row a column: its kind, and what is modelled."""

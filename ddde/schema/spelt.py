@@ -44,7 +44,7 @@ def _numbers(column: Numbers, values: pd.Series, examples: pd.Series) -> list[st
     ]
 
 
-def _as_numbers(times: pd.Series, example: float) -> pd.Series:
+def as_numbers(times: pd.Series, example: float) -> pd.Series:
     """The inverse of :func:`ddde.schema.dates.of_numbers`."""
     if 19e6 < example < 21e6:
         return times.dt.strftime("%Y%m%d").astype(int)
@@ -54,7 +54,7 @@ def _as_numbers(times: pd.Series, example: float) -> pd.Series:
     return (seconds * 1000 ** int(np.log10(example / 1e9) / 3)).round().astype(int)
 
 
-def _form(column: Timestamps, examples: pd.Series) -> str | None:
+def _plain_form(column: Timestamps, examples: pd.Series) -> str | None:
     """The format under which most of the examples read as the column reads them."""
     if examples.empty:
         return None
@@ -74,6 +74,25 @@ def _form(column: Timestamps, examples: pd.Series) -> str | None:
     return None
 
 
+def form_of(column: Timestamps, examples: pd.Series) -> str | None:
+    """A ``strftime`` format, in which "%:z" is an offset with a colon, and a last "Z" means UTC."""
+    if column.dotted:
+        return "%H.%M.%S"
+    form = _plain_form(column, examples)
+    if form is None or not form.endswith("%z"):
+        return form
+    if examples.str.endswith("Z").all():
+        return f"{form[:-2]}Z"
+    return f"{form[:-2]}%:z" if examples.str.contains(r"[+-]\d\d:\d\d$").any() else form
+
+
+def formatted(times: pd.Series, form: str) -> pd.Series:
+    if form.endswith("Z") and times.dt.tz:
+        times = times.dt.tz_convert("UTC")
+    texts = times.dt.strftime(form.replace("%:z", "%z"))
+    return texts.str.replace(r"([+-]\d\d)(\d\d)$", r"\1:\2", regex=True) if "%:z" in form else texts
+
+
 def _times(column: Timestamps, times: pd.Series, like: pa.ChunkedArray, examples: pd.Series) -> Any:
     shown = column.zones or zones.learned(dates.read(examples, column.blanks, column.date_order))
     if times.dt.tz and shown:
@@ -82,17 +101,11 @@ def _times(column: Timestamps, times: pd.Series, like: pa.ChunkedArray, examples
         zoned = getattr(like.type, "tz", None)
         return times if zoned and times.dt.tz else times.dt.tz_localize(None)
     if len(examples) and (counted := pd.to_numeric(examples, errors="coerce")).notna().all():
-        return _as_numbers(times, counted.iloc[0])
+        return as_numbers(times, counted.iloc[0])
     if not is_text(like.type):
         return times
-    form = _form(column, examples[:20])
-    if form is None:
-        return times.astype("str")
-    if form.endswith("%z") and examples.str.endswith("Z").all() and times.dt.tz:
-        return times.dt.tz_convert("UTC").dt.strftime(f"{form[:-2]}Z")
-    texts = times.dt.strftime(form)
-    colon = examples.str.contains(r"[+-]\d\d:\d\d$").any()
-    return texts.str.replace(r"([+-]\d\d)(\d\d)$", r"\1:\2", regex=True) if colon else texts
+    form = form_of(column, examples[:20])
+    return times.astype("str") if form is None else formatted(times, form)
 
 
 def like_column(column: Column, values: pd.Series, like: pa.ChunkedArray) -> pa.Array:

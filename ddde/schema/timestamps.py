@@ -5,7 +5,6 @@ the anchor.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ LABELS = {
     "weekday": ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
 }
 EPOCH_WEEKDAY = 3
+OPEN_GAP = 20 * 365 * DAY
 
 
 def handy_unit(seconds: float) -> tuple[int, str]:
@@ -27,7 +27,7 @@ def handy_unit(seconds: float) -> tuple[int, str]:
     return next((unit for unit in units if abs(seconds) >= 2 * unit[0]), (1, "seconds"))
 
 
-def _weekday(seconds: Array) -> Array:
+def weekday(seconds: Array) -> Array:
     return np.asarray((seconds // DAY + EPOCH_WEEKDAY) % 7)
 
 
@@ -44,7 +44,7 @@ def part_of(part: str, own: Reading, anchor: Reading) -> Array:
         # Rounding to the millisecond removes float noise, so that equal distances stay equal.
         values = np.where(np.isinf(anchor.values), -UNREADABLE, (seconds - start - shift).round(3))
     else:
-        values = seconds % DAY // HOUR if part == "hour" else _weekday(seconds)
+        values = seconds % DAY // HOUR if part == "hour" else weekday(seconds)
     return np.where(np.isinf(own.values), UNREADABLE, values)
 
 
@@ -85,25 +85,16 @@ def recurring_parts(seconds: Array) -> list[str]:
     return ["hour"] * bool(daily) + ["weekday"] * bool(weekly)
 
 
-def assemble(
-    anchor: str,
-    parts: Mapping[tuple[str, str], Array],
-    last: float,
-    count: int,
-    rng: np.random.Generator,
-) -> dict[str, Any]:
-    """Timestamps with the sampled parts, dated in the last week of the training rows."""
-    first = np.full(count, last // DAY * DAY)
-    if (weekday := parts.get((anchor, "weekday"))) is not None:
-        first -= (_weekday(first) - weekday) % 7 * DAY
-    if (hour := parts.get((anchor, "hour"))) is not None:
-        first += hour * HOUR + rng.integers(HOUR, size=count)
-    limit = 1000 * 365 * DAY
-    distances = {
-        name: gap.clip(-limit, limit) for (name, part), gap in parts.items() if part == "since"
-    }
-    distances[anchor] = np.zeros(count)
-    return {name: (first + gap).astype("datetime64[s]") for name, gap in distances.items()}
+def open_end(seconds: Array) -> float | None:
+    """A date such as 9999-12-31, which recurs at one end of a column and far from all its others."""
+    distinct, counts = np.unique(seconds[np.isfinite(seconds)], return_counts=True)
+    if len(distinct) < 5:
+        return None
+    for end, inner, far in ((-1, -2, 1), (0, 1, -2)):
+        rest = abs(distinct[inner] - distinct[far])
+        if counts[end] >= 2 and abs(distinct[end] - distinct[inner]) > max(2 * rest, OPEN_GAP):
+            return float(distinct[end])
+    return None
 
 
 def completed(

@@ -75,7 +75,11 @@ class Category(Variable):
 
     @property
     def blank_levels(self) -> list[int]:
-        return [self.levels.index("") if "" in self.levels else -1] * (len(self.levels) > 1)
+        return [self.blank] * (len(self.levels) > 1)
+
+    @property
+    def blank(self) -> int:
+        return self.levels.index("") if "" in self.levels else -1
 
     @property
     def has_values(self) -> bool:
@@ -90,7 +94,8 @@ class Category(Variable):
         return Encoded([level] if len(self.levels) > 1 else [], price, np.where(novel, -price, 0))
 
     def decode(self, x: Array) -> Array:
-        return x[:, 0] if x.shape[1] else np.zeros(len(x))
+        level = x[:, 0] if x.shape[1] else np.zeros(len(x))
+        return np.where(level == self.blank, np.nan, level)
 
 
 def equal(values: Array, value: float) -> Array:

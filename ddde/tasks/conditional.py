@@ -10,6 +10,7 @@ from ddde.model.asking import Asking, reading_of
 from ddde.model.distributions import Distribution
 from ddde.model.number_distribution import NumberDistribution, TimeDistribution
 from ddde.schema.cells import Reading
+from ddde.schema.columns import as_modelled
 
 
 def conditional(asking: Asking, readings: Mapping[str, Reading], name: str) -> Distribution:
@@ -33,7 +34,9 @@ def conditional(asking: Asking, readings: Mapping[str, Reading], name: str) -> D
         return answer
     assert isinstance(answer, NumberDistribution)
     backwards = name == schema.anchor
-    origin = readings[variables[index].column if backwards else str(schema.anchor)]
+    origin = as_modelled(schema.columns, readings)[
+        variables[index].column if backwards else str(schema.anchor)
+    ]
     start = np.where(np.isinf(origin.values), np.nan, origin.values)
 
     def seconds(given: Array) -> Array:

@@ -10,11 +10,13 @@ from ddde.history.context import VIEWS, Evidence
 from ddde.model.asking import Asking
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import UNREADABLE
-from ddde.schema.timestamps import handy_unit
+from ddde.schema.rules.book import names_of
+from ddde.schema.rules.relations import Dependency, Formula, Rule
+from ddde.schema.schema import Schema
 from ddde.schema.variables import UNSEEN, Category, Number, Variable
 from ddde.tasks import chain_blame
 from ddde.tasks.check import blame
-from ddde.tasks.check.wording import NARROW
+from ddde.tasks.check.wording import NARROW, span
 
 BLOCK_CELLS = 100_000
 # A cell of a kind that training never showed is to blame, whatever else is odd.
@@ -43,14 +45,25 @@ def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
         else:
             steady = np.where(schema.judged | forced, chunk, np.nan)
             blamed, expected, fits = _blame(model.asking, steady, forced)
-        for row, index, value, novel, fine in zip(
-            chunk, blamed, expected, novelty, fits, strict=True
+        blamed = _within_broken_rules(model, chunk, blamed, fits & ~forced.any(1))
+        for row, index, value, novel, fine, rule in zip(
+            chunk, blamed, expected, novelty, fits, schema.rules.cited(chunk, blamed), strict=True
         ):
             variable = schema.variables[index]
             # A distance stands in for an unreadable anchor that has no variable of its own.
             of_anchor = row[index] == -UNREADABLE
             columns.append(str(schema.anchor) if of_anchor else variable.column)
-            phrase = "a date" if of_anchor else _phrase(variable, value, schema.anchor)
+            by_target = rule is not None and fine and index == rule.target
+            phrase = (
+                "a date"
+                if of_anchor
+                else ""
+                if by_target
+                else _phrase(variable, value, schema.anchor)
+            )
+            if rule is not None and not novel[index]:
+                phrases.append(_by_rule(schema, rule, row, index, phrase))
+                continue
             phrases.append(
                 f"{phrase} ({_novelty(variable, row[index])})"
                 if novel[index]
@@ -79,6 +92,27 @@ def in_context(model: FittedModel, evidence: Evidence) -> tuple[list[str], list[
         columns.append(entity if name == "new" else variable.column)
         phrases.append(IN_CONTEXT[name][1].format(usual=usual, entity=entity, rows=value))
     return columns, phrases
+
+
+def _within_broken_rules(model: FittedModel, values: Array, blamed: Array, open_: Array) -> Array:
+    """Where no cell stands out, a broken rule's target is to blame."""
+    for rule in reversed(model.schema.rules.relations):
+        blamed = np.where(open_ & rule.broken(values), rule.target, blamed)
+    return blamed
+
+
+def _by_rule(schema: Schema, rule: Rule, row: Array, index: int, guess: str) -> str:
+    if index == rule.target and isinstance(rule, Formula | Dependency):
+        variable, value = schema.variables[index], rule.nearest(row[None])
+        exact = isinstance(variable, Number) and variable.part == "value" and np.isfinite(value[0])
+        guess = (
+            f"{variable.on_grid(value)[0]:.12g}"
+            if exact
+            else _phrase(variable, value[0], schema.anchor)
+        )
+    elif index == rule.target:
+        guess = f"at most {row[rule.sources[0]]:.12g}"
+    return f"{guess} (breaks {rule.text(names_of(schema.variables))})"
 
 
 def _forced(model: FittedModel, values: Array, novelty: Array) -> Array:
@@ -130,15 +164,13 @@ def _blame(asking: Asking, values: Array, forced: Array) -> tuple[Array, Array, 
 
 
 def _phrase(variable: Variable, value: float, anchor: str | None) -> str:
+    if math.isnan(value):
+        return "blank"
     if isinstance(variable, Category):
         label = variable.labels[int(value)]
         return "blank" if label is None else str(label)
-    if math.isnan(value):
-        return "blank"
     if variable.part == "since":
-        size, unit = handy_unit(value)
-        side = "after" if value >= 0 else "before"
-        return f"about {abs(value) / size:.0f} {unit} {side} {anchor}"
+        return f"about {span(value, anchor)}"
     if isinstance(variable, Number) and value not in variable.atoms:
         digits = 0 if variable.whole else 2 - math.floor(math.log10(variable.scale))
         return f"about {round(value, digits) + 0.0:.12g}"

@@ -12,6 +12,7 @@ from ddde.model.asking import Answer, Asking
 from ddde.model.distributions import LevelDistribution
 from ddde.schema import cells, timestamps
 from ddde.schema.cells import Reading
+from ddde.schema.columns import as_modelled
 from ddde.schema.variables import Category, Constant
 from ddde.tasks.twins import AGREEMENT, Twins
 
@@ -67,7 +68,13 @@ class Blanks:
                 column = schema.by_name[variable.column]
                 new[variable.column] = pd.Series(column.written(variable, values), rows)
         if gaps:
-            new |= timestamps.completed(str(schema.anchor), self.readings, gaps, chained)
+            whole = as_modelled(schema.columns, self.readings)
+            for name, times in timestamps.completed(
+                str(schema.anchor), whole, gaps, chained
+            ).items():
+                # An open end is no blank, and a date is filled together with its time of day.
+                for own in filter(None, (name, getattr(schema.by_name[name], "day", None))):
+                    new[own] = times[np.isnan(self.readings[own].values[times.index])]
         return {name: new[name] for name in schema.by_name if name in new and name not in self.keep}
 
     def guesses(self) -> dict[str, pd.Series]:

@@ -14,9 +14,12 @@ from ddde.io.tables import Chunk
 from ddde.schema import reader
 from ddde.schema.columns import Timestamps
 from ddde.schema.inference import History
+from ddde.schema.rules import finding
+from ddde.schema.rules.margins import COMMON
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
-from ddde.schema.variables import Category
+from ddde.schema.variable_fits import fit_number
+from ddde.schema.variables import Category, Number, Variable
 from ddde.training import splits
 from ddde.training.paired import Past
 
@@ -85,16 +88,41 @@ def divide(
     return fitted, held_out
 
 
-def schema_of(history: History, structure: Structure | None, fitted: Array, atoms: bool) -> Schema:
-    """New levels are as likely as the history shows them to be."""
-    schema, arrivals = history.schema(fitted, atoms), structure.arrivals if structure else {}
+def _without_own_atoms(variable: Variable, values: Array, owners: Array) -> Variable:
+    """A value that recurs only because one entity does is that entity's, and must not be stored."""
+    if not isinstance(variable, Number):
+        return variable
+    if all(
+        len(np.unique(owners[values == atom])) >= COMMON for atom in filter(None, variable.atoms)
+    ):
+        return variable
+    _, once = np.unique(copies.groups_of([owners, values]), return_index=True)
+    return replace(
+        fit_number(variable.column, values[once], variable.whole, True), part=variable.part
+    )
+
+
+def schema_of(
+    history: History, structure: Structure | None, fitted: Array, atoms: bool, entities: Array
+) -> Schema:
+    """With the rules of the fitted rows, and with new levels as likely as the history shows them to be."""
+    schema = history.schema(fitted, atoms)
+    if structure is None or not atoms:
+        return replace(schema, structure=structure)
+    values = schema.values({name: reading.at(fitted) for name, reading in history.readings.items()})
+    owners = np.where(entities == NO_KEY, np.arange(len(entities)), entities)[fitted]
     variables = [
-        replace(v, unseen=float(np.clip(arrivals[v.column], v.unseen, 0.9)))
-        if isinstance(v, Category) and v.column in arrivals
-        else v
-        for v in schema.variables
+        replace(v, unseen=float(np.clip(structure.arrivals[v.column], v.unseen, 0.9)))
+        if isinstance(v, Category) and v.column in structure.arrivals
+        else _without_own_atoms(v, own, owners)
+        for v, own in zip(schema.variables, values.T, strict=True)
     ]
-    return replace(schema, variables=variables, structure=structure)
+    return replace(
+        schema,
+        variables=variables,
+        structure=structure,
+        rules=finding.find(variables, values, owners),
+    )
 
 
 def kept_together(structure: Structure | None, places: Places, rows: Array) -> Array | None:

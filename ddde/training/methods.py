@@ -63,8 +63,11 @@ class Method:
     def optimiser(
         self, module: SteppedModule, density: Density, parameters: list[Any], rate: float
     ) -> torch.optim.Optimizer:
-        decay = self.settings.weight_decay
-        sized = 0.05 if isinstance(density, JointDensity) else sizing.weight_decay(density.layout)
+        data: Any = module.data
+        rows, decay = len(data.train), self.settings.weight_decay
+        sized = (
+            0.05 if isinstance(density, JointDensity) else sizing.weight_decay(density.layout, rows)
+        )
         return Soap(parameters, lr=rate, weight_decay=sized if decay is None else decay)
 
     def rate_share(self, module: SteppedModule) -> float:

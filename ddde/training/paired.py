@@ -50,6 +50,7 @@ class PairedDataModule(RowsDataModule):
         monitored: Held-out values and their anomaly labels, used only to log AUROC.
         past: Every row with its place, if the rows depend on each other.
         profile: The columns' distributions, for a detector of a table.
+        roles, first_rows: What each row of the table was used for, and a mark by which to know it.
         effort: The factor on the steps that the rows are sized for.
     """
 
@@ -64,6 +65,8 @@ class PairedDataModule(RowsDataModule):
     past: Past | None = None
     profile: Profile | None = None
     effort = 1.0
+    roles: Array | None = None
+    first_rows: str | None = None
 
     def __init__(
         self,
@@ -87,18 +90,24 @@ class PairedDataModule(RowsDataModule):
         test: Array,
         rng: np.random.Generator,
         entities: Array | None = None,
-    ) -> None:
-        """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on."""
+    ) -> tuple[Array, Array]:
+        """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on.
+
+        Returns:
+            The positions of the training rows, and of those to stop on.
+        """
         if not 0 <= self.contamination <= 0.3:
             raise InputError(
                 f"contamination is a share up to 0.3, such as 0.03; got {self.contamination:g}."
             )
+        kept = np.arange(len(values))
         if self.contamination:
             x = schema.encode(values).x
             kept = likely_normal(layout_of(schema), x, self.contamination, self.seed)
             values, entities = values[kept], entities if entities is None else entities[kept]
         train, validation = splits.stopping_rows(values, rng, entities)
         self.keep(schema, values[train], values[validation], test)
+        return kept[train], kept[validation]
 
     def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:
         """Take each split as the schema's values (n, variables)."""

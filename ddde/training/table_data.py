@@ -13,8 +13,10 @@ from ddde.history import wording
 from ddde.history.places import Locator
 from ddde.history.survey import Rows, Survey, Wishes
 from ddde.io.tables import Chunk, Table, open_table
-from ddde.schema import cells, migration, reader
+from ddde.model.fitted import mark_of
+from ddde.schema import cells, migration, reader, styles
 from ddde.schema.inference import Hints, History
+from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.training import dividing, splits
 from ddde.training.paired import PairedDataModule
@@ -126,17 +128,36 @@ class TableDataModule(PairedDataModule):
             size = self._calibration_size(usable)
             fitted, held_out = dividing.divide(history, structure, places, usable, size, rng)
         anomalous = self._anomalous(chunk, self.label, held_out) if self.label is not None else None
-        del chunk
         schema = self.learned(
-            partial(dividing.schema_of, history, structure, fitted, not self.all_continuous)
+            partial(self._schema, history, chunk, structure, fitted, places.entities)
         )
+        whole, count = chunk.rows[-1] + 1 == len(chunk.rows), len(chunk.rows)
+        del chunk
         values = schema.values(history.readings)
         del history
         self.monitored = None if anomalous is None else (values[held_out], anomalous)
         if structure and self.calibrates:
             self.past, self.profile = dividing.past_of(schema, values, places, usable, held_out)
         entities = dividing.kept_together(structure, places, fitted)
-        self.split(schema, values[fitted], values[held_out], rng, entities)
+        train, validation = self.split(schema, values[fitted], values[held_out], rng, entities)
+        self.notes += schema.rules.lines(schema.variables) if self.is_saved else []
+        if whole and structure:
+            self.first_rows = mark_of(values)
+            self.roles = np.zeros(count, np.uint8)
+            self.roles[fitted[train]], self.roles[np.append(fitted[validation], held_out)] = 1, 2
+
+    def _schema(
+        self,
+        history: History,
+        chunk: Chunk,
+        structure: Structure | None,
+        fitted: Array,
+        entities: Array,
+    ) -> Schema:
+        schema = dividing.schema_of(history, structure, fitted, not self.all_continuous, entities)
+        if structure and not self.all_continuous:
+            schema.styles = styles.learn(schema.columns, chunk, history.readings, schema.anchor)
+        return schema
 
     def _calibration_size(self, rows: Array) -> int:
         return splits.calibration_size(len(rows)) * self.calibrates

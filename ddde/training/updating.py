@@ -19,16 +19,18 @@ from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
 from ddde.density.sizing import INITIALISATION_ROWS
 from ddde.errors import InputError
-from ddde.history.places import Locator
+from ddde.history.places import NO_KEY, Locator
 from ddde.history.profile import Profile
 from ddde.io.tables import Table
 from ddde.model.fitted import FittedModel, layout_of
+from ddde.schema import styles
 from ddde.schema.cells import Spelling
 from ddde.schema.inference import History
 from ddde.schema.revision import revised
+from ddde.schema.rules import finding
 from ddde.schema.structure import Structure
 from ddde.schema.variables import Constant
-from ddde.tasks import draw
+from ddde.tasks.drawing.draw import Sampler
 from ddde.training import dividing, splits
 from ddde.training.conditionals import ConditionalsTraining
 from ddde.training.module import DDDEModule
@@ -71,12 +73,26 @@ class LaterRows(PairedDataModule):
             earlier.profile.rows if earlier.profile else earlier.fingerprint.get("rows", len(rows))
         )
         count = min(before, MAX_DRAWN)
-        drawn = draw.values(earlier, count, rng)
+        drawn = Sampler(earlier).values(count, rng)
         for index, variable in enumerate(schema.variables):
             if isinstance(variable, Constant):
                 drawn[np.isfinite(drawn[:, index]), index] = variable.value
         taken = rng.permutation(fitted)[: max(round(len(fitted) * count / before), MIN_ROWS)]
         both = np.concatenate([drawn[: round(count * len(fitted) / len(rows))], values[taken]])
+        if earlier.schema.styles:
+            owners = np.where(places.entities == NO_KEY, -np.arange(len(values)), places.entities)[
+                taken
+            ]
+            schema.rules = finding.find(
+                schema.variables, both, np.append(1 + np.arange(len(both) - len(taken)), owners)
+            )
+            schema.styles = styles.extended(
+                schema.styles,
+                schema.columns,
+                chunk,
+                history.readings,
+                len(rows) / (len(rows) + before),
+            )
         if self.calibrates:
             self.as_before = earlier.schema.values(history.readings)[
                 rows[:: 1 + len(rows) // MAX_DRAWN]

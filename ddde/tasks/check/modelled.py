@@ -13,6 +13,7 @@ from ddde.density import slips
 from ddde.model.asking import Answer, Asking
 from ddde.model.distributions import LevelDistribution
 from ddde.schema.cells import Reading
+from ddde.schema.rules.relations import Formula
 from ddde.schema.variable_fits import MAX_LEVELS
 from ddde.schema.variables import Category, Number, Variable
 from ddde.tasks.check import rates
@@ -46,7 +47,7 @@ def placeholders(values: Array) -> Array:
 
 
 def _doubt(answer: Answer) -> Array:
-    """How open the value is: the chance that two draws differ, or the squared width of the middle half."""
+    """How open the value is: the chance that two draws differ, or the squared width of the middle 80%."""
     if isinstance(answer, LevelDistribution):
         return np.asarray(1 - (answer.chances**2).sum(0) + 1e-3)
     return np.asarray((np.diff(answer.quantile([0.1, 0.9]), axis=0)[0] + answer.variable.step) ** 2)
@@ -157,6 +158,13 @@ class ModelJudge:
                 mass = chance * (1 if value in variable.atoms else variable.step / variable.scale)
                 alone = ((self.values[:, index] == value).mean() / (mass + 1e-30)).clip(max=1) ** 2
                 odds[:, index] += (values[:, index] == value) * PLACEHOLDER_ODDS * alone
+        seen = np.where(hidden @ self.enters, np.nan, values)
+        for rule in (rule for rule in self.schema.rules.relations if isinstance(rule, Formula)):
+            # The rule says that one of its cells is wrong, and the conditionals say which.
+            cells = np.ix_(broken := np.flatnonzero(rule.broken(seen)), np.array(rule.variables))
+            odds[cells] *= (rule.odds(seen[broken]) / odds[cells].sum(1).clip(1e-30)).clip(1)[
+                :, None
+            ]
         return odds
 
     def odds(

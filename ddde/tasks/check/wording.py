@@ -14,6 +14,9 @@ from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
 from ddde.schema import kinds
 from ddde.schema.cells import Reading, label_of
+from ddde.schema.columns import as_modelled
+from ddde.schema.rules.book import names_of
+from ddde.schema.rules.relations import Formula
 from ddde.schema.timestamps import handy_unit
 from ddde.schema.variables import Category
 from ddde.tasks.check.forms import LOOKALIKES
@@ -77,7 +80,7 @@ def _level(
     )
 
 
-def _span(seconds: float, anchor: Any) -> str:
+def span(seconds: float, anchor: Any) -> str:
     size, unit = handy_unit(seconds)
     return f"{abs(seconds) / size:.0f} {unit} {'after' if seconds >= 0 else 'before'} {anchor}"
 
@@ -92,15 +95,16 @@ def _time(
         str(judge.schema.anchor),
     )
     own = sheet.columns[finding.column]
-    origin = sheet.readings[name if own.name == anchor else anchor].at(np.array([finding.row]))
+    own_row = {n: reading.at(np.array([finding.row])) for n, reading in sheet.readings.items()}
+    origin = as_modelled(sheet.columns, own_row)[name if own.name == anchor else anchor]
     moved = origin._replace(values=origin.values + np.rint(-guess if own.name == anchor else guess))
     gap = judge.values[finding.row, index]
-    here = f"{own.name} is blank" if np.isnan(gap) else f"it is {_span(gap, 'it')}"
+    here = f"{own.name} is blank" if np.isnan(gap) else f"it is {span(gap, 'it')}"
     return replace(
         finding,
         suggestion=typed(own, moved, 0),
         cause="blank" if np.isnan(gap) else "unusual span of time",
-        reason=f"{name} is usually about {_span(quantiles[len(LEVELS) // 2], anchor)}; here {here}",
+        reason=f"{name} is usually about {span(quantiles[len(LEVELS) // 2], anchor)}; here {here}",
     )
 
 
@@ -176,6 +180,29 @@ def _numbers(
         )
 
 
+def _citing(judge: ModelJudge, finding: Finding, index: int) -> Finding:
+    """With any rule of the table that the cell breaks."""
+    schema, row = judge.schema, judge.values[[finding.row]]
+    if (rule := schema.rules.cited(row, np.array([index]))[0]) is None:
+        return finding
+    broken = f"breaks {rule.text(names_of(schema.variables))}"
+    if (
+        isinstance(rule, Formula)
+        and index == rule.target
+        and schema.variables[index].part == "value"
+    ):
+        exact = Reading(schema.variables[index].on_grid(rule.nearest(row)))
+        if len(rule.remainders.common) == 1:
+            finding = replace(
+                finding, suggestion=typed(judge.sheet.columns[finding.column], exact, 0)
+            )
+    return replace(
+        finding,
+        cause=broken if finding.cause.startswith(("too", "does")) else finding.cause,
+        reason=f"{finding.reason}, which {broken}",
+    )
+
+
 def _variable(judge: ModelJudge, finding: Finding, odds: Array) -> Any:
     """The variable through which a cell looks most wrong."""
     entered = [
@@ -211,5 +238,5 @@ def described(judge: ModelJudge, findings: list[Finding], hidden: Array) -> list
                 accounts = judge.accounts(index, rows[group[own]], hidden[group[own]])
                 new = [*_numbers(judge, some, index, answer, accounts)]
             for position, finding in zip(group[own], new, strict=True):
-                result[position] = finding
+                result[position] = _citing(judge, finding, index)
     return result

@@ -1,0 +1,75 @@
+"""``ddde benchmark synthetic``: drawn rows of Adult, beside two published samples and real rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+
+from ddde.api.estimators import DDDE
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench
+from ddde.tasks.drawing import likeness
+
+PUBLISHED = {"TabSyn": "tabsyn-sample", "TabularARGN": "tabargn-sample", "real rows": "train"}
+SETS = {"adult": None, "adult-500": 500}
+MEASURED_ROWS = 5000
+
+
+def _read(bench: Bench, name: str) -> pd.DataFrame:
+    return pd.read_csv(
+        bench.data_root / "adult" / f"{name}.csv.gz", skipinitialspace=True, na_values="?"
+    )
+
+
+def _coded(*tables: pd.DataFrame) -> tuple[list[Array], list[bool]]:
+    """The tables as numbers, and which columns are categories."""
+    rows = pd.concat(tables, ignore_index=True)
+    categories = [not pd.api.types.is_numeric_dtype(kind) for kind in tables[0].dtypes]
+    columns = [
+        pd.factorize(c)[0] if text else c.astype(float)
+        for (_, c), text in zip(rows.items(), categories, strict=True)
+    ]
+    return np.split(np.column_stack(columns), np.cumsum([*map(len, tables[:-1])])), categories
+
+
+def _judged(drawn: pd.DataFrame, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, Any]:
+    (drawn_x, train_x, test_x), categories = _coded(drawn[list(train)], train, test)
+    trees = HistGradientBoostingClassifier(categorical_features=categories[:-1], random_state=0)
+    chances = trees.fit(drawn_x[:, :-1], drawn["income"] == ">50K").decision_function(
+        test_x[:, :-1]
+    )
+    size = min(len(train_x), len(test_x))
+    distances = likeness.nearest(drawn_x[:MEASURED_ROWS], train_x[:size], test_x[:size], categories)
+    return {
+        "real against drawn, AUROC": likeness.told_apart(test_x, drawn_x, categories),
+        "income, AUROC": roc_auc_score(test["income"] == ">50K", chances),
+        "education pairs": len(drawn.groupby(["education", "education.num"])),
+        "nearer to training, %": 100 * likeness.nearer_share(*distances),
+    }
+
+
+def run(bench: Bench) -> None:
+    def measure(set: str, method: str, seed: int) -> dict[str, Any]:
+        train, test = _read(bench, "train"), _read(bench, "test")
+        train, test = (rows.sample(frac=1, random_state=seed) for rows in (train, test))
+        if method != "DDDE":
+            return _judged(_read(bench, PUBLISHED[method]), train, test)
+        train = train[: SETS[set]]
+        model = DDDE(random_state=seed).fit(train)
+        members = np.arange(len(train) + len(test)) < len(train)
+        attack = roc_auc_score(members, model.score_samples(pd.concat([train, test])))
+        return _judged(model.sample(len(test)), train, test) | {"membership, AUROC": attack}
+
+    for name in bench.sets(list(SETS)):
+        runs = [("DDDE", seed) for seed in bench.seeds(3)]
+        runs += [(method, 0) for method in PUBLISHED if SETS[name] is None]
+        cells = pd.DataFrame(
+            bench.cell(measure, set=name, method=method, seed=seed) for method, seed in runs
+        )
+        bench.show(
+            f"Drawn rows of {name}",
+            cells.drop(columns=["set", "seed"]).groupby("method", sort=False).mean(),
+            3,
+        )

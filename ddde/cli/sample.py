@@ -1,0 +1,81 @@
+"""``ddde sample``."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ddde.cli.options import check_report, say, spelling_of
+from ddde.errors import InputError, counted
+from ddde.io import output
+from ddde.io.arrow import from_frame
+from ddde.io.files import check_destination
+from ddde.io.tables import open_table
+from ddde.model import folder
+from ddde.schema.reader import Reader
+from ddde.tasks.drawing import conditions
+from ddde.tasks.drawing.draw import Sampler
+
+DEFAULT_ROWS = 1000
+
+
+def _check(options: Namespace) -> None:
+    check_destination(options.out, options.data, options.given)
+    output.check_format(options.out, options.n or 0)
+    if (options.report is None) != (options.data is None):
+        raise InputError(
+            "A report sets drawn rows beside real ones, which a model does not hold: "
+            "ddde sample DIR DATA --report HTML."
+        )
+    if options.report and (options.where or options.given):
+        raise InputError("The report is of plain draws; leave out --where and --given.")
+    if options.report:
+        check_report(options.report, options)
+
+
+def _cells(frame: pd.DataFrame, typed: bool) -> pa.Table:
+    """As text, dates without a time of day are written without one."""
+    times = () if typed else frame.select_dtypes("datetime").columns
+    return from_frame(frame.astype(dict.fromkeys(times, "str")))
+
+
+def sample(options: Namespace) -> None:
+    _check(options)
+    model, rng, sizes = folder.load(options.folder), np.random.default_rng(options.seed), []
+    sampler, lines = Sampler(model), []
+    if options.report:
+        from ddde.reports import sample_page
+        from ddde.tasks.drawing.likeness import Likeness
+
+        if model.images is not None:
+            raise InputError("The report is for tables.")
+        table = open_table(options.data, options.encoding, options.sheet)
+        likeness = Likeness.of(sampler, Reader(model.schema, table, spelling_of(options)))
+        lines = likeness.summary()
+
+    def chunks() -> Iterator[pa.Table]:
+        if options.given:
+            given = open_table(options.given, options.encoding, options.sheet)
+            parts = sampler.completions(
+                given, spelling_of(options), 1 if options.n is None else options.n, rng
+            )
+        else:
+            typed = bool(options.out) and options.out.suffix.lower() in (".parquet", ".xlsx")
+            where = conditions.parsed(options.where or [], model.schema)
+            frames = sampler.frames(
+                DEFAULT_ROWS if options.n is None else options.n, rng, where, typed
+            )
+            parts = (_cells(frame, typed) for frame in frames)
+        for part in parts:
+            sizes.append(len(part))
+            yield part
+
+    output.write(chunks(), options.out)
+    what = counted(sum(sizes), "row") + ("" if model.images is None else " of image features")
+    lines.append(f"Wrote {what} to {options.out or 'standard output'}")
+    if options.report:
+        sample_page.write(options.report, options.data.name, likeness)
+        lines.append(f"Wrote {options.report}")
+    say(lines, options)

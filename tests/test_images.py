@@ -2,14 +2,17 @@ import json
 import struct
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pandas as pd
 import pytest
 import timm
+import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from ddde.io import image_files, image_sets
+import ddde
+from ddde.io import feature_cache, image_files, image_sets, patches
 from ddde.io.backbone import Backbone
 from ddde.io.image_files import ImageFolder, open_upright
 from tests.samples import BRIEF, squares, write_image_set, write_photos
@@ -17,6 +20,7 @@ from tests.samples import BRIEF, squares, write_image_set, write_photos
 
 @pytest.fixture
 def tiny_backbone(tmp_path):
+    torch.manual_seed(0)
     save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "tiny.safetensors")
     return Backbone("test_resnet", str(tmp_path / "tiny.safetensors"), 32)
 
@@ -175,3 +179,118 @@ def test_links_are_followed_once_and_hidden_folders_never(tmp_path):
     assert [path.parent.name for path in ImageFolder(Path("photos")).paths] == ["more"] * 2 + [
         "own"
     ] * 2
+
+
+def write_plates(folder, count, seed, masks=None):
+    """Grainy plates, 96 by 48. With a folder for ``masks``, each has a bright flaw."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        plate, mask = rng.normal(110, 6, (48, 96)), np.zeros((48, 96), bool)
+        top, left = rng.integers(4, 36), rng.integers(4, 84)
+        mask[top : top + 8, left : left + 8] = masks is not None
+        for place, name, pixels in (
+            (folder, "", np.where(mask, 255, plate)),
+            (masks, "_mask", 255 * mask),
+        ):
+            if place:
+                place.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels.astype(np.uint8)).save(place / f"{number:03d}{name}.png")
+
+
+@pytest.mark.parametrize("network", ["test_resnet", "test_vit"])
+def test_flaws_are_found_and_shown_where_they_are(cli, network):
+    torch.manual_seed(0)
+    save_file(timm.create_model(network).state_dict(), "tiny.safetensors")
+    write_plates(Path("set/train/good"), 100, 0)
+    write_plates(Path("set/test/good"), 30, 1)
+    write_plates(Path("set/test/spot"), 6, 2, Path("set/ground_truth/spot"))
+    Path("set/test/good/005.png").write_text("broken")
+    options = ("--backbone", network, "--weights=tiny.safetensors", "--data.side=96", *BRIEF)
+    assert "image AUROC 1.000, pixel AUROC 0.9" in cli("fit", "set", "-o", "model", *options)
+    cli("score", "model", "set", "-o", "out.csv", "--heatmaps", "maps", "--report", "page.html")
+    scored = pd.read_csv("out.csv")
+    flawed = scored["path"].str.contains("spot")
+    assert len(scored) == 35 and "set/test/good/005.png" not in set(scored["path"])
+    assert scored["is_anomaly"][flawed].all() and scored["is_anomaly"][~flawed].sum() <= 2
+    for number in range(6):
+        heat = np.load(f"maps/spot/{number:03d}.npy")
+        mask = np.argwhere(Image.open(f"set/ground_truth/spot/{number:03d}_mask.png"))
+        assert heat.shape == (48, 96)
+        assert np.abs(np.unravel_index(heat.argmax(), heat.shape) - mask.mean(0)).max() < 14
+        assert (np.array(Image.open(f"maps/spot/{number:03d}.png")) == (0, 255, 255)).all(2).any()
+    assert Path("page.html").read_text().count("data:image/jpeg") == 35
+    assert Path("model/plots/overlays.png").exists()
+    for maps in ("set/test/maps", "set/ground_truth/../train"):
+        assert "folder" in cli("score", "model", "set", "--heatmaps", maps, fails=True)
+    assert cli("test", "model").startswith("test/nll")
+
+
+def test_few_photos_say_what_they_support_and_contamination_is_left_out(cli, tiny_backbone):
+    write_plates(Path("few"), 8, 0)
+    options = (
+        "--backbone=test_resnet",
+        "--weights",
+        tiny_backbone.weights,
+        "--data.side=64",
+        *BRIEF,
+    )
+    assert "this model has 8, enough for 11.12%" in cli("fit", "few", "-o", "model", *options)
+    write_plates(Path("mixed/a"), 36, 0)
+    write_plates(Path("mixed/b"), 4, 1, Path("masks"))
+    cli("fit", "mixed", "-o", "cleaned", "--contamination=0.1", *options)
+    cli("score", "cleaned", "mixed/b", "-o", "out.csv", "--false-alarm-rate=0.03")
+    assert (
+        pd.read_csv("out.csv")["is_anomaly"].all()
+        and len(ddde.load("cleaned").model_.calibration.scores) == 36
+    )
+
+
+def test_tiles_keep_proportions_and_patches_keep_their_places(tiny_backbone):
+    assert patches.sides_for(32 * 32) == (224, 224) and patches.sides_for(4000 * 3000) == (
+        308,
+        1232,
+    )
+    pixels = np.full((100, 400, 3), 100, np.uint8)
+    rows, columns, _, height, width = patches.tiles(Image.fromarray(pixels), 64, 256, 16).shape
+    assert (rows, columns, height, width) == (2, 8, 64, 64)
+    tiny_backbone.side, tiny_backbone.tiled, flawed = 64, 256, pixels.copy()
+    flawed[70:76, 310:316] = 255
+    before, after = (
+        each.patches.astype(float)
+        for each in tiny_backbone.seen(map(Image.fromarray, (pixels, flawed)), 2)
+    )
+    change = np.abs(after - before).sum(2)
+    np.testing.assert_allclose(
+        np.array(np.unravel_index(change.argmax(), change.shape)) / change.shape,
+        (0.7, 0.78),
+        atol=0.1,
+    )
+
+
+@pytest.mark.parametrize("side", [0, -5, 3, 100_000])
+def test_an_impossible_side_is_refused(cli, side):
+    assert "side is" in cli(
+        "fit", write_photos(Path("photos"), 6, 0), f"--data.side={side}", fails=True
+    )
+
+
+def test_the_cache_keeps_to_its_limit_and_survives_damage(monkeypatch):
+    monkeypatch.setenv("DDDE_CACHE_GB", "0.001")
+    for number in range(40):
+        feature_cache.put({bytes([number]): bytes([number]) * 100_000})
+        assert feature_cache.get([b"\0"])
+    assert feature_cache.cache_file().stat().st_size < 1.3e6 and not feature_cache.get([b"\5"])
+    stored = feature_cache.cache_file().read_bytes()
+    for damaged in (stored.replace(b"\x27" * 9, b"\x28" * 9), stored[:5000], b"no database" * 99):
+        feature_cache.cache_file().write_bytes(damaged)
+        assert feature_cache.get([b"\x27"]) == {}
+        feature_cache.put({b"new": b"value"})
+        assert feature_cache.get([b"new"]) == {b"new": b"value"}
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_twelve_bit_colour_keeps_its_contrast(suffix):
+    levels = np.random.default_rng(0).integers(1000, 1400, (12, 16, 3)).astype(np.uint16)
+    Path(f"deep.{suffix}").write_bytes(getattr(imagecodecs, f"{suffix}_encode")(levels))
+    shown = np.array(open_upright(Path(f"deep.{suffix}"), 32, ImageFolder(Path()).window()))
+    assert np.corrcoef(shown.ravel(), levels.ravel())[0, 1] > 0.999 and np.ptp(shown) > 150

@@ -13,7 +13,7 @@ from scipy import stats
 import ddde
 from ddde.schema.made_up import IdShape
 from ddde.schema.rules.margins import Quantiles
-from tests.samples import BRIEF, expenses, shop
+from tests.samples import BRIEF, expenses, learned, shop
 
 ROWS = 1200
 
@@ -366,3 +366,48 @@ def test_the_report_sets_drawn_rows_beside_real_ones(cli):
     assert "also an input" in cli(
         "sample", "model", "real.csv", "-o", "real.csv", "--report", "page.html", fails=True
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "concealed"),
+    [
+        ("age_of_driver", range(18, 70), False),
+        ("revenue_per_customer", range(20_000, 90_000, 997), False),
+        ("payer", ["Blue Cross", "Self Pay", "United Health"], False),
+        ("income", [f"{n}0000-{n}9999" for n in range(1, 14)], False),
+        ("product name", [f"Widget {a}{b}" for a in "ABCD" for b in "xyz"], False),
+        ("note", ["fine", "late", "ask jo@firm.org"], True),
+        ("phone_home", range(4_155_550_100, 4_159_000_000, 70_001), True),
+        ("first_name", ["Ines", "Piet", "Wen"], True),
+        ("who", ["Maria Lind", "Okafor, James", "Tuva Berg", "Sarah Vine"], True),
+    ],
+)
+def test_people_are_told_from_kinds_and_measures(name, values, concealed):
+    rows = shop().assign(**{name: np.random.default_rng(0).choice(list(values), 400)})
+    assert (learned(rows).kinds[name] == "id") == concealed
+
+
+def test_an_update_keeps_no_addresses_either():
+    model = fitted(shop().assign(note=["a", "b"] * 200))
+    model.partial_fit(shop(seed=1).assign(note=[f"p{n % 9}@firm.org" for n in range(400)])).save(
+        "model"
+    )
+    assert "@" not in Path("model/model.json").read_text()
+
+
+def test_calendar_columns_and_other_dates_agree_with_the_date():
+    rows = expenses(600, 0)[["booked", "paid", "amount"]]
+    times = rows["booked"].dt
+    model = fitted(rows.assign(day=times.day, weekday=times.day_name()))
+    drawn = model.sample(200, where={"day": 15})
+    assert (drawn["booked"].dt.day == 15).all() and (drawn["day"] == 15).all()
+    assert (drawn["booked"].dt.day_name() == drawn["weekday"]).all()
+    drawn = model.sample(given=rows[["paid"]])
+    assert (drawn["paid"] - drawn["booked"]).dt.total_seconds().between(0, 1200).all()
+    clock = fitted(shop(600).assign(start=times.strftime("%H:%M"))).sample(500)["start"]
+    assert clock.str[:2].astype(int).between(8, 19).mean() > 0.95
+
+
+def test_a_product_is_solved_for_a_factor():
+    drawn = fitted(invoices()[["pieces", "price", "goods"]]).sample(50, where={"goods": 100})
+    np.testing.assert_allclose(drawn["pieces"] * drawn["price"], 100, atol=0.006)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
-from ddde.api import calibrating
+from ddde.api import calibrating, photo_fitting
 from ddde.arrays import Array
 from ddde.density import sizing
 from ddde.density.blocks import fast_arithmetic
@@ -22,7 +22,6 @@ from ddde.model.image_scorer import ImageScorer
 from ddde.model.scorer import Scorer
 from ddde.schema.cells import Spelling
 from ddde.schema.schema import Schema
-from ddde.schema.variables import Number
 from ddde.training import splits
 from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
@@ -42,9 +41,7 @@ def _scorer(model: FittedModel, data: PairedDataModule) -> Scorer | ChainScorer 
         return Scorer.fit(model.density, model.asking, x, data.seed)
     if not data.of_images:
         return ChainScorer.fit(model.density, x, data.seed)
-    numbers = [variable for variable in data.schema.variables if isinstance(variable, Number)]
-    origin, unit = torch.tensor([(number.centre, number.scale) for number in numbers]).T
-    return ImageScorer.fit(x, origin, unit, data.image_shape, data.seed)
+    return ImageScorer.fit(data.schema, x, data.image_shape, data.seed)
 
 
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
@@ -63,6 +60,8 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             | ({"first": data.first_rows} if data.first_rows else {}),
             roles=data.roles,
         )
+        if (photos := getattr(data, "photos", None)) and module.method.scores:
+            return photo_fitting.finish(model, photos, data.contamination, data.seed)
         if module.method.scores and (data.calibrates or data.of_images):
             model.scorer = _scorer(model, data)
     if data.calibrates:

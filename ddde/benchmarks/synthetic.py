@@ -1,5 +1,6 @@
 """``ddde benchmark synthetic``: drawn rows of Adult, beside two published samples and real rows."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ MEASURED_ROWS = 5000
 
 
 def _read(bench: Bench, name: str) -> pd.DataFrame:
-    return pd.read_csv(
+    rows = pd.read_csv(
         bench.data_root / "adult" / f"{name}.csv.gz", skipinitialspace=True, na_values="?"
     )
+    return rows.rename(columns=lambda column: re.sub("[-_]", ".", column))
 
 
 def _coded(*tables: pd.DataFrame) -> tuple[list[Array], list[bool]]:
@@ -34,14 +36,21 @@ def _coded(*tables: pd.DataFrame) -> tuple[list[Array], list[bool]]:
     return np.split(np.column_stack(columns), np.cumsum([*map(len, tables[:-1])])), categories
 
 
+def _distinct(train: Any, test: Any) -> tuple[Any, Any]:
+    """Each row once, and no test row that is also a training row: a quarter of the published ones are."""
+    again = pd.concat([pd.DataFrame(train), pd.DataFrame(test)]).duplicated().to_numpy()
+    return train[~again[: len(train)]], test[~again[len(train) :]]
+
+
 def _judged(drawn: pd.DataFrame, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, Any]:
     (drawn_x, train_x, test_x), categories = _coded(drawn[list(train)], train, test)
     trees = HistGradientBoostingClassifier(categorical_features=categories[:-1], random_state=0)
     chances = trees.fit(drawn_x[:, :-1], drawn["income"] == ">50K").decision_function(
         test_x[:, :-1]
     )
-    size = min(len(train_x), len(test_x))
-    distances = likeness.nearest(drawn_x[:MEASURED_ROWS], train_x[:size], test_x[:size], categories)
+    train_x, unseen = _distinct(train_x, test_x)
+    size = min(len(train_x), len(unseen))
+    distances = likeness.nearest(drawn_x[:MEASURED_ROWS], train_x[:size], unseen[:size], categories)
     return {
         "real against drawn, AUROC": likeness.told_apart(test_x, drawn_x, categories),
         "income, AUROC": roc_auc_score(test["income"] == ">50K", chances),
@@ -58,8 +67,8 @@ def run(bench: Bench) -> None:
             return _judged(_read(bench, PUBLISHED[method]), train, test)
         train = train[: SETS[set]]
         model = DDDE(random_state=seed).fit(train)
-        members = np.arange(len(train) + len(test)) < len(train)
-        attack = roc_auc_score(members, model.score_samples(pd.concat([train, test])))
+        scores = [model.score_samples(rows) for rows in _distinct(train, test)]
+        attack = roc_auc_score(np.repeat([1, 0], [*map(len, scores)]), np.concatenate(scores))
         return _judged(model.sample(len(test)), train, test) | {"membership, AUROC": attack}
 
     for name in bench.sets(list(SETS)):

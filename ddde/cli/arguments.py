@@ -14,7 +14,7 @@ from ddde.errors import InputError
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "series", "synthetic", "information", "scale", "speed",
+    "series", "synthetic", "defects", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
@@ -112,13 +112,9 @@ def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
 
 def _score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="DIR", help="a model's folder")
-    add(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a table, - for standard input, or images",
-    )
+    add("folder", type=Path, metavar="DIR", help=argparse.SUPPRESS)
+    add("data", type=Path, metavar="DATA", help=argparse.SUPPRESS)
+    parser.epilog = "DIR is a model's folder. DATA is a table, - for standard input, or images."
     add("-o", "--out", type=Path, help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
     add(
         "--false-alarm-rate",
@@ -133,6 +129,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         help="of flagged rows that are normal",
     )
     add("--report", type=Path, metavar="FILE", help="also write an HTML report")
+    add("--heatmaps", type=Path, metavar="DIR", help="also write where each image is strange")
     add("--events", type=Path, metavar="FILE", help="also write runs of flags, as a table")
     add("--summary", type=Path, metavar="JSON", help="also write totals and drift")
     add("--fail-on", action="append", choices=("anomaly", "drift"), help="then exit with 3")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ddde.cli import photos
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
 from ddde.density.joint import JointDensity
@@ -78,6 +79,8 @@ def finish_density(
                 if math.isnan(value)
                 else f"Test AUROC: {value:.3f}"
             )
+    if model.patches:
+        photos.show(experiment, model, watchers[0])
     if model.calibration and (shortfall := model.calibration.shortfall(DEFAULT_RATE)):
         print(f"Scoring will give p-values but no flags by default: {shortfall}.")
 

@@ -13,7 +13,7 @@ import yaml
 from ddde.errors import InputError
 from ddde.model import store
 
-DETECTION_PLOTS = ("roc.png", "scores.png", "extremes.png")
+DETECTION_PLOTS = ("roc.png", "scores.png", "extremes.png", "overlays.png")
 
 
 def _model_in(folder: Path) -> list[Path]:

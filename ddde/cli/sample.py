@@ -56,13 +56,13 @@ def sample(options: Namespace) -> None:
         lines = likeness.summary()
 
     def chunks() -> Iterator[pa.Table]:
+        typed = bool(options.out) and options.out.suffix.lower() in (".parquet", ".xlsx")
         if options.given:
             given = open_table(options.given, options.encoding, options.sheet)
             parts = sampler.completions(
-                given, spelling_of(options), 1 if options.n is None else options.n, rng
+                given, spelling_of(options), 1 if options.n is None else options.n, rng, typed
             )
         else:
-            typed = bool(options.out) and options.out.suffix.lower() in (".parquet", ".xlsx")
             where = conditions.parsed(options.where or [], model.schema)
             frames = sampler.frames(
                 DEFAULT_ROWS if options.n is None else options.n, rng, where, typed

@@ -26,6 +26,7 @@ FOUND = 3
 SCORE_OPTIONS = (
     "report",
     "events",
+    "heatmaps",
     "summary",
     "fail_on",
     "false_alarm_rate",
@@ -59,6 +60,10 @@ def _check_extras(options: Namespace, model: FittedModel) -> None:
         raise InputError(f"{options.summary} belongs to a model; choose another name.")
     if options.events and model.images is not None:
         raise InputError("--events is for tables; images do not follow each other.")
+    if options.heatmaps and model.patches is None:
+        raise InputError(
+            "--heatmaps needs a model of patches: fit a folder of photos, with a backbone, in ddde 0.5 or later."
+        )
     if options.fail_on and model.calibration is None:
         raise InputError("--fail-on needs a detector; fit one with ddde fit DATA.")
 
@@ -72,6 +77,11 @@ def score(options: Namespace) -> int:
         # A model that cannot flag rows must not pass every file.
         rates[0] = DEFAULT_RATE
     scoring = Scoring(model, _source(options, model), rates[0], rates[1], reports=any(extras))
+    if options.heatmaps:
+        from ddde.reports.heatmaps import Heatmaps
+
+        assert isinstance(scoring.source, Images)
+        scoring.on_map = Heatmaps(options.heatmaps, model, scoring.source.folder)
     output.write(scoring, options.out)
     lines = scoring.summary()
     if options.report:
@@ -83,7 +93,10 @@ def score(options: Namespace) -> int:
     if options.summary:
         with replacing(options.summary) as scratch:
             scratch.write_text(json.dumps(scoring.record(), indent=2) + "\n")
-    say([*lines, *(f"Wrote {path}" for path in (options.out, *extras) if path)], options)
+    say(
+        [*lines, *(f"Wrote {path}" for path in (options.out, *extras, options.heatmaps) if path)],
+        options,
+    )
     found = {"anomaly": scoring.flagged, "drift": scoring.drifted}
     return FOUND * any(found[name] for name in failing)
 

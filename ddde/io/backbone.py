@@ -2,11 +2,9 @@
 
 import hashlib
 import logging
-import os
-import sqlite3
 import sys
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -20,17 +18,14 @@ from tqdm.auto import tqdm
 
 from ddde.arrays import Array
 from ddde.errors import InputError
+from ddde.io import feature_cache, patches
 from ddde.io.image_files import ImageFolder, square
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 PIXELS = "pixels"
 MAX_PIXEL_SIDE = 40
-BATCH = 32
-
-
-def cache_file() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ddde"
-    return Path(os.environ.get("DDDE_CACHE") or default) / "features.sqlite"
+SIDES = range(16, 2049)
+BATCH_PIXELS, MAX_BATCH = 32 * 224**2, 32
 
 
 @dataclass
@@ -40,9 +35,10 @@ class Backbone:
     Attributes:
         name: A timm model's name, or "pixels".
         weights: A local weights file for that model, in place of the download.
-        side: Images are resized to this many pixels square.
+        side: An image is seen at the area of a square of this side, or without ``tiled`` squeezed to it.
         digest: Of the weights that a model was fitted with. Other weights are refused.
         window: The levels of 16-bit and float images that count as black and as white.
+        tiled: For a model of patches, the side of the square as large as an image's tiles.
     """
 
     name: str = DEFAULT_BACKBONE
@@ -50,15 +46,38 @@ class Backbone:
     side: int = 224
     digest: str | None = None
     window: list[float] | None = None
+    tiled: int | None = None
 
     @classmethod
     def chosen(cls, name: str, weights: str | None, side: int | None) -> "Backbone":
+        sides = range(1, MAX_PIXEL_SIDE + 1) if name == PIXELS else SIDES
+        if side is not None and side not in sides:
+            raise InputError(f"side is {side}, but {name} takes {sides[0]} to {sides[-1]} pixels.")
         side = side or (32 if name == PIXELS else 224)
-        if name == PIXELS and side > MAX_PIXEL_SIDE:
-            raise InputError(
-                f"Raw pixels are limited to a side of {MAX_PIXEL_SIDE}; use a backbone."
-            )
         return cls(name, weights and str(Path(weights).resolve()), side)
+
+    @property
+    def _has_fixed_size(self) -> bool:
+        """Transformers are built for one input size; convolutional networks take any."""
+        import timm
+
+        return bool(
+            getattr(timm.get_pretrained_cfg(self.name.split(".")[0]), "fixed_input_size", False)
+        )
+
+    @property
+    def gives_patches(self) -> bool:
+        """Whether the network takes any shape of image, and shows its inner layers."""
+        import timm
+
+        if self.name == PIXELS or not timm.is_model(name := self.name.split(".")[0]):
+            return False
+        options: dict[str, Any] = {"dynamic_img_size": True} if self._has_fixed_size else {}
+        with suppress(TypeError, NotImplementedError), torch.device("meta"):
+            network = timm.create_model(name, **options)
+            flexible = not options or getattr(network, "dynamic_img_size", False)
+            return flexible and hasattr(network, "forward_intermediates")
+        return False
 
     @cached_property
     def _network(self) -> Any:
@@ -66,9 +85,9 @@ class Backbone:
 
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         local = {"pretrained_cfg_overlay": {"file": self.weights}} if self.weights else {}
-        # Transformers are built for one input size; convolutional networks take any.
-        fixed = getattr(timm.get_pretrained_cfg(self.name.split(".")[0]), "fixed_input_size", False)
+        fixed = self._has_fixed_size
         size: dict[str, Any] = {"img_size": self.side} if fixed else {}
+        size = {"dynamic_img_size": True} if fixed and self.tiled else size
         try:
             with torch.random.fork_rng(devices=[]):
                 network = timm.create_model(
@@ -91,61 +110,83 @@ class Backbone:
         self.digest = digest.hexdigest()
         return network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
 
-    @torch.inference_mode()
-    def _embed(self, squares: Array) -> Array:
-        network, device = self._network, next(self._network.parameters()).device
+    def _inputs(self, pixels: Array) -> torch.Tensor:
+        network = self._network
+        device = next(network.parameters()).device
         mean, std = (
-            torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std")
+            torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None]
+            for key in ("mean", "std")
         )
-        features = network(((torch.as_tensor(squares) / 255 - mean) / std).to(device))
-        return torch.nn.functional.normalize(features.float()).cpu().numpy()
+        return (torch.tensor(pixels, device=device) / 255 - mean) / std
+
+    @torch.inference_mode()
+    def _embed(self, views: list[list[Array]]) -> list[bytes]:
+        if self.tiled:
+            return [each.to_bytes() for each in patches.seen(self._network, self._inputs, views)]
+        try:
+            features = self._network(self._inputs(np.stack([view[0] for view in views])))
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"{self.name} cannot take a side of {self.side} ({error!s:.100})."
+            ) from error
+        return [
+            row.tobytes() for row in torch.nn.functional.normalize(features.float()).cpu().numpy()
+        ]
+
+    def _cached(
+        self, images: Iterable[Image.Image], count: int, view: Callable[[Image.Image], list[Array]]
+    ) -> Iterator[bytes]:
+        """The cache is keyed by the pixels, so it is never stale."""
+        assert self._network is not None
+        pause = 0.3 if sys.stderr.isatty() else 15
+        views = map(
+            view,
+            tqdm(
+                images,
+                "Reading images",
+                count,
+                unit="image",
+                leave=False,
+                mininterval=pause,
+                delay=1,
+            ),
+        )
+        size = min(max(BATCH_PIXELS // (self.tiled or self.side) ** 2, 1), MAX_BATCH)
+        while batch := list(islice(views, size)):
+            keys = []
+            for own in batch:
+                digest = hashlib.sha256(f"{self.digest} {[each.shape for each in own]}".encode())
+                digest.update(own[-1].tobytes())
+                keys.append(digest.digest())
+            found = feature_cache.get(keys)
+            new = {key: own for key, own in zip(keys, batch, strict=True) if key not in found}
+            fresh = dict(zip(new, self._embed([*new.values()]) if new else (), strict=True))
+            feature_cache.put(fresh)
+            yield from ((found | fresh)[key] for key in keys)
+
+    def seen(self, images: Iterable[Image.Image], count: int) -> Iterator[patches.Seen]:
+        """Each image's features and its patches'. This needs ``tiled``."""
+        step = patches.step_of(self._network)
+        sides = sorted({self.side, self.tiled or self.side})
+        each = self._cached(
+            images, count, lambda image: [patches.tiles(image, self.side, s, step) for s in sides]
+        )
+        return map(patches.Seen.from_bytes, each)
+
+    def images(self, folder: ImageFolder) -> Iterator[Image.Image]:
+        return folder.images(self.tiled or self.side, self.window)
 
     def read(self, folder: ImageFolder) -> Array:
         """One row for each of the folder's readable images."""
-        return self.rows(folder.images(self.side, self.window), len(folder.paths))
+        return self.rows(self.images(folder), len(folder.paths))
 
     def rows(self, images: Iterable[Image.Image], count: int) -> Array:
-        """One row an image, (n, features). The cache is keyed by the pixels, so it is never stale."""
+        """One row an image, (n, features)."""
         if self.name == PIXELS:
             return (
                 np.array([square(image, self.side).ravel() for image in images], np.float32) / 255
             )
-        assert self._network is not None
-        progress = tqdm(
-            images,
-            "Reading images",
-            count,
-            unit="image",
-            leave=False,
-            mininterval=0.3 if sys.stderr.isatty() else 15,
-        )
-        squares = (square(image, self.side) for image in progress)
-        cache_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        rows: list[Array] = []
-        with closing(sqlite3.connect(cache_file(), timeout=60)) as cache:
-            cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, row BLOB)")
-            while batch := list(islice(squares, BATCH)):
-                rows += self._cached(batch, cache)
-        return np.array(rows)
-
-    def _cached(self, squares: list[Array], cache: sqlite3.Connection) -> list[Array]:
-        keys = [
-            hashlib.sha256(f"{self.digest}".encode() + each.tobytes()).digest() for each in squares
-        ]
-        found = dict(
-            cache.execute(
-                f"SELECT * FROM features WHERE key IN ({','.join('?' * len(keys))})", keys
-            )
-        )
-        if new := {key: each for key, each in zip(keys, squares, strict=True) if key not in found}:
-            fresh = dict(
-                zip(
-                    new,
-                    (row.tobytes() for row in self._embed(np.stack([*new.values()]))),
-                    strict=True,
-                )
-            )
-            with cache:
-                cache.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", fresh.items())
-            found |= fresh
-        return [np.frombuffer(found[key], np.float32) for key in keys]
+        if self.tiled:
+            return np.array([each.whole.copy() for each in self.seen(images, count)])
+        found = self._cached(images, count, lambda image: [square(image, self.side)])
+        return np.array([np.frombuffer(each, np.float32) for each in found])

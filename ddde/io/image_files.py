@@ -1,11 +1,14 @@
 """A user's image files, as upright RGB squares."""
 
+import copy
+import math
 import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -21,8 +24,30 @@ SUFFIXES = {
 }  # fmt: skip
 # Pillow hands some other formats to outside programs, which a stray file should never start.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-BROKEN = (OSError, ValueError, SyntaxError, EOFError)
+BROKEN = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 WINDOW_IMAGES = 200
+TIFF_BITS, ORIENTATION = 258, 0x0112
+
+
+def _deep_levels(file: Any, path: Path) -> Array | None:
+    """The levels of an image of more than 8 bits, as stored. Pillow would cut colour down to 8."""
+    if file.mode.startswith(("I", "F")):
+        return np.asarray(file, dtype=float)
+    with path.open("rb") as stream:
+        bits = (
+            stream.read(25)[24]
+            if file.format == "PNG"
+            else np.max(getattr(file, "tag_v2", {}).get(TIFF_BITS, 8))
+        )
+    if bits <= 8:
+        return None
+    import imagecodecs
+
+    levels = (imagecodecs.png_decode if file.format == "PNG" else imagecodecs.tiff_decode)(
+        path.read_bytes()
+    )
+    levels = np.moveaxis(levels, 0, -1) if levels.shape[:2] != file.size[::-1] else levels
+    return np.asarray(levels[..., :3] if levels.shape[2] > 2 else levels[..., 0], float)
 
 
 def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -> Image.Image:
@@ -35,15 +60,25 @@ def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -
         if file.width * file.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         file.draft(None, (2 * side, 2 * side))
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith(("I", "F")):
-        levels = np.asarray(image, dtype=float)
-        low, high = window or (0, 65535 if image.mode != "F" else max(levels.max(), 1.0))
-        grey = np.rint(np.nan_to_num(levels - low) * 255 / (high - low))
-        image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
+        image: Image.Image = file
+        if (levels := _deep_levels(file, path)) is not None:
+            low, high = window or (0, 65535 if file.mode != "F" else max(levels.max(), 1.0))
+            image = Image.fromarray(
+                np.rint(np.nan_to_num(levels - low) * 255 / (high - low))
+                .clip(0, 255)
+                .astype(np.uint8)
+            )
+            image.getexif().update({ORIENTATION: file.getexif().get(ORIENTATION, 1)})
+        image = ImageOps.exif_transpose(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+        sideways = file.format != "TIFF" and file.getexif().get(ORIENTATION, 1) in (5, 6, 7, 8)
+        return (file.height, file.width) if sideways else file.size
 
 
 def square(image: Image.Image, side: int) -> Array:
@@ -76,7 +111,27 @@ class ImageFolder:
     @property
     def names(self) -> list[str]:
         """The readable images' paths, as text."""
-        return [os.fsencode(path).decode(errors="backslashreplace") for path in self.readable]
+        return [*map(self.name, self.readable)]
+
+    @staticmethod
+    def name(path: Path) -> str:
+        return os.fsencode(path).decode(errors="backslashreplace")
+
+    def positions(self) -> Iterator[int]:
+        """Of the readable images among ``paths``, each as far as is known when it is asked for."""
+        return (row for row, path in enumerate(self.paths) if path not in self.unreadable)
+
+    def only(self, paths: list[Path]) -> Self:
+        some = copy.copy(self)
+        some.paths, some.unreadable = paths, {}
+        return some
+
+    def usual_pixels(self) -> float:
+        sizes = []
+        for path in self.paths[:: 1 + len(self.paths) // WINDOW_IMAGES]:
+            with suppress(Image.DecompressionBombError, *BROKEN):
+                sizes.append(math.prod(upright_size(path)))
+        return float(np.median(sizes or [0]))
 
     def window(self) -> list[float] | None:
         """The levels that 16-bit or float images use, with a margin, unless that is most of 16 bits."""
@@ -87,8 +142,9 @@ class ImageFolder:
                 warnings.catch_warnings(action="ignore"),
                 Image.open(path, formats=FORMATS) as file,
             ):
-                if file.mode.startswith(("I", "F")) and file.width * file.height <= MAX_PIXELS:
-                    ranges.append(np.nanquantile(np.asarray(file, dtype=float), [0.001, 0.999]))
+                small = file.width * file.height <= MAX_PIXELS
+                if small and (levels := _deep_levels(file, path)) is not None:
+                    ranges.append(np.nanquantile(levels, [0.001, 0.999]))
         if not ranges:
             return None
         lows, highs = np.transpose(ranges)

@@ -22,6 +22,7 @@ from ddde.model.asking import Asking
 from ddde.model.calibration import DEFAULT_RATE, Calibration
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.image_scorer import ImageScorer
+from ddde.model.patch_model import PatchModel
 from ddde.model.scorer import Scorer
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
@@ -73,6 +74,7 @@ class FittedModel:
         calibration: Present in a detector.
         context: Present in a detector whose rows depend on each other.
         profile: The columns' distributions, by which drift is told; from format 5 on.
+        patches: Present in a detector of photos, from format 5 on.
         notes: What the user should know about this fit.
         from_array: Whether it was fitted on an array, and so samples arrays.
         images: How image files become rows, for a model of images.
@@ -88,6 +90,7 @@ class FittedModel:
     calibration: Calibration | None = None
     context: Context | None = None
     profile: Profile | None = None
+    patches: PatchModel | None = None
     notes: list[str] = field(default_factory=list)
     from_array: bool = False
     images: dict[str, Any] | None = None
@@ -209,10 +212,14 @@ class FittedModel:
         log_odds = self.row_log_odds(values)
         return log_density, scorer.score(score, log_odds), log_odds
 
-    def evaluate(self, values: Array, evidence: Evidence | None = None) -> Scores:
-        """Without ``evidence``, each row is taken to be alone."""
+    def evaluate(
+        self, values: Array, evidence: Evidence | None = None, local: Array | None = None
+    ) -> Scores:
+        """Without ``evidence``, each row is taken to be alone. ``local`` is the score of an image's patches."""
         log_density, score, _ = self.row_scores(values)
         by_context = np.zeros(len(values), bool)
+        if self.patches:
+            score = self.patches.joined(score, local)
         if self.context:
             score, by_context = self.context.score(score, evidence)
         unreadable = np.isinf(values).any(1)

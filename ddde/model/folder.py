@@ -15,10 +15,12 @@ from ddde.model.calibration import Calibration, Combined
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_scorer import ImageScorer
+from ddde.model.patch_model import PatchModel, patch_schema
 from ddde.model.scorer import Scorer
 from ddde.model.smoothed import SmoothedMixtures
 from ddde.schema.migration import stored_schema
 
+PATCH_FIELDS = ("origin", "weights", "outline", "usual")
 PLAIN_FIELDS = ("notes", "from_array", "images", "parameters", "fingerprint")
 
 
@@ -34,7 +36,13 @@ def save(model: FittedModel, folder: Path) -> None:
         tensors[f"context.{name}"] = torch.as_tensor(array)
     if model.roles is not None:
         tensors["roles"] = torch.as_tensor(model.roles)
+    if patches := model.patches:
+        tensors |= store.prefixed("patch_density", patches.density)
+        tensors |= {"patch_centre": patches.centre, "patch_basis": patches.basis}
     manifest = {
+        "patches": patches
+        and {"density": catalogue.describe(patches.density)}
+        | {name: getattr(patches, name) for name in PATCH_FIELDS},
         "kind": "detector" if model.calibration else "density",
         "schema": model.schema.to_json(),
         "density": catalogue.describe(model.density),
@@ -73,6 +81,13 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
         if context := {name: t.numpy() for name, t in store.part("context", tensors).items()}:
             model.context = Context.from_arrays(context)
         model.roles = tensors["roles"].numpy() if "roles" in tensors else None
+        if stored := manifest.get("patches"):
+            centre, basis = tensors["patch_centre"], tensors["patch_basis"]
+            own = catalogue.build(stored["density"], layout_of(patch_schema(basis.shape[1])))
+            store.restore(own, "patch_density", tensors)
+            model.patches = PatchModel(
+                own, centre, basis, **{name: stored[name] for name in PATCH_FIELDS}
+            )
         if profile := manifest.get("profile"):
             model.profile = Profile(**profile)
         if manifest["kind"] == "detector":

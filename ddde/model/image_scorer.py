@@ -17,6 +17,8 @@ from ddde.density import em
 from ddde.density.base import Density
 from ddde.density.features import Feature, Layout
 from ddde.density.gaussians import GaussianMixture
+from ddde.schema.schema import Schema
+from ddde.schema.variables import Number
 
 RANK = 40
 # In units of the mean variance of a pixel or feature.
@@ -51,10 +53,10 @@ class ImageScorer(nn.Module):
         self.register_buffer("basis", torch.zeros(width, rank))
 
     @classmethod
-    def fit(
-        cls, x: Tensor, origin: Tensor, unit: Tensor, shape: Sequence[int] | None, seed: int
-    ) -> Self:
-        """``origin + unit * x`` are the rows before they were standardised."""
+    def fit(cls, schema: Schema, x: Tensor, shape: Sequence[int] | None, seed: int) -> Self:
+        """From standardised rows."""
+        numbers = [variable for variable in schema.variables if isinstance(variable, Number)]
+        origin, unit = torch.tensor([(number.centre, number.scale) for number in numbers]).T
         scorer = cls(x.shape[1], 1, shape)
         scorer.origin, scorer.unit = origin.float(), unit.float()
         view = scorer._view(x)

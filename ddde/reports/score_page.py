@@ -15,7 +15,7 @@ from ddde.arrays import Array
 from ddde.io.image_files import open_upright
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
-from ddde.reports import detection_plots, figures, findings_page, pages, series_plots
+from ddde.reports import detection_plots, figures, findings_page, heatmaps, pages, series_plots
 from ddde.schema.reader import Reader
 from ddde.tasks.check import forms, wording
 from ddde.tasks.check.modelled import ModelJudge
@@ -25,13 +25,16 @@ from ddde.tasks.explain import AS_A_WHOLE, explain
 from ddde.tasks.scoring import TOP_ROWS, Scoring
 from ddde.tasks.sources import Images
 
-THUMBNAIL, SHOWN_EVENTS = 160, 20
+THUMBNAIL, SHOWN_EVENTS = 240, 20
 
 
-def _thumbnail(path: Path, window: Sequence[float] | None) -> str:
-    image, buffer = open_upright(path, THUMBNAIL, window), io.BytesIO()
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(buffer, "JPEG")
+def _thumbnail(scoring: Scoring, path: Path, row: int, outlined: bool) -> str:
+    if row in scoring.maps:
+        image = heatmaps.overlay(scoring.model, path, scoring.maps[row], outlined, THUMBNAIL)
+    else:
+        image = open_upright(path, THUMBNAIL, (scoring.model.images or {}).get("window"))
+        image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.save(buffer := io.BytesIO(), "JPEG")
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
@@ -46,12 +49,18 @@ def _chart(title: str, model: FittedModel, scores: Array, threshold: float | Non
 
 def _gallery(scoring: Scoring, source: Images) -> list[dict[str, Any]]:
     assert scoring.strangest is not None
-    (cells, added), window = scoring.strangest, (scoring.model.images or {}).get("window")
+    (cells, added), shown = scoring.strangest, max(TOP_ROWS, scoring.flagged)
     results = added.astype(object).where(added.notna(), None).to_dict("records")
     return [
-        {"name": name, "result": result, "thumbnail": _thumbnail(source.paths[index], window)}
+        {
+            "name": name,
+            "result": result,
+            "thumbnail": _thumbnail(
+                scoring, source.folder.paths[index], index, result["is_anomaly"] is not False
+            ),
+        }
         for name, index, result in zip(
-            cells["path"].to_pylist()[:TOP_ROWS], added.index, results, strict=False
+            cells["path"].to_pylist()[:shown], added.index, results, strict=False
         )
     ]
 
@@ -107,7 +116,11 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: Scoring) -> Non
     page: dict[str, Any] = {"title": f"Anomalies in {title}", "lines": lines, "chart": chart}
     if isinstance(scoring.source, Images):
         return pages.write(
-            path, "images.html.jinja", **page, rows=_gallery(scoring, scoring.source)
+            path,
+            "images.html.jinja",
+            **page,
+            rows=_gallery(scoring, scoring.source),
+            overlaid=bool(scoring.maps),
         )
     checked, numbers, added = _suspects(scoring, scoring.source)
     if scoring.model.context and scoring.model.context.sensors and scoring.judge.places.times.size:

@@ -6,62 +6,104 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.schema.kinds import ID_WORDS, WEAK_ID_WORDS, words
 
-CONTACTS = {
-    "email", "mail", "phone", "telephone", "telefon", "tel", "mobile", "cell", "fax", "address",
-    "adresse", "iban", "ssn", "passport", "ip", "imei", "plate", "login",
-    "username", "surname", "firstname", "lastname", "fullname", "vorname", "nachname", "mrn",
-}  # fmt: skip
-ROLES = {
-    "name", "first", "last", "full", "given", "family", "nom", "nombre", "person", "patient",
-    "subject", "participant", "respondent", "customer", "client", "user", "member", "employee",
-    "staff", "student", "pupil", "teacher", "doctor", "physician", "nurse", "driver", "owner",
-    "holder", "cardholder", "manager", "agent", "rep", "salesperson", "operator", "author", "buyer",
-    "seller", "payee", "payer", "sender", "recipient", "contact", "guest", "passenger", "tenant",
-    "applicant", "donor", "approver", "assignee", "by", "account", "acct", "card", "kunde",
-    "mitarbeiter", "cliente", "paciente",
-}  # fmt: skip
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Any of these in a column's name says that its codes reach someone.
+CONTACTS = _set(
+    """email mail phone telephone telefon tel mobile cell msisdn fax address adresse iban ssn nhs passport
+    ip imei plate licence license policy login username mrn uid cc"""
+)
+NAMES = _set("first last full given family sur f l fore nick vor nach nom prenom nombre apellido")
+PEOPLE = _set(
+    """person patient participant respondent customer client user member employee emp staff student pupil
+    teacher doctor physician surgeon consultant nurse driver holder cardholder manager rep salesperson
+    cashier clerk author guest passenger tenant applicant donor approver assignee beneficiary kin kunde
+    mitarbeiter cliente paciente name"""
+)
+# These name kinds as often as individuals.
+PERHAPS_PEOPLE = _set(
+    "subject owner agent operator buyer seller payee payer sender recipient contact by account acct card"
+)
 SUFFIXES = ID_WORDS | WEAK_ID_WORDS | {"name", "code", "num", "line", "1", "2"}
-# An e-mail address, an IBAN, an IP address, a social security, card or telephone number, a house.
-FORMS = (
-    r".*[^@\s]@[^@\s]+\.\w+>?|[a-z]{2}\d\d(?: ?[a-z\d]{4}){3,7}(?: ?[a-z\d]{1,3})?"
-    r"|(?:\d{1,3}\.){3}\d{1,3}|\+?(?:\(?\d\)?[ .-]?){9,19}"
+# Common given names of several languages. A column of people has some of them, whatever it is called.
+GIVEN_NAMES = _set(
+    """aaron adam ahmed aisha alan alex alexander ali alice amanda amy ana andrea andreas andrew angela ann
+    anna anne anthony antonio ashley barbara ben benjamin betty bob brandon brian carlos carol catherine
+    charles chris christian christina christine christopher claire daniel david deborah dennis diana donald
+    donna edward elena elizabeth emily emma eric eva fatima francesco frank gary george giuseppe grace hannah
+    hans heather helen henry hiroshi ivan jack jacob james jan jane jason jean jeffrey jennifer jessica
+    john jonathan jose joseph joshua juan julia julie justin karen katherine kelly kenneth kevin kimberly
+    laura lauren linda lisa lucas luis marco margaret maria marie mark martin mary matthew melissa michael
+    michelle mike mohammed muhammad nancy nicholas nicole noah olga oliver olivia omar patricia patrick paul
+    pedro peter pierre priya rachel rahul raj rebecca richard robert ryan sam samuel sandra sara sarah scott
+    sofia sophie stefan stephanie stephen steven susan thomas timothy tom wei william"""
+)
+EMAIL = r".*[^@\s]@[^@\s]+\.\w+>?"
+# An IBAN, and a house.
+ALWAYS = (
+    r"[a-z]{2}\d\d(?: ?[a-z\d]{4}){3,7}(?: ?[a-z\d]{1,3})?"
     r"|\d+[a-z]?,? .+ (?:st|street|rd|road|ave|avenue|lane|drive|way|blvd)\b.*"
     r"|.+(?:stra(?:ss|ß)e|str\.|weg|gasse) \d+.*"
 )
-FULL_NAME = r"[^\W\d_][\pL.'-]*(?:,? [\pL.'-]+){1,3}"
-# Fewer values than this under a name like "customer" are kinds of customer.
-MANY = 10
+# An IP address, and a telephone, card or social security number; but no range such as 10000-19999.
+IF_MANY, RANGE = r"(?:\d{1,3}\.){3}\d{1,3}|\+?(?:\(?\d\)?[ .-]?){9,19}", r"[1-9]\d* ?- ?\d+"
+FEW, MANY, VERY_MANY = 3, 10, 30
 
 
 def _head(name: str) -> str:
-    """The word that says what a column is of: "patient" for patient_id, "product" for product name."""
+    """The word that says what a column is of: "patient" in patient_id, and "age" in age_of_driver."""
     parts = words(name)
+    for link in {"of", "per"} & {*parts[1:]} if parts[-1] != "kin" else ():
+        parts = parts[: parts.index(link)] if link in parts else parts
     while len(parts) > 1 and parts[-1] in SUFFIXES:
         parts.pop()
     bare = parts[-1].removesuffix("id").removesuffix("name")
-    return bare if bare in ROLES else parts[-1]
+    return bare if bare in PEOPLE | PERHAPS_PEOPLE | NAMES else parts[-1]
 
 
 def in_text(name: str, keys: pd.Series) -> bool:
     """From a column's name and its distinct keys."""
-    keys, head = keys[keys != ""], _head(name)
+    keys, head, parts = keys[keys != ""], _head(name), words(name)
     if keys.empty:
         return False
     coded = keys.str.contains(r"\d").mean() > 0.5
-    full_names = keys.str.fullmatch(FULL_NAME).mean() > 0.8 and len(keys) > 2
-    named = (head in CONTACTS or head in ROLES) and (
-        len(keys) >= MANY or full_names or (coded and len(keys) > 2)
+    named = parts[-1].endswith(("name", "nom")) and head in NAMES | PEOPLE - {"name"}
+    contact = bool({*parts} & CONTACTS) and (coded or head in ("username", "login", "address"))
+    least = (
+        FEW
+        if named or contact or (coded and head in PEOPLE | PERHAPS_PEOPLE)
+        else MANY
+        if head in PEOPLE
+        else VERY_MANY
+        if head in PERHAPS_PEOPLE
+        else np.inf
     )
-    return bool(named or keys.str.fullmatch(FORMS).mean() > 0.5)
+    tokens = keys.str.split(r"[\s,.]+", n=3, regex=True).explode()
+    given = tokens.isin(GIVEN_NAMES).groupby(level=0).any()
+    numbers = keys.str.fullmatch(IF_MANY) & ~keys.str.fullmatch(RANGE)
+    return bool(
+        len(keys) >= least
+        or keys.str.fullmatch(EMAIL).any()
+        or keys.str.fullmatch(ALWAYS).mean() > 0.3
+        or (numbers.sum() >= MANY and numbers.mean() > 0.3)
+        or (given.sum() >= 2 and given.mean() >= 0.25)
+    )
 
 
 def in_numbers(name: str, values: Array) -> bool:
     """Long numbers of one width, or serial ones, under a name that speaks of people."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if _head(name) not in (CONTACTS | ROLES) - {"first", "last", "full", "cell"}:
+    if len(distinct) < FEW or (distinct % 1).any():
         return False
-    if len(distinct) < 3 or (distinct % 1).any():
+    head, parts = _head(name), words(name)
+    one_width = distinct[0] < distinct[-1] < 20 * distinct[0]
+    if {*parts} & CONTACTS and not {*parts} & {"of", "per"} and one_width and distinct[0] >= 1e6:
+        return True
+    if head not in PEOPLE | PERHAPS_PEOPLE | {"uid"}:
         return False
-    long = distinct[0] >= 10_000 and distinct[-1] < 20 * distinct[0]
     serial = len(distinct) > 0.8 * np.ptp(distinct) and counts.max() < 5 * np.median(counts)
-    return bool(long or (len(distinct) >= MANY and (serial or words(name)[-1] in SUFFIXES)))
+    numbered = serial or parts[-1] in SUFFIXES
+    return bool((one_width and distinct[0] >= 10_000) or (len(distinct) >= MANY and numbered))

@@ -153,11 +153,11 @@ def of_numbers(name: str, values: Array, numeric_times: bool) -> Kind:
     """The kind of a numeric column, its values in file order.
 
     Args:
-        numeric_times: Whether numbers that are dates are timestamps.
+        numeric_times: Whether Unix times and spreadsheet days are timestamps, as YYYYMMDD always is.
     """
     known = values[np.isfinite(values)]
     distinct = np.unique(known)
-    if numeric_times and len(known) and _are_times(name, known):
+    if len(known) and (numeric_times or 19e6 < known[0] < 21e6) and _are_times(name, known):
         return "timestamp"
     if len(distinct) <= 1:
         return "id" if named_as_id(name) else "constant"

@@ -74,7 +74,14 @@ class IdShape:
             return cls(
                 suffix=DOMAIN, alphabets=[*[CONSONANTS, VOWELS] * 3, ".", *[CONSONANTS, VOWELS] * 3]
             )
-        parts = values.str.extract(rf"^(\D*?)(-?\d{{1,{MAX_COUNTED_DIGITS}}})$").dropna()
+        parts = values.str.extract(r"^(\D*?)(-?\d{1,18})$").dropna()
+        # Long numbers are counted only if they lie close together, as telephone numbers do not.
+        if (
+            len(parts)
+            and parts[1].str.len().max() > MAX_COUNTED_DIGITS
+            and np.ptp(parts[1].astype(int)) > 1000 * len(parts)
+        ):
+            parts = parts[:0]
         prefixes = parts[0].value_counts()
         if len(parts) > 0.9 * len(values) and prefixes.iloc[0] >= min(SHARED, max(len(values), 2)):
             numbers, dashed = parts[1].astype(int).abs(), parts[1].str.startswith("-").all()

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from ddde.arrays import Array
+from ddde.schema import identifiers
 from ddde.schema.cells import Reading
 from ddde.schema.columns import Categories
 from ddde.schema.schema import Schema
@@ -24,7 +26,10 @@ def _category(old: Category, column: Categories, reading: Reading) -> Category:
     counts += np.isnan(values).sum() * (np.array(new.levels) == "")
     known = set(old.levels)
     added = [i for i, key in enumerate(new.levels) if key not in known and counts[i] >= RECURRING]
-    added = added[: MAX_LEVELS - len(old.levels)]
+    personal = identifiers.in_text(
+        old.column, pd.Series([new.levels[i] for i in added], dtype="str")
+    )
+    added = [] if personal else added[: MAX_LEVELS - len(old.levels)]
     levels, labels = [new.levels[i] for i in added], [new.labels[i] for i in added]
     return replace(old, levels=[*old.levels, *levels], labels=[*old.labels, *labels])
 

@@ -18,7 +18,18 @@ from ddde.schema.columns import Column, Numbers, Timestamps
 
 EXAMPLES = 200
 # Formats that pandas cannot guess.
-DAYS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d/%m/%Y", "%m/%d/%Y", "%Y-%m-%d", "")
+DAYS = (
+    "%d/%m/%y",
+    "%m/%d/%y",
+    "%d.%m.%y",
+    "%d-%b-%y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%Y-%m-%d",
+    "%Y-%m",
+    "%b %Y",
+    "",
+)
 CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "")
 DIGITS = r"(?P<before>[^\d+(-]*)(?P<digits>\d(?:[\d.,]*\d)?)(?P<after>[^\d)-]*)"
 
@@ -68,7 +79,9 @@ def _plain_form(column: Timestamps, examples: pd.Series) -> str | None:
         times = pd.to_datetime(examples, format=form, errors="coerce", utc=True).dt.tz_localize(
             None
         )
-        missed = (times - pd.Timestamp(0 if "%d" in form else "1900")).dt.total_seconds() - wanted
+        missed = (
+            times - pd.Timestamp(0 if re.search("%[dY]", form) else "1900")
+        ).dt.total_seconds() - wanted
         if (missed.abs() < (86_400 if "%z" in form else 1)).mean() > 0.5:
             return str(form)
     return None

@@ -1,7 +1,7 @@
 """How each column of the source was written, so that drawn rows can be written alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -54,13 +54,15 @@ class Style:
         held: Its Arrow type's name, "text" in a file without types, or "" if it is none of the plain ones.
         listed: Whether it was a pandas category, or the like.
         blanks: The share of its cells that were blank.
-        part: For a number that repeats a part of the anchor, such as its month, that part.
+        part: For a column that repeats a part of the anchor, such as its month, that part.
+        names: If that column is a category, the part's value for each of its keys.
     """
 
     held: str = ""
     listed: bool = False
     blanks: float = 0.0
     part: str = ""
+    names: dict[str, int] = field(default_factory=dict)
     ids: IdShape | None = None
     dates: Dates | None = None
 
@@ -78,11 +80,12 @@ def _dates(
 ) -> Dates | None:
     if not len(known := seconds[np.isfinite(seconds)]):
         return None
-    tick = next((tick for tick in TICKS if on_grid(known, tick).mean() > 0.98), 0.001)
+    tick = next((tick for tick in TICKS if on_grid(np.unique(known), tick).mean() > 0.95), 0.001)
     dates, days = Dates(Quantiles.of(known), tick), parts_of(known)
     dates.monthly = (
         "first" if days.is_month_start.all() else "last" if days.is_month_end.all() else ""
     )
+    dates.monthly *= tick == timestamps.DAY
     dates.open_share = float(
         (raw.values == column.open_end).sum() / max(np.isnan(seconds).sum(), 1)
     )
@@ -107,6 +110,22 @@ def _dates(
             else spelt.form_of(column, examples)
         )
     return dates
+
+
+def _named_part(reading: Reading, calendar: pd.DatetimeIndex) -> tuple[str, dict[str, int]]:
+    """The part whose values the levels name, one each, as Monday and March do."""
+    keys = pd.Series([*reading.keys, ""]).iloc[
+        np.nan_to_num(reading.values, nan=-1, posinf=-1).astype(int)
+    ]
+    for part in ("day_of_week", "month", "quarter"):
+        pairs = (
+            pd.DataFrame({"key": keys.to_numpy(), "value": getattr(calendar, part)})
+            .query("key != ''")
+            .drop_duplicates()
+        )
+        if len(pairs) > 1 and pairs["key"].is_unique and pairs["value"].is_unique:
+            return part, dict(zip(pairs["key"], pairs["value"].tolist(), strict=True))
+    return "", {}
 
 
 def learn(
@@ -137,6 +156,8 @@ def learn(
                 if (getattr(calendar, p) == reading.values[some]).mean() > 0.98
             )
             style.part = next(same, "")
+        elif reading and anchor and column.kind == "category" and len(reading.keys) <= 60:
+            style.part, style.names = _named_part(reading.at(np.arange(len(start))[some]), calendar)
         styles[column.name] = style
     return styles
 

@@ -141,6 +141,6 @@ def notes(whole: bool, p_values: Array, drifts: list[Drift]) -> list[str]:
         lines.insert(
             0,
             f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "
-            "0.5 is expected. The false-alarm rate does not hold for it; consider ddde update.",
+            "0.5 is expected. The false-alarm rate does not hold for it; consider a new fit, or an update.",
         )
     return lines

@@ -11,20 +11,22 @@ from ddde.history.context import Evidence
 from ddde.history.places import Locator, Places
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel, Scores
+from ddde.model.patch_model import worst
 from ddde.schema.reader import Reader
 from ddde.schema.structure import Structure
 from ddde.schema.variables import Category, Constant
 from ddde.tasks import drift
-from ddde.tasks.sources import Source
+from ddde.tasks.sources import Images, Source
 
 
 class Judged(NamedTuple):
-    """A chunk, its values as they were scored, and the outcome."""
+    """A chunk, its values as they were scored, and the outcome; for images, with their patches' surprises."""
 
     chunk: Chunk
     values: Array
     scores: Scores
     evidence: Evidence | None
+    maps: list[Array]
 
 
 class Judge:
@@ -81,10 +83,15 @@ class Judge:
             values, evidence = self.excused(true), whole and whole.at(chunk.rows)
             if model.context and model.context.habits and whole is None:
                 evidence = model.context.evidence(model.schema, values, self.locator(chunk))
-            scores = model.evaluate(values, evidence)
+            maps = []
+            if model.patches and isinstance(self.source, Images):
+                maps = [*map(model.patches.surprises, self.source.patches)]
+            scores = model.evaluate(
+                values, evidence, np.array([*map(worst, maps)]) if maps else None
+            )
             if values is not true:
                 scores = scores._replace(log_density=model.log_density_up_to_constant(true))
-            yield Judged(chunk, values, scores, evidence)
+            yield Judged(chunk, values, scores, evidence, maps)
 
     def scores(self) -> Array:
         return np.concatenate([judged.scores.score for judged in self])

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from ddde.arrays import Array
 from ddde.errors import counted
 from ddde.history.context import VIEWS
 from ddde.io.arrow import as_text, beside
+from ddde.io.inspection_sets import is_labelled
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import find_column
 from ddde.tasks import detect, drift, events
 from ddde.tasks.explain import IN_CONTEXT
 from ddde.tasks.judging import Judge, Judged
-from ddde.tasks.sources import Source
+from ddde.tasks.localisation import Agreement
+from ddde.tasks.sources import Images, Source
 
 TOP_ROWS, FLAGGED_ROWS, ORDINARY_ROWS = 100, 2000, 3000
 
@@ -30,6 +33,8 @@ class Scoring:
 
     Attributes:
         reports: Whether to keep what a report and the events need.
+        maps: The patches' surprises of the strangest images, by row.
+        on_map: Is given each image, its patches' surprises, and whether it may be flawed.
         blamed: How many flagged rows name each column.
         strangest: The cells and the results of the rows to report, highest score first.
         ordinary: Some rows to set beside them.
@@ -50,6 +55,11 @@ class Scoring:
         )
         self._scores: list[Array] = []
         self._flagged: list[pd.DataFrame] = []
+        self.maps: dict[int, Array] = {}
+        self.on_map: Callable[[Path, Array, bool], None] | None = None
+        self.agreement: Agreement | None = None
+        if model.patches and isinstance(source, Images) and is_labelled(source.folder.root):
+            self.agreement = Agreement(source.folder.root, model.patches.usual)
         self.flagged, self.reports, self.blamed = 0, reports, Counter[str]()
         self.strangest: tuple[pa.Table, pd.DataFrame] | None = None
         self.ordinary: Chunk | None = None
@@ -66,6 +76,7 @@ class Scoring:
                 self._keep(judged.chunk.cells, by_row)
                 if self.model.images is None:
                     self._note(judged.chunk, by_row, flagged)
+            self._locate(judged, flagged | (self.threshold is None))
             yield beside(judged.chunk.cells, added)
 
     @property
@@ -80,6 +91,22 @@ class Scoring:
     @cached_property
     def events(self) -> pd.DataFrame:
         return events.merged(self.judge, self.flagged_rows)
+
+    def _locate(self, judged: Judged, suspect: Array) -> None:
+        found = dict(zip(judged.chunk.rows.tolist(), judged.maps, strict=False))
+        for (row, surprises), score, outlined in zip(
+            found.items(), judged.scores.score, suspect, strict=False
+        ):
+            assert isinstance(self.source, Images)
+            if self.agreement:
+                self.agreement.add(self.source.folder.paths[row], score, surprises)
+            if self.on_map:
+                self.on_map(self.source.folder.paths[row], surprises, bool(outlined))
+        if found and self.strangest:
+            self.maps = {
+                row: found[row] if row in found else self.maps[row]
+                for row in self.strangest[1].index
+            }
 
     def _note(self, chunk: Chunk, added: pd.DataFrame, flagged: Array) -> None:
         cells, locator = chunk.cells.filter(flagged), self.judge.locator
@@ -118,7 +145,11 @@ class Scoring:
             line += f": flagged {self.flagged:,} at a false-discovery rate of {100 * self.discovery_rate:g}%"
         elif self.threshold is not None:
             line += f": flagged {self.flagged:,}, about {self.threshold * len(scores):,.0f} expected by chance"
-        lines = [f"{line}.", *self.source.notes]
+        lines = [
+            f"{line}.",
+            *self.source.notes,
+            *(self.agreement.lines() if self.agreement else ()),
+        ]
         if caveat := self.model.density.caveat:
             lines.append(f"There is no log_density column, because {caveat}.")
         if known := self.model.calibration:
@@ -158,6 +189,7 @@ class Scoring:
                 {name: getattr(each, name) for name in ("column", "change", "size", "description")}
                 for each in self.judge.drifts
             ],
+            "auroc": self.agreement and self.agreement.measures(),
             "notes": self.summary(),
         }
 

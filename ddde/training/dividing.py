@@ -53,7 +53,8 @@ def _changed(history: History, structure: Structure, fitted: Array, later: Array
         if reading.keys:
             kind = values.fillna(-1).mask(values.isin(before))
         else:
-            beyond = (values > before.max()) * 1 - (values < before.min())
+            margin = (before.max() - before.min()) / 10
+            beyond = (values > before.max() + margin) * 1 - (values < before.min() - margin)
             kind = beyond.mask(values.isna() & ~before.hasnans, 2).replace(0, np.nan)
         groups = kind.groupby(kind)
         count = groups.transform("size")

@@ -1,5 +1,6 @@
 """DataModules for images: one class of a labelled set, or a user's folder."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,14 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.io import image_sets
+from ddde.io import image_sets, inspection_sets, patches
 from ddde.io.backbone import DEFAULT_BACKBONE, PIXELS, Backbone
 from ddde.io.image_files import ImageFolder
+from ddde.io.patches import Seen
 from ddde.schema.schema import Schema
 from ddde.training import splits
 from ddde.training.paired import PairedDataModule
+from ddde.training.photos import Photos
 from ddde.training.rows import RowsDataModule
 
 
@@ -23,12 +26,17 @@ def shared_unit_schema(rows: Array) -> Schema:
     return Schema.plain(rows.shape[1], rows.mean(0), scale, step=0.02 * scale)
 
 
-def features_of(data: RowsDataModule, backbone: Backbone, folder: ImageFolder) -> Array:
-    """One row an image. The levels of deep images are learned once, like a schema."""
+def _learn_window(data: RowsDataModule, backbone: Backbone, folder: ImageFolder) -> None:
+    """The levels of deep images are learned once, like a schema."""
     stored = data.stored
     backbone.window = (
         folder.window() if stored is None else (stored.get("images") or {}).get("window")
     )
+
+
+def features_of(data: RowsDataModule, backbone: Backbone, folder: ImageFolder) -> Array:
+    """One row an image."""
+    _learn_window(data, backbone, folder)
     rows = backbone.read(folder)
     data.image_source = asdict(backbone)
     data.notes += folder.notes
@@ -94,18 +102,29 @@ class OneClassDataModule(ImageRowsDataModule):
             )
 
 
-class ImageFolderDataModule(ImageRowsDataModule):
-    """Fits the features of every image under a folder.
+class PhotoDataModule(ImageRowsDataModule):
+    """With ``photos``, the model also gets a density of patches, and every photo calibrates it."""
+
+    calibrates = True
+    photos: Photos | None = None
+
+    def load(self) -> None:
+        self.rows = self.photos.rows if self.photos else self.rows
+        super().load()
+
+
+class ImageFolderDataModule(PhotoDataModule):
+    """Fits the features of every image under a folder, or under train/good in MVTec's layout.
 
     Args:
         path: The folder.
         backbone: A timm model's name, or "pixels".
         weights: A local weights file for the backbone.
-        side: The size that images are resized to: 224 for a backbone and 32 for pixels by default.
+        side: Images are seen at the area of a square of this side, untiled. By default it suits their size.
         contamination: The share of anomalies among the images, to keep out of fit and calibration.
     """
 
-    calibrates = True
+    most_photos = 20_000
 
     def __init__(
         self,
@@ -117,13 +136,52 @@ class ImageFolderDataModule(ImageRowsDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path, self.contamination = path, contamination
+        self.path, self.side, self.contamination = path, side, contamination
         self.backbone = Backbone.chosen(backbone, weights, side)
 
     def load(self) -> None:
         if self.path is None:
             raise InputError("This config needs a folder of images: ddde fit DATA.")
-        self.rows = features_of(self, self.backbone, ImageFolder(Path(self.path)))
+        earlier = self.stored and (self.stored.get("images") or {})
+        # A run that began before format 5 goes on without patches.
+        if self.backbone.gives_patches and (earlier is None or earlier.get("tiled")):
+            self._read_photos(inspection_sets.to_fit(Path(self.path)), earlier)
+        else:
+            root = (
+                inspection_sets.to_fit(Path(self.path))
+                if earlier is None or "tiled" in earlier
+                else Path(self.path)
+            )
+            self.rows = features_of(self, self.backbone, ImageFolder(root))
         if self.backbone.name == PIXELS:
             self.image_shape = (3, self.backbone.side, self.backbone.side)
         super().load()
+
+    def _read_photos(self, root: Path, earlier: dict[str, Any] | None) -> None:
+        folder, backbone = ImageFolder(root), self.backbone
+        if (count := len(folder.paths)) > self.most_photos:
+            chosen = np.random.default_rng(self.seed).permutation(count)[: self.most_photos]
+            folder = folder.only([folder.paths[row] for row in sorted(chosen)])
+            self.notes.append(f"Fitted on a random {self.most_photos:,} of the {count:,} images.")
+        if earlier:
+            backbone.side, backbone.tiled = earlier["side"], earlier["tiled"]
+        else:
+            backbone.side, backbone.tiled = (
+                (self.side,) * 2 if self.side else patches.sides_for(folder.usual_pixels())
+            )
+        _learn_window(self, backbone, folder)
+
+        def again(rows: Array) -> Iterator[Seen]:
+            readable = folder.readable
+            return backbone.seen(
+                backbone.images(folder.only([readable[row] for row in rows])), len(rows)
+            )
+
+        count = len(folder.paths)
+        self.photos = Photos.of(
+            backbone.seen(backbone.images(folder), count), count, again, self.seed
+        )
+        self.folder, self.image_source = folder, asdict(backbone)
+        self.notes += [f"Fitting the images under {root}."] * (
+            root != Path(str(self.path))
+        ) + folder.notes

@@ -21,6 +21,7 @@ BLENDED_COMPONENTS = 16
 # In a few dimensions, though, many Gaussians are cheap and often the better model.
 FEW_NUMBERS = 6
 WARM_UP_STEPS = 20
+PATCH_COMPONENTS, ROWS_A_PATCH_COMPONENT = 16, 200
 
 
 class Method:
@@ -131,6 +132,17 @@ class ConditionalsOnly(Method):
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
     ) -> dict[str, Density]:
         return {"trained": em.Clusters(layout, data.train, 1, data.seed).mixture(1e-3)}
+
+
+class Patches(Method):
+    """For the features of image patches: a set number of Gaussians, since likelihood is a poor guide to defects."""
+
+    def _parts(
+        self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
+    ) -> dict[str, Density]:
+        count = min(max(len(data.train) // ROWS_A_PATCH_COMPONENT, 1), PATCH_COMPONENTS)
+        reference = em.Clusters(layout, data.train, count, data.seed, rounds=10).mixture()
+        return {"trained": JointDensity(layout, reference, (128, 128, 128))}
 
 
 class Paper(Method):

@@ -74,7 +74,7 @@ def _has_common_values(values: Array, grid: float) -> bool:
     around = (before[high + 1] - before[low] - counts) / np.maximum(points, 1)
     often = counts >= max(COMMON, 0.005 * len(values))
     return bool(
-        len(distinct) > 2 and (often & (counts > STANDS_OUT * around + 4 * np.sqrt(around))).any()
+        len(distinct) > 2 and (often & (counts > STANDS_OUT * around + 5 * np.sqrt(around))).any()
     )
 
 
@@ -91,16 +91,18 @@ def _bound(values: Array) -> float:
 
 
 def _telling_group(values: Array, groups: dict[int, Array]) -> int:
-    """The category that says most about which common value a row has, or -1."""
+    """The category of which the common values tell the largest share, or -1."""
 
     def gain(levels: Array) -> float:
         counts = pd.crosstab(values, levels).to_numpy()
         counts = counts[counts.sum(1) >= COMMON]
         expected = np.outer(counts.sum(1), counts.sum(0)) / max(counts.sum(), 1)
-        return float((counts * np.log(counts.clip(1) / expected.clip(1e-9))).sum() - counts.size)
+        told = (counts * np.log(counts.clip(1) / expected.clip(1e-9))).sum() - counts.size / 2
+        totals = counts.sum(0).clip(1)
+        return float(told / (COMMON - (totals * np.log(totals / totals.sum())).sum()))
 
     gains = {index: gain(levels) for index, levels in groups.items()}
-    return max(gains, key=gains.__getitem__) if gains and max(gains.values()) > 0 else -1
+    return max(gains, key=gains.__getitem__) if gains and max(gains.values()) > 0.02 else -1
 
 
 @dataclass
@@ -140,7 +142,9 @@ class Margin:
         coarser = [
             each
             for each in GRIDS
-            if each > 1.5 * grid and len(values) and each < np.ptp(values) / 4
+            if each > 1.5 * grid
+            and len(values)
+            and np.ptp(values) / 1e9 < each < np.ptp(values) / 4
         ]
         shares = [on_grid(values, each).mean() for each in coarser]
         gains = [share - grid / each for share, each in zip(shares, coarser, strict=True)]

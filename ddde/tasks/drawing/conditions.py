@@ -1,5 +1,6 @@
 """What a user asks of drawn rows, as conditions on the schema's variables."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +25,7 @@ def parsed(texts: list[str], schema: Schema) -> dict[str, Any]:
     """From COLUMN=VALUE and COLUMN=LOW..HIGH. A column that is named again may have any of its values."""
     where: dict[str, Any] = {}
     for text in texts:
-        if "=" not in text:
+        if "=" not in text or text.partition("=")[0].endswith(("<", ">", "!")):
             raise InputError(
                 f"--where {text}: write COLUMN=VALUE or COLUMN=LOW..HIGH, such as fare=10..20."
             )
@@ -67,7 +68,7 @@ class Conditions:
                 found._add_times(column, value)
             elif not own:
                 raise InputError(
-                    f"Column {column.name!r} ({column.kind}) has no values in the model to steer by."
+                    f"Column {column.name!r} ({column.kind}) cannot steer draws; for a date, use given rows."
                 )
             elif isinstance(schema.variables[own[0]], Category):
                 found._add_levels(own[0], value)
@@ -83,8 +84,10 @@ class Conditions:
         return np.asarray(np.where(np.isinf(reading.values), np.nan, reading.values))
 
     def _ends(self, name: str, value: Any) -> tuple[float, float]:
-        if len(value) != 2:
-            raise InputError(f"Give {name!r} one value, or a range (low, high); got {value!r}.")
+        if not isinstance(value, tuple) or len(value) != 2:
+            raise InputError(
+                f"Give {name!r} one value, or a range as a tuple (low, high); got {value!r}."
+            )
         low, high = (float(self._read(name, end)[0]) for end in value)
         low, high = -np.inf if np.isnan(low) else low, np.inf if np.isnan(high) else high
         if low > high:
@@ -147,9 +150,12 @@ class Conditions:
     def _add_times(self, column: Timestamps, value: Any) -> None:
         ends = value if pd.api.types.is_list_like(value) else (value, value)
         low, high = self._ends(column.name, ends)
-        # A date without a time means the whole of that day.
+        if np.isinf([low, high]).all():
+            raise InputError(f"Give {column.name!r} a date, or a range of dates.")
+        # A date without a time means the whole of that day, or month.
         if isinstance(ends[1], str) and not pd.Series([ends[1].lower()]).str.count(CLOCK).any():
-            high += timestamps.DAY - 1
+            month = pd.Period(ends[1]).days_in_month if re.fullmatch(r"\d{4}-\d\d", ends[1]) else 1
+            high += month * timestamps.DAY - 1
         self.times = low, high
         if high - low >= timestamps.WEEK:
             return

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from ddde.arrays import Array
 from ddde.density.blocks import in_blocks
 from ddde.errors import InputError
-from ddde.io.arrow import as_text, from_frame
+from ddde.io.arrow import as_text, from_frame, is_text
 from ddde.io.tables import Table
 from ddde.model.fitted import FittedModel
 from ddde.schema import cells
@@ -161,10 +162,16 @@ class Sampler:
         writer = Writer(self.schema, int(rng.integers(2**31)), typed)
         for start in range(0, count, CHUNK_ROWS):
             values = self.values(min(CHUNK_ROWS, count - start), rng, conditions)
-            yield writer.frame(values, start, rng, conditions.times)
+            yield writer.frame(
+                values,
+                start,
+                rng,
+                conditions.times,
+                fixed=[*conditions.points, *conditions.allowed],
+            )
 
     def _completed(self, given: Array, rng: np.random.Generator) -> Array:
-        """A row whose given cells leave no way to keep the rules keeps its last try."""
+        """Rows are drawn again until they keep the rules, as far as their given cells allow."""
         steering, values, rows = (
             Steering(self.model.asking, _generator(rng)),
             given.copy(),
@@ -176,11 +183,27 @@ class Sampler:
             valid = self.keeper.keep(tried, ~due, rng)
             values[rows] = tried
             if not len(rows := rows[~valid]):
-                break
+                return values
+        last = values[rows]
+        self.keeper.force(last, ~np.isnan(given[rows]))
+        values[rows] = last
         return values
 
+    def _dated(self, values: Array, given: Mapping[str, Array]) -> Array:
+        """The anchor's seconds where it is given, or where it follows from another time that is."""
+        dated = given.get(str(self.schema.anchor), np.full(len(values), np.nan))
+        for variable, gaps in zip(self.schema.variables, values.T, strict=True):
+            if variable.part == "since":
+                dated = np.where(np.isnan(dated), given[variable.column] - gaps, dated)
+        return dated
+
     def completions(
-        self, table: Table, spelling: Spelling, copies: int, rng: np.random.Generator
+        self,
+        table: Table,
+        spelling: Spelling,
+        copies: int,
+        rng: np.random.Generator,
+        typed: bool = False,
     ) -> Iterator[pa.Table]:
         """Each row of the table ``copies`` times, with its blank and absent cells drawn, and its others untouched."""
         if copies < 1:
@@ -190,6 +213,8 @@ class Sampler:
             Reader(schema, padded(table, schema), spelling),
             Writer(schema, int(rng.integers(2**31))),
         )
+        if not reader.count:
+            raise InputError("There are no given rows.")
         names = reader.sample.cells.column_names
         own = {cells.column_named(name, names): name for name in schema.by_name}
         if not any(name in own for name in next(iter(table.batches())).column_names):
@@ -197,21 +222,27 @@ class Sampler:
                 f"The given rows have none of the model's columns: {', '.join([*schema.by_name][:20])}."
             )
         for chunk, readings in reader.readings():
-            given, anchor = (
-                schema.values(readings),
-                as_modelled(schema.columns, readings).get(schema.anchor or ""),
-            )
+            given, times = schema.values(readings), as_modelled(schema.columns, readings)
             for start in range(0, len(given) * copies, CHUNK_ROWS):
                 rows = np.arange(start, min(start + CHUNK_ROWS, len(given) * copies)) // copies
-                dated = anchor.values[rows] if anchor else None
-                frame = writer.frame(self._completed(given[rows], rng), done, rng, dated=dated)
+                values, fixed = self._completed(given[rows], rng), np.isfinite(given[rows]).any(0)
+                dated = self._dated(
+                    values, {name: each.values[rows] for name, each in times.items()}
+                )
+                frame = writer.frame(
+                    values, done, rng, dated=dated, fixed=np.flatnonzero(fixed).tolist()
+                )
                 drawn, done = from_frame(frame), done + len(rows)
                 assert drawn is not None
-                yield _merged(drawn, chunk.cells.take(rows), own, schema.by_name)
+                yield _merged(drawn, chunk.cells.take(rows), own, schema.by_name, typed)
 
 
 def _merged(
-    drawn: pa.Table, given: pa.Table, own: Mapping[Any, str], columns: Mapping[str, Any]
+    drawn: pa.Table,
+    given: pa.Table,
+    own: Mapping[Any, str],
+    columns: Mapping[str, Any],
+    typed: bool,
 ) -> pa.Table:
     """The model's columns, with the given cells in place of the drawn; then the other given columns."""
     for name, found in zip(given.column_names, given.columns, strict=True):
@@ -219,8 +250,11 @@ def _merged(
             drawn = drawn.append_column(name, found)
             continue
         text, new = as_text(found).to_pandas().astype("str"), drawn[own[name]]
+        kind = new.type
         filled = (cells.text(text, columns[own[name]].blanks) != "").to_numpy()
         if found.null_count < len(found):
+            if pa.types.is_temporal(found.type) and pa.types.is_temporal(new.type):
+                new = new.cast(found.type, safe=False)
             if not filled.all() and found.type != new.type:
                 numeric = all(
                     pa.types.is_integer(t) or pa.types.is_floating(t)
@@ -231,5 +265,8 @@ def _merged(
                     for each in (found, new)
                 )
             merged = found if filled.all() else pc.if_else(filled, found, new)
+            if typed and is_text(merged.type) and not is_text(kind):
+                with suppress(pa.ArrowException):
+                    merged = merged.cast(kind)
             drawn = drawn.set_column(drawn.column_names.index(own[name]), own[name], merged)
     return drawn

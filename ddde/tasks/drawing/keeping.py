@@ -7,6 +7,7 @@ draws. That keeps its order against the other columns, and gives it the history'
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ddde.arrays import Array
 from ddde.resolution import MAX_PLACES
 from ddde.schema.rules.finding import levels_of
 from ddde.schema.rules.margins import Margin, Quantiles
-from ddde.schema.rules.relations import Dependency, Formula, Rule
+from ddde.schema.rules.relations import Dependency, Formula, Ordering, Rule
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
 
@@ -112,14 +113,19 @@ class Keeper:
     def _keep_formula(
         self, rule: Formula, values: Array, rows: Array, left: Array, fixed: Array
     ) -> None:
-        """Compute the target or, where that is given, the widest term that is not."""
-        terms = sorted(rule.sources, key=lambda index: -self._number(index).scale) * (
-            not rule.product
-        )
+        """Compute the target or, where that is given, the free term that is recorded most finely."""
+        terms = sorted(rule.sources, key=lambda i: self._number(i).step / self._number(i).scale)
         for index in (rule.target, *(term for term in terms if term not in self._computed)):
             own, rows = rows[~fixed[rows, index]], rows[fixed[rows, index]]
             miss = rule.computed(values[own]) + left[own] - values[own, rule.target]
-            weight = 1 if index == rule.target else -rule.weights[rule.sources.index(index)]
+            if index == rule.target:
+                weight: Any = 1
+            elif rule.product:
+                others = [source for source in rule.sources if source != index]
+                weight = -rule.weights[0] * values[own][:, others].prod(1)
+                weight = np.where(weight == 0, np.inf, weight)
+            else:
+                weight = -rule.weights[rule.sources.index(index)]
             variable = self._number(index)
             found = values[own, index] + miss / weight
             grid = variable.grid or float(variable.whole)
@@ -132,6 +138,19 @@ class Keeper:
         broken = rule.broken(values)
         allowed = (1 - rule.share) * rule.applies(values).sum()
         return np.asarray(broken & (rng.random(len(values)) * broken.sum() < allowed))
+
+    def force(self, values: Array, fixed: Array) -> None:
+        """Cut free cells back to their bounds and orderings, for rows that no draw made valid."""
+        for margin in self.schema.rules.margins:
+            rows = self._ordinary(values, margin.variable) & ~fixed[:, margin.variable]
+            if margin.variable not in self._computed:
+                values[rows, margin.variable] = values[rows, margin.variable].clip(
+                    margin.low, margin.high
+                )
+        for rule in (rule for rule in self.schema.rules.relations if isinstance(rule, Ordering)):
+            for index, other in (rule.variables, rule.variables[::-1]):
+                rows = rule.broken(values) & ~fixed[:, index] & (index not in self._computed)
+                values[rows, index] = values[rows, other]
 
     def keep(self, values: Array, fixed: Array, rng: np.random.Generator) -> Array:
         """Change the cells that are not ``fixed``, in place. Returns which rows are now valid."""

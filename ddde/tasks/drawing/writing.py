@@ -1,6 +1,6 @@
 """From drawn values to cells, in the source's types and date formats."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,20 +12,16 @@ import pyarrow as pa
 from ddde.arrays import Array
 from ddde.schema import spelt, timestamps
 from ddde.schema.columns import Column, Timestamps
+from ddde.schema.rules.finding import levels_of
 from ddde.schema.rules.margins import Quantiles
 from ddde.schema.schema import Schema
 from ddde.schema.styles import Dates, Style, parts_of
-from ddde.schema.timestamps import DAY, HOUR, WEEK
+from ddde.schema.timestamps import DAY, WEEK
+from ddde.schema.variables import Category
+from ddde.tasks.drawing import dating
 
 TRIES = 60
 LONGEST = 1000 * 365 * DAY
-
-
-def _snapped(seconds: Array, dates: Dates) -> Array:
-    if not dates.monthly:
-        return np.asarray(np.floor(seconds / dates.tick + 1e-6) * dates.tick)
-    month = seconds.astype("datetime64[s]").astype("datetime64[M]") + (dates.monthly == "last")
-    return np.asarray(month.astype("datetime64[s]").astype(float) - DAY * (dates.monthly == "last"))
 
 
 @dataclass
@@ -39,53 +35,42 @@ class Writer:
     def _style(self, name: str) -> Style:
         return self.schema.styles.get(name, Style())
 
-    def _anchor(
-        self, values: Array, within: tuple[float, float] | None, rng: np.random.Generator
-    ) -> Array:
-        """Times from the history's span, or from ``within``, that have each row's hour, weekday and month."""
-        schema, last = self.schema, self.schema.last_time
-        week = Quantiles(
-            [0, 1], [last - WEEK + DAY, last] if last % DAY else [last - WEEK + DAY, last + DAY - 1]
+    def _repeated(self, index: int) -> tuple[str, Array | None]:
+        """The calendar part that a variable repeats, if any, and for a category each level's value of it."""
+        variable = self.schema.variables[index]
+        style = self._style(variable.column)
+        if not (style.part and isinstance(variable, Category)):
+            return style.part, None
+        return style.part, np.array(
+            [*(style.names.get(key, np.nan) for key in variable.levels), np.nan]
         )
+
+    def _anchor(
+        self,
+        values: Array,
+        fixed: Collection[int],
+        within: tuple[float, float] | None,
+        rng: np.random.Generator,
+    ) -> Array:
+        schema, last = self.schema, self.schema.last_time
+        # A model without styles knows only its last time.
+        week = Quantiles([0, 1], [last // DAY * DAY - WEEK + DAY, last // DAY * DAY + DAY - 1])
         dates = self._style(str(schema.anchor)).dates or Dates(week, 1 if last % DAY else DAY)
-        span, (low, high) = dates.span, (dates.span.values[0], dates.span.values[-1])
-        if within is not None:
-            width = high - low
-            low, high = (
-                np.clip(within[0], min(low, within[1] - width), None),
-                np.clip(within[1], None, max(high, within[0] + width)),
-            )
-            span = Quantiles([0, 1], [low, high + dates.tick * 0.999])
-        parts = {
-            v.part: values[:, i]
-            for i, v in enumerate(schema.variables)
-            if v.part in timestamps.LABELS
-        }
-        repeats = {
-            s.part: values[:, i]
-            for i, v in enumerate(schema.variables)
-            if (s := self._style(v.column)).part
-        }
-        times, rows = np.empty(len(values)), np.arange(len(values))
-        for _ in range(TRIES):
-            drawn = span(rng.random(len(rows)))
-            if "weekday" in parts:
-                now = timestamps.weekday(drawn)
-                drawn += ((parts["weekday"][rows] - now + 3) % 7 - 3) * DAY
-            if "hour" in parts:
-                drawn = (
-                    drawn // DAY * DAY + parts["hour"][rows] * HOUR + rng.random(len(rows)) * HOUR
-                )
-            times[rows] = drawn = _snapped(drawn, dates)
-            wrong, calendar = (drawn < low) | (drawn > high), parts_of(drawn)
-            for part in repeats.keys() & {"year", "month", "quarter"} if within is None else ():
-                wrong |= getattr(calendar, part) != repeats[part][rows]
-            if not len(rows := rows[wrong]):
-                break
-        blank = np.zeros(len(values), bool)
-        for part, levels in parts.items():
-            blank |= ~(levels < len(timestamps.LABELS[part]))
-        return np.where(blank, np.nan, times.clip(low, high) if within or schema.styles else times)
+        parts, asked, blank = dict[str, Array](), set(), np.zeros(len(values), bool)
+        for index, variable in enumerate(schema.variables):
+            (part, names), own = self._repeated(index), values[:, index]
+            if variable.part in timestamps.LABELS:
+                parts.setdefault(variable.part.replace("weekday", "day_of_week"), own)
+                blank |= np.isnan(own)
+            elif part and (index in fixed or part not in parts):
+                parts[part] = own if names is None else names[levels_of(own)]
+                asked |= {part} if index in fixed else set()
+        span = dates.span if within is None else dating.span_within(dates, *within)
+        return np.where(
+            blank & (within is None),
+            np.nan,
+            dating.drawn(span, dates, parts, asked, len(values), rng),
+        )
 
     def _times(self, values: Array, anchor: Array, rng: np.random.Generator) -> dict[str, Array]:
         """Seconds for each timestamp column."""
@@ -96,17 +81,20 @@ class Writer:
                     anchor + values[:, index].clip(-LONGEST, LONGEST),
                     self._style(variable.column).dates,
                 )
+                half = dates and (15 * DAY * (dates.monthly == "first") or dates.tick / 2)
                 times[variable.column] = (
-                    np.rint(later / dates.tick) * dates.tick if dates else later
+                    dating.snapped(later + (half or 0), dates) if dates else later
                 )
         days = {getattr(column, "day", None) for column in schema.columns}
         for name, style in schema.styles.items():
             if style.dates and name not in times and name not in days:
                 drawn, rows = np.empty(len(values)), np.arange(len(values))
                 for _ in range(TRIES):
-                    drawn[rows] = _snapped(style.dates.span(rng.random(len(rows))), style.dates)
+                    drawn[rows] = dating.snapped(
+                        style.dates.span(rng.random(len(rows))), style.dates
+                    )
                     rows = rows[(drawn[rows] - anchor[rows]) * style.dates.after < 0]
-                drawn[rows] = _snapped(anchor[rows], style.dates)
+                drawn[rows] = dating.snapped(anchor[rows], style.dates)
                 times[name] = np.where(rng.random(len(values)) < style.blanks, np.nan, drawn)
         for column in schema.columns:
             if (day := getattr(column, "day", None)) and column.name in times:
@@ -160,18 +148,30 @@ class Writer:
         rng: np.random.Generator,
         within: tuple[float, float] | None = None,
         dated: Array | None = None,
+        fixed: Collection[int] = (),
     ) -> pd.DataFrame:
-        """``first`` is the first row's number in the draw. ``dated`` has the anchor's seconds where they are given."""
+        """The rows as cells.
+
+        Args:
+            first: The first row's number in the draw.
+            within, dated: The anchor's range, and its seconds where they are given.
+            fixed: The variables that the user gave, and that the dates must follow.
+        """
         schema, count = self.schema, len(values)
         columns: dict[str, Any] = {name: pd.Series(pd.NA, range(count)) for name in schema.by_name}
         times: Mapping[str, Array] = {}
         if schema.anchor is not None:
-            anchor = self._anchor(values, within, rng)
+            anchor = self._anchor(values, fixed, within, rng)
             anchor = anchor if dated is None else np.where(np.isfinite(dated), dated, anchor)
             times, calendar = self._times(values, anchor, rng), parts_of(anchor)
-        for variable, own in zip(schema.variables, values.T, strict=True):
-            if part := self._style(variable.column).part:
-                own = np.where(np.isnan(anchor), own, getattr(calendar, part))
+        for index, (variable, own) in enumerate(zip(schema.variables, values.T, strict=True)):
+            part, names = self._repeated(index)
+            if part:
+                true = getattr(calendar, part).to_numpy()
+                if names is not None:
+                    matches = names == true[:, None]
+                    true = np.where(matches.any(1), matches.argmax(1), own)
+                own = np.where(np.isnan(anchor + own), own, true)
             if variable.part == "value":
                 own = np.where(np.isinf(own), np.nan, own)
                 columns[variable.column] = schema.by_name[variable.column].written(variable, own)

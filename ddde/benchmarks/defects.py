@@ -1,0 +1,164 @@
+"""``ddde benchmark defects``: flaws in photos of products, beside PatchCore's scoring of the same features."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from ddde.api.fitting import fit_quietly
+from ddde.api.photo_fitting import fit_patches
+from ddde.arrays import Array
+from ddde.benchmarks.bench import Bench, timed
+from ddde.benchmarks.one_class import cifar, source
+from ddde.io import image_sets, inspection_sets
+from ddde.io.backbone import Backbone
+from ddde.io.image_files import ImageFolder
+from ddde.model import folder
+from ddde.model.patch_model import worst
+from ddde.tasks.localisation import Agreement
+from ddde.training.callbacks import auroc
+from ddde.training.image_data import ImageFolderDataModule, PhotoDataModule
+from ddde.training.module import DDDEModule
+from ddde.training.photos import Photos
+
+FEW, NOVEL = 8, "novel-objects"
+CORESET, CORESET_WIDTH, MAX_CORESET = 0.1, 128, 10_000
+OBJECT_ROWS, OBJECT_SIDE = (200, 60), 112
+
+
+def _nearest_neighbour(patches: Array) -> Callable[[Array], Array]:
+    """PatchCore: the distance to a greedy tenth of the patches, chosen in a random projection."""
+    bank = torch.tensor(patches).float()
+    view = bank @ torch.randn(
+        bank.shape[1], CORESET_WIDTH, generator=torch.Generator().manual_seed(0)
+    )
+    chosen, apart, lengths = [0], torch.full((len(bank),), torch.inf), view.square().sum(1)
+    while len(chosen) < min(CORESET * len(bank), MAX_CORESET):
+        apart = apart.minimum(lengths + lengths[chosen[-1]] - 2 * view @ view[chosen[-1]])
+        chosen.append(int(apart.argmax()))
+    bank = bank[chosen]
+    return lambda grid: torch.cdist(torch.tensor(grid).float(), bank).amin(2).numpy()
+
+
+def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
+    data = ImageFolderDataModule(str(root), seed=seed)
+    data.most_photos = photos or data.most_photos
+    model, seconds = timed(fit_quietly, DDDEModule(), data)
+    assert model.patches is not None and model.calibration is not None and data.photos is not None
+    test, sample = ImageFolder(inspection_sets.to_score(root)), data.photos
+    seen, apart = (
+        [*data.backbone.seen(data.backbone.images(test), len(test.paths))],
+        sample.owners % 8 == 0,
+    )
+    whole = model.row_scores(np.array([each.whole for each in seen], float))[1]
+    mappers = {"DDDE": model.patches.surprises}
+    if photos is None:
+        critic = fit_patches(sample.patches[~apart], seed, sample.patches[apart])
+        reference: Any = critic.density.reference
+        every = np.concatenate(
+            [
+                each.patches.reshape(-1, each.patches.shape[2])
+                for each in sample.again(np.arange(len(sample.rows)))
+            ]
+        )
+        mappers |= {
+            "patches, with a critic": critic.surprises,
+            "the same without it": replace(critic, density=reference).surprises,
+            "PatchCore's scoring": _nearest_neighbour(every),
+        }
+    result: dict[str, Any] = {"fit, s": seconds}
+    for name, mapper in mappers.items():
+        maps, agreement = [mapper(each.patches) for each in seen], Agreement(test.root)
+        agreement.usual, scores = float(np.median(maps[0])), np.array([*map(worst, maps)])
+        scores = model.patches.joined(whole, scores) if name == "DDDE" else scores
+        for path, score, surprises in zip(test.paths, scores, maps, strict=True):
+            agreement.add(path, score, surprises)
+        result |= {
+            f"{name}: {kind} AUROC": 100 * value for kind, value in agreement.measures().items()
+        }
+        if name == "DDDE" and photos is None:
+            bad, p_values = np.array(agreement.defective), model.calibration.p_values(scores)
+            result["the whole image alone: image AUROC"] = 100 * auroc(whole, bad)
+            for rate in (0.01, 0.05):
+                result[f"good photos flagged at {rate:.0%}, %"] = (
+                    100 * (p_values[~bad] <= rate).mean()
+                )
+                result[f"flawed photos flagged at {rate:.0%}, %"] = (
+                    100 * (p_values[bad] <= rate).mean()
+                )
+    with TemporaryDirectory() as scratch:
+        folder.save(model, Path(scratch))
+        return result | {
+            "model, MB": sum(path.stat().st_size for path in Path(scratch).iterdir()) / 1e6
+        }
+
+
+def _novel_objects(bench: Bench, digit: int, seed: int) -> dict[str, Any]:
+    """One class of CIFAR-10 against the others: the default score, and the whole image's alone."""
+    sets = image_sets.load(source(bench, cifar(bench)), bench.data_root)
+    backbone, seen, labels = Backbone(side=OBJECT_SIDE, tiled=OBJECT_SIDE), [], []
+    for split, count, classes in zip(sets, OBJECT_ROWS, ([digit], range(10)), strict=True):
+        rows = np.concatenate([np.flatnonzero(split.labels == each)[-count:] for each in classes])
+        pictures = (Image.fromarray(np.moveaxis(image, 0, -1)) for image in split.images[rows])
+        seen.append([*backbone.seen(pictures, len(rows))])
+        labels = split.labels[rows]
+    data = PhotoDataModule(seed=seed)
+    data.photos = Photos.of(
+        seen[0], len(seen[0]), lambda rows: (seen[0][row] for row in rows), seed
+    )
+    model = fit_quietly(DDDEModule("mixture", critic="none"), data)
+    assert model.patches is not None
+    whole = model.row_scores(np.array([each.whole for each in seen[1]], float))[1]
+    local = np.array([worst(model.patches.surprises(each.patches)) for each in seen[1]])
+    scores = {
+        "DDDE": model.patches.joined(whole, local),
+        "the whole image alone": whole,
+        "patches alone": local,
+    }
+    return {name: 100 * auroc(each, np.not_equal(labels, digit)) for name, each in scores.items()}
+
+
+def run(bench: Bench) -> None:
+    roots = {
+        path.name: path
+        for path in sorted((bench.data_root / "defects").glob("*"))
+        if inspection_sets.is_set(path)
+    }
+    names = bench.sets([*roots, NOVEL])
+
+    def measure(set: str, photos: int | None, seed: int) -> dict[str, Any]:
+        return _product(roots[set], photos, seed)
+
+    def novel(set: str, digit: int, seed: int) -> dict[str, Any]:
+        return _novel_objects(bench, digit, seed)
+
+    for photos, title in ((None, "Defects"), (FEW, f"Defects from {FEW} photos")):
+        seeds = bench.seeds(3 if photos or not bench.quick else 1)
+        if cells := [
+            bench.cell(measure, set=n, photos=photos, seed=seed)
+            for n in names
+            if n in roots
+            for seed in seeds
+        ]:
+            bench.show(
+                title,
+                pd.DataFrame(cells).drop(columns=["photos", "seed"]).groupby("set").mean().T,
+                2,
+            )
+    if NOVEL in names:
+        cells = [
+            bench.cell(novel, set=NOVEL, digit=digit, seed=seed)
+            for seed in bench.seeds(1)
+            for digit in range(10)
+        ]
+        bench.show(
+            "Novel objects, AUROC",
+            pd.DataFrame(cells).drop(columns=["digit", "seed"]).groupby("set").mean(),
+            2,
+        )

@@ -1,0 +1,98 @@
+"""An image under its patches' surprise, on the model's one colour scale."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image, ImageFilter
+
+from ddde.arrays import Array
+from ddde.errors import InputError
+from ddde.io.files import replacing
+from ddde.io.image_files import ImageFolder, open_upright, upright_size
+from ddde.model.fitted import FittedModel
+from ddde.tasks.localisation import enlarged
+
+OVERLAY_SIDE, OPACITY = 1600, 0.6
+OUTLINE = (0, 255, 255)
+MARK = ".ddde-heatmaps"
+
+
+def overlay(
+    model: FittedModel, path: Path, surprises: Array, outlined: bool, side: int
+) -> Image.Image:
+    """Colour runs from a good patch's surprise to twice as far as the outline."""
+    assert model.patches is not None and model.images is not None
+    patches, image = model.patches, open_upright(path, side, model.images.get("window"))
+    image.thumbnail((side, side))
+    heat = enlarged(surprises, image.size)
+    reach = 2 * max(patches.outline - patches.usual, 1e-6)
+    level = ((heat - patches.usual) / reach).clip(0, 1)
+    opacity = OPACITY * level[..., None] ** 1.5
+    pixels = (
+        np.asarray(image) * (1 - opacity)
+        + 255 * colormaps["inferno"](0.25 + 0.7 * level)[..., :3] * opacity
+    )
+    inside = Image.fromarray(((heat > patches.outline) & outlined).astype(np.uint8))
+    grown = inside.filter(ImageFilter.MaxFilter(3 + 2 * (max(image.size) // 500)))
+    pixels[np.asarray(grown) > np.asarray(inside)] = OUTLINE
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def sheet(images: Sequence[Image.Image]) -> Image.Image:
+    """Side by side."""
+    whole = Image.new(
+        "RGB",
+        (sum(each.width + 4 for each in images), max(each.height for each in images)),
+        "white",
+    )
+    for place, image in enumerate(images):
+        whole.paste(image, (sum(each.width + 4 for each in images[:place]), 0))
+    return whole
+
+
+@dataclass
+class Heatmaps:
+    """Writes an overlay and the raw map for each image, under its name within ``folder``."""
+
+    root: Path
+    model: FittedModel
+    folder: ImageFolder
+    _names: dict[Path, Path] = field(init=False)
+
+    def __post_init__(self) -> None:
+        source = self.folder.root
+        home = source if source.is_dir() else source.parent
+        stems = [path.relative_to(home).with_suffix("") for path in self.folder.paths]
+        # a.jpg and a.png keep their suffixes, to stay apart.
+        counts = Counter(str(stem).casefold() for stem in stems)
+        self._names = {
+            path: self.root
+            / (stem if counts[str(stem).casefold()] == 1 else path.relative_to(home))
+            for path, stem in zip(self.folder.paths, stems, strict=True)
+        }
+        if self.root.is_file() or (
+            source.is_dir() and self.root.resolve().is_relative_to(source.resolve())
+        ):
+            raise InputError(
+                f"{self.root}: name a folder for the heatmaps, outside that of the images."
+            )
+        ours = (self.root / MARK).exists()
+        for path, name in self._names.items():
+            for target in (Path(f"{name}.png"), Path(f"{name}.npy")):
+                if target.exists() and (not ours or target.samefile(path)):
+                    raise InputError(
+                        f"{target} is no heatmap, and would be replaced; choose another folder."
+                    )
+
+    def __call__(self, path: Path, surprises: Array, outlined: bool) -> None:
+        with replacing(Path(f"{self._names[path]}.png")) as scratch:
+            overlay(self.model, path, surprises, outlined, OVERLAY_SIDE).save(
+                scratch, "PNG", compress_level=1
+            )
+        with replacing(Path(f"{self._names[path]}.npy")) as scratch:
+            np.save(scratch, enlarged(surprises, upright_size(path)))
+        (self.root / MARK).touch()

@@ -21,10 +21,11 @@ _HOMES = {
     "load": "api.loading",
     "mutual_information": "api.information",
 }
-__all__ = [*_HOMES, "baselines"]
+__all__ = [*_HOMES, "baselines", "spark"]
 
 if TYPE_CHECKING:
     from ddde import baselines as baselines
+    from ddde import spark as spark
     from ddde.api.checking import check as check
     from ddde.api.density_weights import density_weights as density_weights
     from ddde.api.estimators import DDDE as DDDE
@@ -41,8 +42,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name == "baselines":
-            return import_module("ddde.baselines")
+        if name in ("baselines", "spark"):
+            return import_module(f"ddde.{name}")
         if name in _HOMES:
             return getattr(import_module(f"ddde.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'ddde' has no attribute {name!r}")

@@ -88,3 +88,19 @@ def learned(frame, **kinds):
 def values_of(schema, rows, **spelling):
     table = rows if isinstance(rows, Table) else table_of(rows)
     return Reader(schema, table, Spelling(**spelling)).values()
+
+
+def write_plates(folder, count, seed, masks=None):
+    """Grainy plates, 96 by 48. With a folder for ``masks``, each has a bright flaw."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        plate, mask = rng.normal(110, 6, (48, 96)), np.zeros((48, 96), bool)
+        top, left = rng.integers(4, 36), rng.integers(4, 84)
+        mask[top : top + 8, left : left + 8] = masks is not None
+        for place, name, pixels in (
+            (folder, "", np.where(mask, 255, plate)),
+            (masks, "_mask", 255 * mask),
+        ):
+            if place:
+                place.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels.astype(np.uint8)).save(place / f"{number:03d}{name}.png")

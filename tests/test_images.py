@@ -15,7 +15,7 @@ import ddde
 from ddde.io import feature_cache, image_files, image_sets, patches
 from ddde.io.backbone import Backbone
 from ddde.io.image_files import ImageFolder, open_upright
-from tests.samples import BRIEF, squares, write_image_set, write_photos
+from tests.samples import BRIEF, squares, write_image_set, write_photos, write_plates
 
 
 @pytest.fixture
@@ -179,22 +179,6 @@ def test_links_are_followed_once_and_hidden_folders_never(tmp_path):
     assert [path.parent.name for path in ImageFolder(Path("photos")).paths] == ["more"] * 2 + [
         "own"
     ] * 2
-
-
-def write_plates(folder, count, seed, masks=None):
-    """Grainy plates, 96 by 48. With a folder for ``masks``, each has a bright flaw."""
-    rng = np.random.default_rng(seed)
-    for number in range(count):
-        plate, mask = rng.normal(110, 6, (48, 96)), np.zeros((48, 96), bool)
-        top, left = rng.integers(4, 36), rng.integers(4, 84)
-        mask[top : top + 8, left : left + 8] = masks is not None
-        for place, name, pixels in (
-            (folder, "", np.where(mask, 255, plate)),
-            (masks, "_mask", 255 * mask),
-        ):
-            if place:
-                place.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(pixels.astype(np.uint8)).save(place / f"{number:03d}{name}.png")
 
 
 @pytest.mark.parametrize("network", ["test_resnet", "test_vit"])

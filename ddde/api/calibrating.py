@@ -27,7 +27,7 @@ def _row_scores(model: FittedModel, data: PairedDataModule) -> Array:
     """Errors among the calibration rows would set the threshold above their like, so they count as ordinary."""
     _, scores, log_odds = model.row_scores(data.test_values)
     if isinstance(model.scorer, Scorer) and log_odds is not None and not data.contamination:
-        wrong = model.scorer.errors(log_odds)
+        wrong = model.scorer.errors(model.row_log_odds(data.test_values, log_odds))
         if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
             scores = np.where(wrong, np.median(scores), scores)
             model.notes.append(

@@ -42,8 +42,11 @@ def _whole(table: Table) -> Chunk:
     return table.sample(2**62, 0)[0]
 
 
-def _by_model(table: Table, model: FittedModel, hints: Hints) -> Checked:
+def _by_model(table: Table, model: FittedModel, hints: Hints, moves: bool) -> Checked:
+    """A program's own model never ``moves`` to a GPU unasked."""
     asking, chunk = model.asking, _whole(table)
+    if moves:
+        model.for_job(len(chunk.rows) * len(model.schema.variables))
     sheet = Sheet.read(chunk, reader.Reader(model.schema, table, hints.spelling))
     forms.doubt(sheet)
     return Checked(
@@ -54,9 +57,9 @@ def _by_model(table: Table, model: FittedModel, hints: Hints) -> Checked:
 def check_table(
     table: Table, model: FittedModel | None, hints: Hints, seed: int, progress: bool = False
 ) -> Checked:
-    """Without a model, fit the table itself in folds. ``progress`` shows a bar."""
+    """Without a model, fit the table itself in folds. ``progress`` shows a bar, as the command does."""
     if model is not None:
-        return _by_model(table, model, hints)
+        return _by_model(table, model, hints, progress)
     chunk = _whole(table)
     history = History.infer(chunk, replace(hints, anonymous=False))
     sheet = Sheet.of(chunk, history.columns, history.readings)

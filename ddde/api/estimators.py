@@ -216,7 +216,7 @@ class AnomalyDetector(DensityEstimator):
             self.model_, false_alarm_rate, false_discovery_rate, judge.scores
         )
         parts = [detect.detect(self.model_, judged, threshold) for judged in judge]
-        result = pd.concat(parts, ignore_index=True)
+        result = pd.concat(parts, ignore_index=True) if parts[1:] else parts[0]
         result.attrs["notes"] = reader.notes + detect.notes(
             judge, threshold, result["score"].to_numpy()
         )

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ddde.api.estimators import AnomalyDetector
 from ddde.benchmarks import anomaly_sets
-from ddde.benchmarks.bench import Bench, means
+from ddde.benchmarks.bench import Bench, margins, means
 from ddde.benchmarks.detectors import PEERS, peer_scores
 
 
@@ -32,8 +32,10 @@ def run(bench: Bench) -> None:
         for method in ("DDDE", *PEERS)
     ]
     table = means(cells, "set", "auroc")
+    lead = margins(table.drop(index="mean"))
     # Defaults were tuned on the sets with even numbers.
     unseen = [name for name, path in files.items() if int(path.stem.partition("_")[0]) % 2]
     table.loc["mean of the sets not tuned on"] = table[table.index.isin(unseen)].mean()
     bench.show("AUROC, %", table, 1)
+    bench.show("Lead over each peer, AUROC", lead, 1)
     bench.show("Average precision, %", means(cells, "set", "precision"), 1)

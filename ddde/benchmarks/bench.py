@@ -1,21 +1,34 @@
 """What every benchmark shares: its settings, its finished cells and its tables."""
 
 import gc
+import hashlib
 import json
 import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
 
+import ddde
 from ddde.errors import InputError
 from ddde.io.files import replacing
 from ddde.training.configs import config_path
+
+
+@cache
+def code_digest() -> str:
+    """Of the package's source and its shipped configs."""
+    paths = [
+        *Path(ddde.__file__).parent.rglob("*.py"),
+        *config_path("table").parent.rglob("*.yaml"),
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 
 
 @dataclass
@@ -48,17 +61,22 @@ class Bench:
         return self.chosen_seeds or range(count)
 
     def cell(self, compute: Callable[..., dict[str, Any]], **key: Any) -> dict[str, Any]:
-        """``compute(**key)``, kept on disk so that a stopped benchmark goes on where it was."""
+        """``compute(**key)``, kept on disk so that a stopped benchmark goes on where it was.
+
+        A cell is measured again once the code has changed.
+        """
         name = "_".join(map(str, key.values())).replace(" ", "-")
         path = self.folder / "cells" / f"{name}.json"
-        if not path.exists():
+        if not path.exists() or json.loads(path.read_text()).get("code") != code_digest():
             print(f"running {name}", file=sys.stderr, flush=True)
             result = compute(**key)
             # A trainer and its data refer to each other, and would pile up between collections.
             gc.collect()
             with replacing(path) as scratch:
-                scratch.write_text(json.dumps(result, default=float))
-        return key | dict(json.loads(path.read_text()))
+                scratch.write_text(
+                    json.dumps({"code": code_digest(), "result": result}, default=float)
+                )
+        return key | dict(json.loads(path.read_text())["result"])
 
     def show(self, title: str, table: pd.DataFrame, digits: int = 2) -> None:
         """Print a table as Markdown, and keep it for the report file and W&B."""
@@ -105,3 +123,16 @@ def means(cells: Sequence[dict[str, Any]], rows: str, value: str) -> pd.DataFram
     table = pd.DataFrame(cells).pivot_table(value, rows, "method", sort=False)
     table.loc["mean"] = table.mean()
     return table
+
+
+def margins(table: pd.DataFrame) -> pd.DataFrame:
+    """DDDE's mean lead over each other column and over the best in each row, paired by row. Higher is better."""
+    peers = table.drop(columns="DDDE")
+    leads = peers.assign(**{"the best on each set": peers.max(axis=1)}).rsub(table["DDDE"], axis=0)
+    found = {
+        "lead": leads.mean(),
+        "standard error": leads.sem(),
+        "wins": (leads > 0).sum(),
+        "losses": (leads < 0).sum(),
+    }
+    return pd.DataFrame(found)

@@ -22,6 +22,7 @@ METHODS: dict[str, tuple[Any, tuple[float, ...]]] = {
 PUBLISHED = dict(
     zip([*METHODS, "VIB", "MINE"], (1.38, 1.40, 1.23, 1.17, 1.07, 0.98, 1.13, 1.01), strict=True)
 )
+VALIDATION_ROWS = 10_000
 QUICK = {"learning_rate": 5e-4, "decay": 0.6, "decay_epochs": 1}
 QUICK_EPOCHS, QUICK_CHOOSING_EPOCHS, QUICK_DENSITY_STEPS = 5, 2, 2000
 
@@ -31,7 +32,10 @@ def run(bench: Bench) -> None:
         settings, arguments, trainer = recipe("paper/classifier-conditional")
         choosing, setting = stage == "validation", METHODS[method][0]
         data = ImageSetDataModule(
-            **arguments, root=str(bench.data_root), validation_rows=10_000 * choosing, seed=seed
+            **arguments,
+            root=str(bench.data_root),
+            validation_rows=VALIDATION_ROWS * choosing,
+            seed=seed,
         )
         data.setup()
         if method.startswith("DDDE"):

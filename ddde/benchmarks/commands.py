@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from ddde.errors import InputError
@@ -14,10 +15,10 @@ class Cost(NamedTuple):
     peak_gigabytes: float
 
 
-def python(*arguments: object) -> Cost:
-    """The wall time and peak resident memory of a fresh interpreter."""
+def python(*arguments: object, folder: Path | None = None) -> Cost:
+    """The wall time and peak resident memory of a fresh interpreter, started in ``folder``."""
     command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise InputError(f"{' '.join(command)} failed.")

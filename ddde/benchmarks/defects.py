@@ -40,10 +40,15 @@ def _nearest_neighbour(patches: Array) -> Callable[[Array], Array]:
     )
     chosen, apart, lengths = [0], torch.full((len(bank),), torch.inf), view.square().sum(1)
     while len(chosen) < min(CORESET * len(bank), MAX_CORESET):
-        apart = apart.minimum(lengths + lengths[chosen[-1]] - 2 * view @ view[chosen[-1]])
+        apart = apart.minimum(lengths + lengths[chosen[-1]] - view @ (2 * view[chosen[-1]]))
         chosen.append(int(apart.argmax()))
     bank = bank[chosen]
-    return lambda grid: torch.cdist(torch.tensor(grid).float(), bank).amin(2).numpy()
+    return lambda grid: (
+        torch.cdist(torch.tensor(grid).flatten(0, 1).float(), bank)
+        .amin(1)
+        .view(grid.shape[:2])
+        .numpy()
+    )
 
 
 def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:

@@ -10,14 +10,14 @@ import numpy as np
 import ddde
 from ddde import baselines
 from ddde.benchmarks import density_sets
-from ddde.benchmarks.bench import Bench, means, timed
-from ddde.benchmarks.flow import SplineFlow
+from ddde.benchmarks.bench import Bench, margins, means, timed
+from ddde.benchmarks.flow import TunedFlow
 
 METHODS: dict[str, Callable[[int], Any]] = {
     "Gaussian": lambda seed: baselines.Gaussian(),
     "KDE": lambda seed: baselines.KDE(),
     "Gaussian mixture": lambda seed: baselines.GaussianMixture(seed),
-    "NSF": SplineFlow,
+    "NSF": TunedFlow,
     "DDDE": lambda seed: ddde.DDDE(random_state=np.random.default_rng(seed)),
     "no critic": lambda seed: ddde.DDDE(random_state=np.random.default_rng(seed), critic=False),
 }
@@ -36,5 +36,7 @@ def run(bench: Bench) -> None:
         for name in bench.sets(density_sets.NAMES)
         for method in METHODS
     ]
-    bench.show("Test log-likelihood, nats", means(cells, "set", "likelihood"))
+    table = means(cells, "set", "likelihood")
+    bench.show("Test log-likelihood, nats", table)
+    bench.show("Lead over each peer, nats", margins(table.drop(index="mean", columns="no critic")))
     bench.show("Fit time, seconds", means(cells, "set", "seconds"), digits=1)

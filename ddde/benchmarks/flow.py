@@ -8,25 +8,31 @@ import zuko
 
 from ddde.arrays import Array
 
-BATCH = 256
+# Transforms, hidden width, bins and the highest rate.
+Shape = tuple[int, int, int, float]
+SHAPES: tuple[Shape, ...] = ((4, 128, 8, 3e-3), (2, 64, 16, 1e-2), (4, 128, 16, 1e-2))
+BATCH, STEPS = 256, 2500
 CHECK_EVERY = 100
 # Usually its fastest for scoring on two cores, of the powers of two from 1,024 to 16,384.
 BLOCK = 8192
 
 
 class SplineFlow:
-    """Four transforms of 128 x 128, AdamW with a one-cycle rate, best validation weights."""
+    """AdamW with a one-cycle rate, and the best validation weights."""
 
-    def __init__(self, seed: int, steps: int = 2500) -> None:
-        self.seed, self.steps = seed, steps
+    def __init__(self, seed: int, steps: int | None = None, shape: Shape = SHAPES[0]) -> None:
+        self.seed, self.steps, self.shape = seed, steps or STEPS, shape
 
     def fit(self, rows: Array) -> Self:
         torch.manual_seed(self.seed)
         data = torch.as_tensor(rows, dtype=torch.float32)
         validation, train = data[: len(data) // 10], data[len(data) // 10 :]
-        self.flow = zuko.flows.NSF(data.shape[1], transforms=4, hidden_features=(128, 128))
+        transforms, width, bins, rate = self.shape
+        self.flow = zuko.flows.NSF(
+            data.shape[1], bins=bins, transforms=transforms, hidden_features=(width, width)
+        )
         optimiser = torch.optim.AdamW(self.flow.parameters(), fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=self.steps)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=self.steps)
         best, weights = -torch.inf, self.flow.state_dict()
         for step in range(1, self.steps + 1):
             batch = train[torch.randint(len(train), (BATCH,))]
@@ -40,6 +46,7 @@ class SplineFlow:
                 if held_out > best:
                     best, weights = held_out, copy.deepcopy(self.flow.state_dict())
         self.flow.load_state_dict(weights)
+        self.held_out = best
         return self
 
     @torch.no_grad()
@@ -51,3 +58,14 @@ class SplineFlow:
     def sample(self, count: int) -> Array:
         sizes = [min(BLOCK, count - start) for start in range(0, count, BLOCK)]
         return torch.cat([self.flow().sample((size,)) for size in sizes]).numpy()
+
+
+class TunedFlow:
+    """Fitting gives the flow, of the ``SHAPES``, that does best on its validation rows."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def fit(self, rows: Array) -> SplineFlow:
+        flows = (SplineFlow(self.seed, shape=shape).fit(rows) for shape in SHAPES)
+        return max(flows, key=lambda flow: flow.held_out)

@@ -45,7 +45,7 @@ def run(bench: Bench) -> None:
         data.rows = train_rows[train.labels == digit]
         data.image_shape = train.images.shape[1:] if set.startswith("pixels") else None
         model = fit_quietly(DDDEModule(), data)
-        log_density, score, _ = model.evaluate(rows)
+        log_density, score = model.evaluate(rows)[:2]
         alone = log_density
         if isinstance(model.density, JointDensity):
             alone = FittedModel(model.schema, model.density.reference).log_density_up_to_constant(

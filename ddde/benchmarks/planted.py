@@ -76,7 +76,10 @@ def split(root: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]
 
 
 def for_peers(*frames: pd.DataFrame) -> list[Array]:
-    """What a careful user would hand PyOD: durations, indicators for blanks and levels, medians."""
+    """What a careful user would hand PyOD: durations, indicators for blanks and levels, and medians.
+
+    A zone gives how common it is in the first frame, its mean fare there, and how often it had this borough.
+    """
     rides = pd.concat(frames, ignore_index=True)
     pickup, dropoff = (pd.to_datetime(rides.pop(name)) for name in ("pickup", "dropoff"))
     rides = rides.assign(
@@ -84,6 +87,16 @@ def for_peers(*frames: pd.DataFrame) -> list[Array]:
         hour=pickup.dt.hour,
         blank=rides.isna().any(axis=1),
     )
+    known = rides[: len(frames[0])]
+    for end in ("pickup", "dropoff"):
+        zone, borough = f"{end}_zone", f"{end}_borough"
+        counts, pairs = known[zone].value_counts(), known.value_counts([zone, borough])
+        together = pairs.reindex(
+            pd.MultiIndex.from_frame(rides[[zone, borough]]), fill_value=0
+        ).to_numpy()
+        rides[f"{zone} rides"] = np.log1p(rides[zone].map(counts).fillna(0))
+        rides[f"{zone} fare"] = rides[zone].map(known.groupby(zone)["fare"].mean())
+        rides[f"{zone} agrees"] = together / rides[zone].map(counts)
     rides = pd.get_dummies(rides.drop(columns=["pickup_zone", "dropoff_zone"])).astype(float)
     rows = rides.fillna(rides[: len(frames[0])].median()).to_numpy()
     return np.split(rows, np.cumsum([len(frame) for frame in frames[:-1]]))
@@ -118,7 +131,7 @@ def run(bench: Bench) -> None:
 
     cells = [
         bench.cell(measure, method=method, seed=seed)
-        for method in ("DDDE", *PEERS[:3])
+        for method in ("DDDE", *PEERS)
         for seed in bench.seeds(3)
     ]
     table = 100 * pd.DataFrame(cells).drop(columns="seed").groupby("method", sort=False).mean().T

@@ -1,45 +1,59 @@
 """``ddde benchmark scale``: time and peak memory of the two commands on large files."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv as arrow_csv
 
 from ddde.api.inputs import array_cells
 from ddde.benchmarks import commands
-from ddde.benchmarks.bench import Bench
-from ddde.io import output
+from ddde.benchmarks.bench import Bench, timed
+from ddde.model import folder
 from ddde.training.toys import Bananas
 
-COLUMNS, CHUNK = 20, 100_000
-SETS = {"1m-csv": 10**6, "1m-parquet": 10**6, "10m-parquet": 10**7}
+COLUMNS, CHUNK, MILLION = 20, 100_000, 10**6
+SETS = {"1m": 1, "10m": 10}
 QUIET = ("--wandb.enabled=false", "--trainer.enable_progress_bar=false")
 
 
-def run(bench: Bench) -> None:
-    def measure(set: str) -> dict[str, Any]:
-        rng = np.random.default_rng(0)
-        bench.folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=bench.folder) as scratch:
-            file = set.replace("-", ".")
-            data, model, out = (Path(scratch, name) for name in (file, "model", f"scored-{file}"))
-            chunks = (
-                Bananas(COLUMNS).sample(CHUNK, rng).round(6) for _ in range(SETS[set] // CHUNK)
-            )
-            output.write(
-                (array_cells(chunk, [f"x{i}" for i in range(COLUMNS)]) for chunk in chunks), data
-            )
-            costs = {
-                "fit": commands.python("-m", "ddde", "fit", data, "-o", model, *QUIET),
-                "score": commands.python("-m", "ddde", "score", model, data, "-o", out),
-            }
-        return {
-            f"{job}, {unit}": value
-            for job, cost in costs.items()
-            for unit, value in zip(("s", "GB"), cost, strict=True)
-        }
+def _write(path: Path, rows: int) -> None:
+    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(COLUMNS)]
+    with path.open("wb") as file:
+        for start in range(0, rows, CHUNK):
+            cells = array_cells(Bananas(COLUMNS).sample(min(CHUNK, rows), rng).round(6), names)
+            arrow_csv.write_csv(cells, file, arrow_csv.WriteOptions(include_header=not start))
 
-    cells = [bench.cell(measure, set=name) for name in bench.sets(list(SETS))]
-    bench.show("Wall time and peak memory", pd.DataFrame(cells).set_index("set"), 1)
+
+def run(bench: Bench) -> None:
+    """A checkout of another version under ``baseline`` in the data root is timed on the million rows too."""
+    names, baseline = bench.sets(list(SETS)), bench.data_root / "baseline"
+
+    def measure(sets: str) -> dict[str, Any]:
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=bench.folder.resolve()) as scratch:
+            data, model, other, out = (
+                Path(scratch, n) for n in ("rows.csv", "model", "other", "out.parquet")
+            )
+            _write(data, MILLION)
+            costs = {"fit, 1m": commands.python("-m", "ddde", "fit", data, "-o", model, *QUIET)}
+            if baseline.is_dir():
+                earlier = partial(commands.python, "-m", "ddde", folder=baseline)
+                costs["baseline's fit, 1m"] = earlier("fit", data, "-o", other, *QUIET)
+                costs["baseline's score, 1m"] = earlier("score", other, data, "-o", out)
+            rows = Bananas(COLUMNS).sample(MILLION, np.random.default_rng(0))
+            costs["networks alone, 1m"] = commands.Cost(
+                timed(folder.load(model).row_scores, rows)[1], np.nan
+            )
+            for name in names:
+                _write(data, SETS[name] * MILLION)
+                costs[f"score, {name}"] = commands.python(
+                    "-m", "ddde", "score", model, data, "-o", out
+                )
+        return {"costs": costs}
+
+    costs = bench.cell(measure, sets="-".join(names))["costs"]
+    bench.show("Wall time and peak memory", pd.DataFrame(costs, index=["s", "GB"]).T, 1)

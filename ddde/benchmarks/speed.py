@@ -1,6 +1,5 @@
 """``ddde benchmark speed``: DDDE's times as ratios to its peers', each pair in one run."""
 
-import time
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,59 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
 from pyod.models.knn import KNN
+from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import KernelDensity
 
 from ddde.api.estimators import DDDE, AnomalyDetector
-from ddde.api.fitting import fit_quietly
-from ddde.api.inputs import array_cells
 from ddde.arrays import Array
-from ddde.benchmarks import commands, density, density_sets, step
-from ddde.benchmarks.bench import Bench, median_seconds, timed
+from ddde.benchmarks import commands, step
+from ddde.benchmarks.bench import Bench, median_seconds
 from ddde.benchmarks.flow import SplineFlow
-from ddde.io.tables import Table
-from ddde.model.fitted import FittedModel
-from ddde.training.module import DDDEModule
-from ddde.training.table_data import TableDataModule
 from ddde.training.toys import Bananas
 
-ROWS, COLUMNS = 100_000, 10
+ROWS, COLUMNS, FITTED_ROWS = 100_000, 10, 10_000
 # The neighbour searches cost the same for every row, so they are timed on this many and scaled up.
-SEARCHED_ROWS = 1000
+SEARCHED_ROWS, REPEATS = 1000, 7
 Ratios = dict[str, tuple[float, float]]
-
-
-class _Race(Callback):
-    """Notes when test likelihood first reaches a target; its own checks are off the clock."""
-
-    def __init__(self, test: Array, target: float) -> None:
-        self.test, self.target, self.reached, self.start = test, target, np.inf, time.perf_counter()
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module: Any = pl_module
-        now = time.perf_counter()
-        if (
-            FittedModel(module.data.schema, module.density).log_density(self.test).mean()
-            >= self.target
-        ):
-            self.reached, trainer.should_stop = min(self.reached, now - self.start), True
-        self.start += time.perf_counter() - now
-
-
-def _likelihood(bench: Bench) -> Ratios:
-    def race(set: str, work: str) -> dict[str, Any]:
-        train, test = density_sets.split(set, bench.data_root, 0)
-        peer = density.measure(bench.data_root, set, "NSF", 0)
-        data, clock = TableDataModule(), _Race(test, peer["likelihood"])
-        data.table = Table.of(array_cells(train))
-        data.calibrates, data.all_continuous = False, True
-        fit_quietly(DDDEModule(), data, callbacks=[clock])
-        return {"ours": clock.reached, "peer": peer["seconds"]}
-
-    cells = pd.DataFrame(bench.cell(race, set=name, work="race") for name in density_sets.NAMES)
-    ours, peer = np.exp(np.log(cells[["ours", "peer"]]).mean())
-    return {"reach NSF's likelihood / NSF's fit": (ours, peer)}
 
 
 @cache
@@ -76,7 +37,7 @@ def _throughput(_: Bench) -> Ratios:
     kde = KernelDensity(bandwidth="scott").fit(train)
     knn = KNN(method="mean", n_jobs=torch.get_num_threads()).fit(train)
     scoring, flow_scoring = median_seconds(
-        [partial(each.score_samples, test) for each in (model, flow)], 9
+        [partial(each.score_samples, test) for each in (model, flow)], REPEATS
     )
     searches = [
         partial(score, test[:SEARCHED_ROWS]) for score in (kde.score_samples, knn.decision_function)
@@ -101,29 +62,38 @@ def _step(_: Bench) -> Ratios:
     }
 
 
-def _start_up(_: Bench) -> Ratios:
+def _commands(_: Bench) -> Ratios:
     with TemporaryDirectory() as scratch:
-        model, data, out = (Path(scratch, name) for name in ("model", "data.csv", "out.csv"))
-        frame = pd.DataFrame(_rows(0)[:11_000]).add_prefix("x")
-        detector, fit_seconds = timed(AnomalyDetector(0).fit, frame[:10_000])
-        print(f"A default fit of 10,000 x {COLUMNS} took {fit_seconds:.0f} s.")
+        model, out = Path(scratch, "model"), Path(scratch, "out.parquet")
+        history, new = (pd.DataFrame(_rows(seed).round(6)).add_prefix("x") for seed in (0, 1))
+        detector = AnomalyDetector(0).fit(history[:FITTED_ROWS])
         detector.save(model)
-        frame[10_000:].to_csv(data, index=False)
-        jobs = (
-            ("-c", "import torch"),
-            ("-m", "ddde", "--help"),
-            ("-m", "ddde", "score", model, data, "-o", out),
+        # Each row has one cell far off, in a random column.
+        wrong = new + 30 * (
+            np.random.default_rng(0).integers(COLUMNS, size=(len(new), 1)) == np.arange(COLUMNS)
         )
-        baseline, helping, scoring = median_seconds(
-            [partial(commands.python, *job) for job in jobs], 7
+        jobs: list[Any] = [("-c", "import torch"), ("-m", "ddde", "--help")]
+        for name, rows in (("few", new[:1000]), ("normal", new), ("flagged", wrong)):
+            rows.to_csv(path := Path(scratch, f"{name}.csv"), index=False)
+            jobs.append(("-m", "ddde", "score", model, path, "-o", out))
+        bare, helping, few, normal, flagged = median_seconds(
+            [partial(commands.python, *job) for job in jobs], REPEATS
         )
+    forest, row = IsolationForest(random_state=0).fit(history), wrong[:1]
+    alone = median_seconds(
+        [partial(each, row) for each in (detector.detect, forest.score_samples)], 20 * REPEATS
+    )
+    within = median_seconds([partial(detector.detect, rows) for rows in (wrong, new)], REPEATS)
     return {
-        "ddde --help / import torch": (helping, baseline),
-        "ddde score / import torch": (scoring, baseline),
+        "ddde --help / import torch": (helping, bare),
+        "ddde score, 1,000 rows / import torch": (few, bare),
+        "ddde score, 100,000 flagged rows / normal ones": (flagged, normal),
+        "detect, 100,000 flagged rows / normal ones": (within[0], within[1]),
+        "detect, one flagged row / Isolation Forest": (alone[0], alone[1]),
     }
 
 
-WORK = {"likelihood": _likelihood, "throughput": _throughput, "step": _step, "start-up": _start_up}
+WORK = {"throughput": _throughput, "step": _step, "commands": _commands}
 
 
 def run(bench: Bench) -> None:

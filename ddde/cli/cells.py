@@ -49,6 +49,8 @@ def fill(options: Namespace) -> None:
     asking = (model or _fitted(table, options)).asking
     reader = Reader(asking.schema, padded(table, asking.schema), spelling_of(options))
     output.check_format(options.out, reader.count * (options.draws or 1))
+    if model:
+        model.for_job(reader.count * len(model.schema.variables))
     rng = np.random.default_rng(options.seed)
     twins = None if model else Twins(reader.sampled_values())
     job = filling.Filling(

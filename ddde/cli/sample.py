@@ -44,6 +44,7 @@ def _cells(frame: pd.DataFrame, typed: bool) -> pa.Table:
 def sample(options: Namespace) -> None:
     _check(options)
     model, rng, sizes = folder.load(options.folder), np.random.default_rng(options.seed), []
+    model.for_job((options.n or DEFAULT_ROWS) * len(model.schema.variables))
     sampler, lines = Sampler(model), []
     if options.report:
         from ddde.reports import sample_page

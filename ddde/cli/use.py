@@ -1,6 +1,7 @@
 """The commands that put a saved model, or a file, to use. None of them trains through the CLI."""
 
 import json
+import math
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import beside, from_frame
 from ddde.io.files import check_destination, replacing
+from ddde.io.overlap import ahead
 from ddde.model import folder, store
 from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
@@ -82,7 +84,8 @@ def score(options: Namespace) -> int:
 
         assert isinstance(scoring.source, Images)
         scoring.on_map = Heatmaps(options.heatmaps, model, scoring.source.folder)
-    output.write(scoring, options.out)
+    model.for_job(getattr(scoring.source, "count", math.inf) * len(model.schema.variables))
+    output.write(ahead(scoring), options.out)
     lines = scoring.summary()
     if options.report:
         from ddde.reports import score_page

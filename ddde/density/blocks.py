@@ -71,16 +71,20 @@ def side_by_side(
 
 
 def in_blocks(
-    function: Callable[[Tensor], Tensor], x: Tensor, device: torch.device, size: int = 512
+    function: Callable[[Tensor], Tensor],
+    x: Tensor,
+    device: torch.device,
+    size: int = 512,
+    padded: bool = True,
 ) -> Tensor:
     """Apply a row-wise function in blocks of one fixed size, returning float64 on the CPU.
 
     Matrix kernels round differently for different shapes. Padding the last block keeps a row's
-    result independent of the rows scored with it.
+    result independent of the rows scored with it. A lone row is not padded.
     """
 
-    def padded(block: Tensor) -> Tensor:
-        full = pad(block, (0, 0, 0, size - len(block))).to(device)
-        return function(full)[: len(block)].cpu().double()
+    def on_block(block: Tensor) -> Tensor:
+        full = pad(block, (0, 0, 0, size - len(block))) if padded and len(x) != 1 else block
+        return function(full.to(device))[: len(block)].cpu().double()
 
-    return torch.cat(side_by_side(padded, x.split(size), device))
+    return torch.cat(side_by_side(on_block, x.split(size), device))

@@ -21,7 +21,7 @@ LOG_CRITIC_LIMIT = 6.0
 LOG_SCALE_LIMIT = 7.0
 # A logistic ends thirty scales out, so that no denormal number slows the arithmetic.
 LEAST_SLOPE = math.exp(-30)
-LEAST_TRIES = 2048
+LEAST_TRIES, FEW_POINTS = 2048, 1500
 
 
 def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
@@ -34,7 +34,9 @@ def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
 
 
 def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
-    """torch.searchsorted(right=True), as a bisection without branches, which is twice as fast."""
+    """torch.searchsorted(right=True), as a bisection without branches, which is twice as fast on many points."""
+    if x.numel() < FEW_POINTS:
+        return torch.searchsorted(edges.contiguous(), x.contiguous(), right=True)
     powers = edges.shape[1].bit_length()
     edges = pad(edges, (0, 2**powers - edges.shape[1]), value=torch.inf)
     count = torch.zeros_like(x, dtype=torch.long)
@@ -123,7 +125,7 @@ class ColumnHead:
         """The knot left of u, the share of the way to the next, and f at the two."""
         position = u * (self.knots - 1)
         index = position.detach().nan_to_num().long().clamp(0, self.knots - 2)[:, None]
-        f = self.f.expand(-1, -1, u.shape[1], -1)
+        f = self.f.expand(-1, -1, *u.shape[1:])
         left, right = f.gather(1, torch.cat([index, index + 1], 1)).unbind(1)
         return index, (position - index[:, 0]).to(left.dtype), left, right
 
@@ -171,6 +173,16 @@ class ColumnHead:
         for name, value in vars(self).items():
             per_row = isinstance(value, Tensor) and value.shape[-1] == self.centre.shape[-1]
             setattr(head, name, value.index_select(-1, rows) if per_row else value)
+        return head
+
+    def cells(self, columns: Tensor, rows: Tensor) -> "ColumnHead":
+        """A head whose columns are these cells, each with one row that takes any number of points."""
+        head = object.__new__(ColumnHead)
+        for name, value in vars(self).items():
+            setattr(
+                head, name, value[..., columns, rows, None] if isinstance(value, Tensor) else value
+            )
+        head.histogram = Histogram(self.histogram.edges[columns])
         return head
 
     def _draw_reference(self, pick: Tensor, place: Tensor) -> Tensor:

@@ -55,7 +55,21 @@ class GaussianMixture(Reference):
         levels = self.log_level[:, layout.level_index(x).T]
         return numbers.mul_(active[layout.numeric]), levels * active[layout.categorical]
 
+    def _plain_log_prob(self, x: Tensor) -> Tensor:
+        """Of rows of plain numbers, with no pass over each component's columns but the product and its square."""
+        values = self.layout.numbers(x).T.contiguous()
+        with torch.autocast(x.device.type, enabled=False):
+            z = self.whiten @ (values - self.mean)
+        scale = (self.whiten.diagonal(dim1=1, dim2=2).log() - LOG_SQRT_TWO_PI).sum(1, keepdim=True)
+        broad = tails.log_prob(x.T, self.layout.step, None).sum(0, keepdim=True).float()
+        each = torch.cat(
+            [scale - 0.5 * (z.square() if z.requires_grad else z.square_()).sum(1), broad]
+        )
+        return (self.log_weight + each).logsumexp(0).to(x.dtype)
+
     def log_prob(self, x: Tensor) -> Tensor:
+        if not (self.layout.total_levels or self.layout.has_counts or x.isnan().any()):
+            return self._plain_log_prob(x)
         numbers, levels = self._component_log_probs(x)
         return (self.log_weight + numbers.sum(1) + levels.sum(1)).logsumexp(0).to(x.dtype)
 

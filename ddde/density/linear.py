@@ -33,6 +33,8 @@ def _regress(covariance: Tensor, centred: Tensor, known: Tensor) -> tuple[Tensor
     slopes.diagonal(dim1=1, dim2=2).zero_()
     left = covariance.diag() - (onto_unknown * covariance).sum(2)
     variance = torch.where(patterns, 1 / own, left)
+    if len(patterns) == 1:
+        return centred.where(known, 0) @ slopes[0].T, variance.expand(len(known), -1)
     return (slopes[index] * centred.where(known, 0)[:, None]).sum(2), variance[index]
 
 

@@ -22,7 +22,7 @@ FACTORS = (-1.0, 10.0, 100.0, 1000.0, 0.1, 0.01, 0.001)
 # p itself; a heavy tail around it, for odd but real values; any value at all; then the factors.
 RATES = torch.tensor([0.97, 0.02, 0.01, 1e-3, *[3e-4] * 6])
 RIGHT, ARBITRARY, FIRST_FACTOR = 2, 2, 3
-NEVER = -200.0
+NEVER, SUSPECT = -200.0, math.log(0.04)
 # The shares of arbitrary errors that make a new level and a blank.
 NEW_LEVEL, BLANK = 0.2, 0.03
 MOST_FOR_RARITY = 45
@@ -94,20 +94,46 @@ def _heavy_tail(head: ColumnHead, values: Tensor, step: Tensor) -> Tensor:
     return log_density  # type: ignore[no-any-return]
 
 
-def _scaled(
-    head: ColumnHead, values: Tensor, origin: Tensor, grid: Tensor, factor: float
-) -> Tensor:
+def _scaled(head: ColumnHead, values: Tensor, scaling: Tensor, factor: Tensor) -> Tensor:
     """log q of a value that is ``factor`` times the true one, which must lie on the column's grid."""
+    origin, grid, decimal = scaling
     true = (values + origin) / factor
     density = head.density((true - origin).clamp(-1e6, 1e6).float())[0].clamp_min(1e-30).log()
-    stretch = torch.full_like(density, 1 / abs(factor))
-    if factor > 1:
-        steps = true / grid.clamp_min(1e-30)
-        stretch = stretch.where(
-            grid == 0, torch.where((steps - steps.round()).abs() < 1e-4, 1.0, stretch / 50)
-        )
+    steps, stretch = true / grid.clamp_min(1e-30), 1 / factor.abs()
+    on_grid = torch.where((steps - steps.round()).abs() < 1e-4, 1.0, stretch / 50)
+    stretch = on_grid.where((grid != 0) & (factor > 1), stretch)
     # Zero is the same whatever the factor.
-    return (density + stretch.log()).where(true.abs() > 1e-12, NEVER)
+    return (density + stretch.log()).where(
+        (true.abs() > 1e-12) & ((decimal > 0) | (factor < 0)), NEVER
+    )
+
+
+def _plain_accounts(network: Conditionals, outputs: Outputs, head: ColumnHead, x: Tensor) -> Tensor:
+    """log q of each feature under the accounts before the factors, (3, features, n)."""
+    layout = network.layout
+    found: Tensor = x.new_zeros(FIRST_FACTOR, len(layout), len(x))
+    if layout.total_levels:
+        found[:, layout.categorical] = _levels(network, outputs, x).to(x.dtype)
+    if len(layout.numeric):
+        right, arbitrary = network.number_log_probs(head, x)
+        if network.states:
+            # A number may be as expected of its state, and the state wrong: a usual tip on a cash ride.
+            arbitrary = arbitrary.where(
+                layout.gate[layout.numeric, None] < 0, arbitrary.logaddexp(right)
+            )
+        wide = _heavy_tail(head, layout.exact_numbers(x).T, layout.step[layout.numeric, None])
+        found[:, layout.numeric] = torch.stack([right, wide, arbitrary]).to(x.dtype)
+    return found
+
+
+def _by_cell(network: Conditionals, found: Tensor, x: Tensor) -> Tensor:
+    """(accounts, n, cells), from (accounts, features, n). A cell that the schema prices says nothing here."""
+    found, priced = found.mT.where(network.layout.active(x), 0), x.isnan()
+    if network.states:
+        found = network.by_cell(found.flatten(0, 1)).unflatten(0, (len(found), -1))
+        priced = network.by_cell(priced.float()) > 0
+    found[RIGHT:] = found[RIGHT:].where(~priced, NEVER)
+    return found
 
 
 def explanations(network: Conditionals, outputs: Outputs, x: Tensor, scaling: Tensor) -> Tensor:
@@ -117,34 +143,44 @@ def explanations(network: Conditionals, outputs: Outputs, x: Tensor, scaling: Te
         scaling: For each number, in standardised units: how far its zero lies below 0, and its grid
             or 0; and 1 if it has a decimal point to slip, as a span of time has not. (3, numbers, 1).
     """
-    layout = network.layout
-    found: Tensor = x.new_zeros(len(RATES), len(layout), len(x))
-    if layout.total_levels:
-        levels = _levels(network, outputs, x).to(x.dtype)
-        found[:, layout.categorical] = levels[0]
-        found[:FIRST_FACTOR, layout.categorical] = levels
-    if len(layout.numeric):
-        head, values, (origin, grid, decimal) = (
-            network.head(outputs),
-            layout.exact_numbers(x).T,
-            scaling,
+    layout, head = network.layout, network.head(outputs)
+    plain = _plain_accounts(network, outputs, head, x)
+    found = torch.cat([plain, plain[:1].expand(len(FACTORS), -1, -1)])
+    for place, factor in enumerate(
+        scaling.new_tensor(FACTORS) if len(layout.numeric) else (), FIRST_FACTOR
+    ):
+        found[place, layout.numeric] = _scaled(head, layout.exact_numbers(x).T, scaling, factor).to(
+            x.dtype
         )
-        right, arbitrary = network.number_log_probs(head, x)
-        # A number may be as expected of its state, and the state wrong: a usual tip on a cash ride.
-        arbitrary = arbitrary.where(
-            layout.gate[layout.numeric, None] < 0, arbitrary.logaddexp(right)
-        )
-        wide = _heavy_tail(head, values, layout.step[layout.numeric, None])
-        scaled = [
-            _scaled(head, values, origin, grid, factor).where((decimal > 0) | (factor < 0), NEVER)
-            for factor in FACTORS
-        ]
-        found[:, layout.numeric] = torch.stack([right, wide, arbitrary, *scaled]).to(x.dtype)
-    active = layout.active(x)
-    found = network.by_cell(found.mT.where(active, 0).flatten(0, 1)).unflatten(0, (len(RATES), -1))
-    is_number = network.by_cell(active.float().index_fill(1, layout.categorical, 0)) > 0
+    found = _by_cell(network, found, x)
+    is_number = network.by_cell(layout.active(x).float().index_fill(1, layout.categorical, 0)) > 0
     found[FIRST_FACTOR:] = found[FIRST_FACTOR:].where(is_number, NEVER)
-    # A cell that the schema prices says nothing here.
-    priced = network.by_cell(x.isnan().float()) > 0
-    found[RIGHT:] = found[RIGHT:].where(~priced, NEVER)
     return found
+
+
+def screened_log_odds(
+    network: Conditionals, outputs: Outputs, x: Tensor, scaling: Tensor
+) -> Tensor:
+    """:func:`log_odds` at the prior rates, (n, cells), with the factors tried only on numbers that look wrong.
+
+    They cost most of the time, and hardly matter to a number that fits its row.
+    """
+    layout, head, rates = network.layout, network.head(outputs), RATES.to(x).log()
+    plain = _plain_accounts(network, outputs, head, x)
+    right, wide, wrong = _by_cell(network, plain, x) + rates[:FIRST_FACTOR, None, None]
+    right = right.logaddexp(wide)
+    cells = network.order[: len(layout.numeric)]
+    row, number = (
+        (((wrong - right)[:, cells] > SUSPECT) & layout.active(x)[:, layout.numeric]).nonzero().T
+    )
+    if len(row):
+        values, gate = (
+            layout.exact_numbers(x)[row, number, None],
+            layout.gate[layout.numeric[number]],
+        )
+        scaled = _scaled(
+            head.cells(number, row), values, scaling[:, number], scaling.new_tensor(FACTORS)
+        )
+        scaled = (scaled + rates[FIRST_FACTOR:]).logsumexp(1) + plain[0, gate, row] * (gate >= 0)
+        wrong[row, cells[number]] = wrong[row, cells[number]].logaddexp(scaled)
+    return torch.sub(wrong, right)

@@ -17,6 +17,8 @@ from ddde.arrays import Array
 # The threshold leaves this many independent rows above it, if that is at most half of them.
 EXCESSES, MIN_SCORES = 10, 2
 LEAST_EXCESS, MAX_SCORES = 0.05, 50_000
+# Equal rows can score this far apart, when one is scored alone or on another machine.
+ROUNDING = 2e-5
 
 
 def independent_rows(scores: Array) -> float:
@@ -62,7 +64,7 @@ class Tail:
         excess = max(float((self.scores[start:] - threshold).mean()), LEAST_EXCESS)
         beyond = k * np.log1p((scores - threshold).clip(0) / (k * excess)) - np.log(share)
         with np.errstate(divide="ignore"):
-            seen = -np.log1p(-np.searchsorted(self.scores, scores) / count)
+            seen = -np.log1p(-np.searchsorted(self.scores, scores - ROUNDING) / count)
         return np.asarray(np.minimum(seen, beyond))
 
     def topped_up(self, earlier: Self, wanted: int) -> Self:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ def check_width(count: int) -> None:
         raise InputError(f"There are {count:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
+@lru_cache(MAX_COLUMNS)
 def name_key(name: object) -> str:
     """What two spellings of a column's name have in common. A header may be written as a comment."""
     return re.sub(r"^[#/]+|[\s_-]+", "", str(name)).casefold()
@@ -72,6 +74,12 @@ def from_frame(rows: Any) -> pa.Table | None:
         rows = pd.DataFrame(rows)
     if isinstance(rows, pd.DataFrame):
         check_width(rows.shape[1])
+        if len(rows) == 1 and set(rows.dtypes) == {np.dtype(float)}:
+            # Taking pandas's columns one by one would be a tenth of the time to score a lone row.
+            return pa.table(
+                [pa.array(c, from_pandas=True) for c in rows.to_numpy().T],
+                [*map(str, rows.columns)],
+            )
         return pa.table([_column(cells) for _, cells in rows.items()], [*map(str, rows.columns)])
     if isinstance(rows, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(rows)

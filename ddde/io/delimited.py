@@ -32,7 +32,9 @@ def grid_of(lines: Callable[[], Iterator[str]]) -> Grid:
     for separator, splitter in splitters:
         try:
             if splitter:
-                return Grid(lambda split=splitter: split(lines()), separator)  # type: ignore[misc]
+                grid = Grid(lambda split=splitter: split(lines()), separator)  # type: ignore[misc]
+                grid.is_csv = splitter is separated.AS_CSV.get(separator)
+                return grid
         except InputError as error:
             errors.append(error)
     # Under one name, 1,5 is a number.

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ddde.errors import InputError
-from ddde.io import delimited, parquet, workbooks
+from ddde.io import bulk, delimited, parquet, workbooks
 from ddde.io.arrow import BATCH_CELLS, UNTYPED, check_width
 from ddde.io.source import File
 from ddde.io.typed_cells import field_for, python_type, table_of
@@ -30,7 +30,9 @@ def _batches(rows: Iterable[Item], width: int) -> Iterator[list[Item]]:
 def text(file: File) -> Iterator[pa.Table]:
     grid = delimited.grid_of(file.lines)
     schema = pa.schema(pa.field(name, pa.string(), metadata=UNTYPED) for name in grid.names)
-    for batch in _batches((cells for _, cells in grid), grid.width):
+    check_width(grid.width)
+    rest = yield from bulk.leading(grid, file.lines(), schema)
+    for batch in _batches((cells for _, cells in rest), grid.width):
         yield pa.table([pa.array(c, pa.string()) for c in zip(*batch, strict=True)], schema=schema)
     file.notes += grid.notes
 

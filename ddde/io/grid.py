@@ -29,6 +29,8 @@ class Grid:
         self, read: Callable[[], Iterator[Row]], separator: str = ",", noun: str = "line"
     ) -> None:
         self.read, self.separator, self.noun = read, separator, noun
+        # Whether each line is split as CSV, with nothing trimmed.
+        self.is_csv = False
         self.head = list(islice(read(), HEAD_ROWS))
         cells = [row for _, row in self.head]
         self.names, self.position, self.first_row = header.locate(cells)
@@ -62,13 +64,21 @@ class Grid:
     def _rows(self) -> Iterator[Row]:
         return islice(self.read(), self.first_row, None)
 
+    @property
+    def unusual(self) -> set[str]:
+        """Whole rows that begin otherwise, and with a letter or a digit last, need no closer look."""
+        return {row[0] for row in self.above}
+
     def __iter__(self) -> Iterator[Row]:
+        return self.data(self._rows())
+
+    def data(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """The data among the ``rows`` under the header, less any plain ones that were taken already."""
         for position, row in enumerate(self.head[: self.first_row]):
             if position != self.position:
                 self._skip(row, "not part of the table")
-        # Rows that begin otherwise, and are whole, need no closer look.
-        unusual = {row[0] for row in self.above}
-        for row in self._without_footer(self._rows()):
+        unusual = self.unusual
+        for row in self._without_footer(rows):
             cells = row[1]
             first = cells[0].strip().lower() if len(cells) == self.width else ""
             if first[-1:].isalnum() and first not in unusual:

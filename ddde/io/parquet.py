@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -75,33 +76,72 @@ def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     )
 
 
-def read(file: File) -> Iterator[pa.Table]:
-    paths = parts_of(file.path) if file.path.is_dir() else [file.path]
-    if not paths:
-        raise InputError("This folder holds no Parquet files, so it is not a table.")
-    if (file.path / "_delta_log").exists():
-        raise InputError(
-            "A Delta table's files include rows that were deleted; export it to Parquet."
+class Piece(NamedTuple):
+    """Some row groups of one file; its first row's position in the table; and its length."""
+
+    file: int
+    groups: list[int] | None = None
+    start: int = 0
+    rows: int = 0
+
+
+class Dataset:
+    """A file, or a folder of them."""
+
+    def __init__(self, root: Path) -> None:
+        self.paths = parts_of(root) if root.is_dir() else [root]
+        if not self.paths:
+            raise InputError("This folder holds no Parquet files, so it is not a table.")
+        if (root / "_delta_log").exists():
+            raise InputError(
+                "A Delta table's files include rows that were deleted; export it to Parquet."
+            )
+        stored = _common([*map(pq.read_schema, self.paths)])
+        self.folders = folders = [_partition(path, root) for path in self.paths]
+        keys = dict.fromkeys(key for cells in folders for key in cells if key not in stored.names)
+        self.added = pa.schema(
+            field_for(k, {python_type(cells.get(k)) for cells in folders}) for k in keys
         )
-    stored = _common([*map(pq.read_schema, paths)])
-    folders = [_partition(path, file.path) for path in paths]
-    keys = dict.fromkeys(key for cells in folders for key in cells if key not in stored.names)
-    added = pa.schema(field_for(k, {python_type(cells.get(k)) for cells in folders}) for k in keys)
-    check_width(len(stored) + len(added))
-    # pandas stores its index last or, if that is a range, only describes it.
-    index = (stored.pandas_metadata or {}).get("index_columns", []) if len(paths) == 1 else []
-    ranges = [i for i in index if isinstance(i, dict) and i["name"] not in (None, *stored.names)]
-    schema = pa.schema(sorted(stored, key=lambda column: column.name not in index))
-    for path, cells in zip(paths, folders, strict=True):
-        start = 0
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as part:
-            for batch in part.iter_batches(BATCH_CELLS // len(stored), use_threads=False):
-                table, count = _conformed(pa.table(batch), schema), len(batch)
-                constants = table_of(([cells.get(key)] * count for key in keys), added)
+        check_width(len(stored) + len(self.added))
+        # pandas stores its index last or, if that is a range, only describes it.
+        index = (
+            (stored.pandas_metadata or {}).get("index_columns", []) if len(self.paths) == 1 else []
+        )
+        self.ranges = [
+            i for i in index if isinstance(i, dict) and i["name"] not in (None, *stored.names)
+        ]
+        self.schema = pa.schema(sorted(stored, key=lambda column: column.name not in index))
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """Each row group that has rows."""
+        found, start = [], 0
+        for number, path in enumerate(self.paths):
+            metadata = pq.read_metadata(path)
+            for group in range(metadata.num_row_groups):
+                if rows := metadata.row_group(group).num_rows:
+                    found.append(Piece(number, [group], start, rows))
+                    start += rows
+        return found
+
+    def batches(self, piece: Piece) -> Iterator[pa.Table]:
+        start, cells, added = piece.start, self.folders[piece.file], self.added
+        with pq.ParquetFile(self.paths[piece.file], pre_buffer=False, buffer_size=2**20) as part:
+            for batch in part.iter_batches(
+                BATCH_CELLS // len(self.schema), piece.groups, use_threads=False
+            ):
+                table, count = _conformed(pa.table(batch), self.schema), len(batch)
+                constants = table_of(([cells.get(key)] * count for key in added.names), added)
                 for column, constant in zip(added, constants.columns, strict=True):
                     table = table.append_column(column, constant)
-                for each in ranges:
+                for each in self.ranges:
                     numbers = each["start"] + each["step"] * np.arange(start, start + count)
                     table = table.add_column(0, str(each["name"]), pa.array(numbers))
                 start += count
                 yield table.replace_schema_metadata()
+
+
+def read(file: File) -> Iterator[pa.Table]:
+    dataset = Dataset(file.path)
+    for number in range(len(dataset.paths)):
+        yield from dataset.batches(Piece(number))

@@ -60,6 +60,9 @@ def separated(separator: str, padded: bool, lines: Iterable[str]) -> Iterator[Ro
         taken.clear()
 
 
+AS_CSV: dict[str, Splitter] = {each: partial(separated, each, False) for each in SEPARATORS}
+
+
 def _ruled(bar: str, boxed: bool, lines: Iterable[str]) -> Iterator[Row]:
     """As Markdown and database clients draw a table."""
     for number, line in enumerate(lines, 1):
@@ -77,7 +80,7 @@ def splitter_for(head: list[str], separator: str) -> tuple[int, Splitter]:
     width = header.commonest([count for count in lines if count > 1])
     top = next((row for row in rows if len(row) == width), [""])
     padded = len(top) > 1 and all(cell.startswith(" ") for cell in top[1:-1] or top[1:])
-    splitter: Splitter = partial(separated, separator, padded)
+    splitter = partial(separated, separator, True) if padded else AS_CSV[separator]
     if separator in BARS and (
         padded or any(line.strip() and header.is_rule([line]) for line in head)
     ):

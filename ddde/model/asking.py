@@ -24,7 +24,7 @@ from ddde.schema.columns import Column
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Category, Constant, Number
 
-BLOCK_CELLS = 4096
+BLOCK_CELLS, GPU_BLOCKS = 12_000, 32
 Answer = NumberDistribution | LevelDistribution
 
 
@@ -36,10 +36,15 @@ def reading_of(column: Column, given: Array) -> Reading:
 
 @dataclass
 class Asking:
-    """A variable's index is the schema's. Blank, unreadable and unseen values count as unknown."""
+    """A variable's index is the schema's. Blank, unreadable and unseen values count as unknown.
+
+    Attributes:
+        screened: Whether :meth:`log_odds` are :func:`ddde.density.slips.screened_log_odds`.
+    """
 
     schema: Schema
     network: Conditionals
+    screened: bool = False
 
     @cached_property
     def variables(self) -> Array:
@@ -81,7 +86,19 @@ class Asking:
 
     def cell_log_odds(self, x: Tensor) -> Tensor:
         """That each cell is wrong, at the prior rates, (n, cells)."""
-        return self.explained(x, then=partial(slips.log_odds, rates=slips.RATES[:, None, None]))
+        if not self.screened:
+            return self.explained(x, then=partial(slips.log_odds, rates=slips.RATES[:, None, None]))
+        moving = torch.as_tensor(~self.schema.judged[self.variables])
+
+        def on_block(outputs: Outputs, block: Tensor, _: Tensor) -> Tensor:
+            return slips.screened_log_odds(
+                self.network, outputs, block, self.scaling.to(block.device)
+            ).cpu()
+
+        found = torch.cat(
+            self.passes(x, on_block, moving.expand(len(x), -1) if moving.any() else None)
+        )
+        return found[: len(x)].masked_fill(moving, slips.NEVER)
 
     def log_odds(self, values: Array, hidden: Array | None = None) -> Array:
         """The same for each variable, with what training never showed; a ``hidden`` one has none."""
@@ -97,7 +114,10 @@ class Asking:
     ) -> list[Any]:
         """``use(outputs, rows, positions)`` on blocks of one size, the last of which repeats its last row."""
         network = self.network
-        size = min(max(BLOCK_CELLS // network.cells, 8), 512)
+        size = min(max(BLOCK_CELLS // network.cells, 8), 1000) * (
+            1 if network.device.type == "cpu" else GPU_BLOCKS
+        )
+        size = 1 if len(x) == 1 else size
 
         def on_block(start: int) -> Any:
             rows = torch.arange(start, start + size).clamp_max(len(x) - 1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.errors import InputError
+from ddde.history.tail import ROUNDING
 
 DEFAULT_RATE = 0.01
 
@@ -30,12 +31,12 @@ class Calibration:
 
     def p_values(self, scores: Array) -> Array:
         """(1 + calibration scores at least as high) / (1 + n). Ties count against flagging."""
-        at_least = len(self.scores) - np.searchsorted(self.scores, scores)
+        at_least = len(self.scores) - np.searchsorted(self.scores, scores - ROUNDING)
         return np.asarray((1 + at_least) / (1 + len(self.scores)))
 
     def cut(self, rate: float) -> float:
         """The score above which a p-value is at most the rate; the highest one, if none can be."""
-        return float(self.scores[-max(int(round(rate * (len(self.scores) + 1), 9)), 1)])
+        return float(self.scores[-max(int(round(rate * (len(self.scores) + 1), 9)), 1)]) + ROUNDING
 
     def shortfall(self, rate: float) -> str | None:
         """Why the rate cannot be supported, or None."""

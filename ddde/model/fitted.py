@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
 from ddde.history.context import Context, Evidence
 from ddde.history.profile import Profile
-from ddde.model.asking import Asking
+from ddde.model.asking import GPU_BLOCKS, Asking
 from ddde.model.calibration import DEFAULT_RATE, Calibration
 from ddde.model.chain_scorer import ChainScorer
 from ddde.model.image_scorer import ImageScorer
@@ -30,10 +30,11 @@ from ddde.schema.variables import Number
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
-MARKED_ROWS = 30
-# Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. Both are
-# whole numbers of vectors; the larger is no power of two, whose strides would collide in the cache.
-SMALL_BLOCK, LARGE_BLOCK, NARROW = 512, 5056, 12
+MARKED_ROWS, GPU_CELLS = 30, 1_000_000
+# Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. All are
+# whole numbers of vectors; the larger are no power of two, whose strides would collide in the cache.
+SMALL_BLOCK, MIDDLE_BLOCK, LARGE_BLOCK = 512, 1264, 5056
+NARROW, WIDE = 12, 40
 
 
 def mark_of(values: Array) -> str:
@@ -62,6 +63,7 @@ class Scores(NamedTuple):
     log_density: Array
     score: Array
     by_context: Array
+    cell_log_odds: Array | None
 
 
 @dataclass
@@ -103,6 +105,14 @@ class FittedModel:
         """What :meth:`log_density_up_to_constant` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
 
+    def for_job(self, cells: float) -> Self:
+        """Move the networks to a GPU, if there is one and the job is large enough to repay that."""
+        if cells >= GPU_CELLS and torch.cuda.is_available():
+            patches = self.patches.density if self.patches else None
+            for part in filter(None, (self.density, self.conditionals, self.scorer, patches)):
+                part.cuda()
+        return self
+
     def was_fitted_on(self, reader: Reader) -> bool:
         """Whether these are the rows, in the order, that ``roles`` describes."""
         first = {
@@ -126,11 +136,15 @@ class FittedModel:
     ) -> Array:
         """``function(x, novelty)`` on encoded rows, (results, n). Its first result is a log_prob."""
         device, layout = self.density.device, self.density.layout
+        width = len(layout) + layout.total_levels // 25
         size = (
             SMALL_BLOCK
-            if small or len(layout) + layout.total_levels // 25 > NARROW
+            if small or width > WIDE
+            else MIDDLE_BLOCK
+            if width > NARROW
             else LARGE_BLOCK
         )
+        size *= 1 if device.type == "cpu" else GPU_BLOCKS
 
         def on_block(block: Tensor) -> Tensor:
             return torch.stack([*function(block[:, :-1], block[:, -1])], 1)
@@ -191,32 +205,41 @@ class FittedModel:
         self.require_normalised()
         return self.log_density_up_to_constant(values)
 
-    def row_log_odds(self, values: Array) -> Array:
-        """The log of the summed odds that each of a row's cells is wrong, and that a broken rule shows, (n,)."""
-        asking, chunks = self.asking, np.array_split(values, 1 + values.size // CHUNK_CELLS)
-        by_cell = [np.logaddexp.reduce(asking.log_odds(chunk), axis=1) for chunk in chunks]
+    @cached_property
+    def judge(self) -> Asking:
+        """The conditionals as the anomaly score asks them."""
+        return replace(
+            self.asking, screened=isinstance(self.scorer, Scorer) and self.scorer.screened
+        )
+
+    def cell_log_odds(self, values: Array) -> Array:
+        """That each variable's cell is wrong, (n, variables)."""
+        chunks = np.array_split(values, 1 + values.size // CHUNK_CELLS)
+        return np.concatenate([self.judge.log_odds(chunk) for chunk in chunks])
+
+    def row_log_odds(self, values: Array, by_cell: Array) -> Array:
+        """The log of the summed odds of a row's cells, and of its broken rules, (n,)."""
+        total = torch.as_tensor(by_cell).logsumexp(1).numpy()
         return np.asarray(
-            np.logaddexp(
-                np.concatenate(by_cell), self.schema.rules.log_odds(values, self.schema.judged)
-            )
+            np.logaddexp(total, self.schema.rules.log_odds(values, self.schema.judged))
         )
 
     def row_scores(self, values: Array) -> tuple[Array, Array, Array | None]:
-        """:meth:`log_density_up_to_constant`, the score of the row's own cells, and its :meth:`row_log_odds`."""
+        """:meth:`log_density_up_to_constant`, the score of the row's own cells, and its :meth:`cell_log_odds`."""
         if (scorer := self.scorer) is None:
             log_density = self.log_density_up_to_constant(values)
             return log_density, -log_density, None
         log_density, score = self._apply(partial(scorer, self.density), values, small=False)
         if not isinstance(scorer, Scorer):
             return log_density, score, None
-        log_odds = self.row_log_odds(values)
-        return log_density, scorer.score(score, log_odds), log_odds
+        by_cell = self.cell_log_odds(values)
+        return log_density, scorer.score(score, self.row_log_odds(values, by_cell)), by_cell
 
     def evaluate(
         self, values: Array, evidence: Evidence | None = None, local: Array | None = None
     ) -> Scores:
         """Without ``evidence``, each row is taken to be alone. ``local`` is the score of an image's patches."""
-        log_density, score, _ = self.row_scores(values)
+        log_density, score, by_cell = self.row_scores(values)
         by_context = np.zeros(len(values), bool)
         if self.patches:
             score = self.patches.joined(score, local)
@@ -229,4 +252,4 @@ class FittedModel:
                 initial=max(self.calibration.cut(DEFAULT_RATE), 0)
             )
             score = np.where(unreadable, score.clip(highest + 1), score)
-        return Scores(log_density, score, by_context & ~unreadable)
+        return Scores(log_density, score, by_context & ~unreadable, by_cell)

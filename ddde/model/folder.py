@@ -73,7 +73,9 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
                 model.scorer = (
                     ChainScorer(smoothed, orders, len(density.layout))
                     if orders
-                    else Scorer(smoothed, scorer.get("by_density", True))
+                    else Scorer(
+                        smoothed, scorer.get("by_density", True), scorer.get("screened", False)
+                    )
                 )
             else:
                 model.scorer = ImageScorer(**scorer)

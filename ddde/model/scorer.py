@@ -7,6 +7,7 @@ to 0 at its median and 1 at its 90th percentile. A sum of the two lets neither h
 """
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -30,21 +31,34 @@ class Scorer(nn.Module):
 
     usual: Tensor
 
-    def __init__(self, smoothed: SmoothedMixtures, by_density: bool = True) -> None:
-        """``by_density`` lets -log p stand in for the distance, where the mixtures have no column."""
+    def __init__(
+        self, smoothed: SmoothedMixtures, by_density: bool = True, screened: bool = False
+    ) -> None:
+        """``by_density`` lets -log p stand in for the distance, where the mixtures have no column.
+
+        From format 5 on, the odds are ``screened``.
+        """
         super().__init__()
-        self.smoothed, self.by_density = smoothed, by_density
+        self.smoothed, self.by_density, self.screened = smoothed, by_density, screened
         self.register_buffer("usual", torch.zeros(3, dtype=torch.float64))
 
     @classmethod
     def fit(cls, density: Density, asking: Asking, x: Tensor, seed: int) -> Self:
         spans = np.array(asking.schema.spans)[~asking.schema.judged]
         moving = [index for span in spans for index in range(span.start, span.stop)]
-        scorer = cls(SmoothedMixtures.fit(density.layout, x, seed, without=moving), not moving)
+        scorer = cls(
+            SmoothedMixtures.fit(density.layout, x, seed, without=moving), not moving, True
+        )
         some = x[:: 1 + x.numel() // max(SCALED_CELLS, 200 * x.shape[1])].double()
         distance = in_blocks(lambda block: scorer(density, block, block)[1], some, density.device)
         middle, high = np.quantile(distance.numpy(), [0.5, 0.9])
-        evidence = asking.cell_log_odds(some).logsumexp(1).median().clamp_min(LEAST_ODDS)
+        evidence = (
+            replace(asking, screened=True)
+            .cell_log_odds(some)
+            .logsumexp(1)
+            .median()
+            .clamp_min(LEAST_ODDS)
+        )
         scorer.usual = torch.tensor(
             [evidence, middle, max(high - middle, LEAST_SPREAD)], dtype=torch.float64
         )
@@ -52,7 +66,11 @@ class Scorer(nn.Module):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"smoothed": self.smoothed.settings, "by_density": self.by_density}
+        return {
+            "smoothed": self.smoothed.settings,
+            "by_density": self.by_density,
+            "screened": self.screened,
+        }
 
     def forward(self, density: Density, x: Tensor, novelty: Tensor) -> tuple[Tensor, Tensor]:
         """The density's log_prob and the distance, each (n,)."""

@@ -99,7 +99,12 @@ class Numbers(Column):
 
     def read(self, column: pd.Series) -> Reading:
         text = cells.is_text(column)
-        values = numbers.parsed(self._bare(column), self.decimal) if text else numbers.typed(column)
+        if not text:
+            values = numbers.typed(column)
+        elif self.decimal == "," or (plain := numbers.plain_floats(column)) is None:
+            values = numbers.parsed(self._bare(column), self.decimal)
+        else:
+            values = plain
         if self.blanks:
             markers = pd.to_numeric(pd.Series(self.blanks), errors="coerce").to_numpy(float)
             values[np.isin(values, markers[np.isfinite(markers)] if text else markers)] = np.nan

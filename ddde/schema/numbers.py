@@ -1,6 +1,7 @@
 """Numbers as people type them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -97,6 +98,14 @@ def parsed(plain: pd.Series, decimal: str | None) -> Array:
     )
     values = _floats(digits.str.rstrip("%")) / np.where(digits.str.endswith("%"), 100, 1)
     return np.where(good | (plain == ""), values, cells.UNREADABLE)
+
+
+def plain_floats(column: pd.Series) -> Array | None:
+    """The cells, if each is a plain finite number or empty. Arrow sees that many times faster than a pattern."""
+    with suppress(pa.ArrowException):
+        values = _floats(column)
+        return values if np.isfinite(values).sum() == (column.fillna("") != "").sum() else None
+    return None
 
 
 def typed(column: pd.Series) -> Array:

@@ -108,7 +108,14 @@ class Unreadable:
 class Reader:
     """Iterating yields each chunk of the table with its values, (n, variables)."""
 
-    def __init__(self, schema: Schema, table: Table, given: Spelling | None = None) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        table: Table,
+        given: Spelling | None = None,
+        columns: list[Column] | None = None,
+    ) -> None:
+        """``columns`` are already settled, if this table is part of a larger one."""
         self.schema, self.table, self.unreadable = schema, table, Unreadable()
         self.given = given or Spelling()
         self.sample, self.count = table.sample(SURVEYED_CELLS, 0)
@@ -120,9 +127,9 @@ class Reader:
                 f"The data has {len(names)} unnamed columns; the model has {len(schema.columns)}."
             )
         found = matched(self.sample, [column.name for column in schema.needed])
-        self.columns = settle(schema.needed, found, self.given)
+        self.columns = columns or settle(schema.needed, found, self.given)
         self.sampled = {column.name: column.read(found[column.name]) for column in self.columns}
-        for column in self.columns:
+        for column in () if columns else self.columns:
             refuse_if_mostly_unreadable(column, found[column.name], self.sampled[column.name])
 
     def __iter__(self) -> Iterator[tuple[Chunk, Array]]:

@@ -126,6 +126,18 @@ class Schema:
 
     def encode(self, values: Array) -> Rows:
         """An unreadable cell counts as a blank that is novel, even where blanks are usual."""
+        if len(values) != 1:
+            return self._encoded(values)
+        # A lone row's time goes by the number of calls, and each stage of scoring asks for it again.
+        key, rows = self.__dict__.get("_last", (None, None))
+        if key != values.tobytes():
+            self._last = key, rows = values.tobytes(), self._encoded(values)
+        return Rows(*(part.copy() for part in rows))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last"}
+
+    def _encoded(self, values: Array) -> Rows:
         x = np.empty((len(values), len(self.features)), order="F")
         total = np.zeros(len(values))
         novelty = np.empty(values.shape, order="F")

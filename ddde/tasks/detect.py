@@ -42,37 +42,30 @@ def detect(model: FittedModel, judged: Judged, threshold: float | None) -> pd.Da
     A row with an unreadable cell is flagged whatever the threshold. Flagged rows get a reason, and so does
     any row with a kind of cell that training never showed.
     """
-    values, (log_density, score, by_context) = judged.values, judged.scores
+    values, (log_density, score, by_context, by_cell) = judged.values, judged.scores
     p_value = (
         np.full(len(values), np.nan)
         if model.calibration is None
         else model.calibration.p_values(score)
     )
     flagged = (p_value <= (threshold or 0.0)) | np.isinf(values).any(1)
-    result = pd.DataFrame(
-        {
-            model.density_column: log_density,
-            "score": score,
-            "p_value": p_value,
-            "is_anomaly": pd.arrays.BooleanArray(flagged, ~flagged)
-            if threshold is None
-            else flagged,
-            "column": pd.Series(index=range(len(values)), dtype="str"),
-            "expected": pd.Series(index=range(len(values)), dtype="str"),
-        }
-    )
+    reasons = np.full((2, len(values)), None)
     if model.images is None:
         odd = flagged | model.schema.encode(values).novelty.any(1)
         if (evidence := judged.evidence) is not None:
             told = by_context & (flagged | (evidence.view == VIEWS.index("new")))
-            if told.any():
-                result.loc[told, "column"], result.loc[told, "expected"] = in_context(
-                    model, evidence.at(told)
-                )
+            reasons[:, told] = in_context(model, evidence.at(told))
             odd &= ~told
         if odd.any():
-            result.loc[odd, "column"], result.loc[odd, "expected"] = explain(model, values[odd])
-    return result
+            reasons[:, odd] = explain(model, values[odd], None if by_cell is None else by_cell[odd])
+    columns = {model.density_column: log_density, "score": score, "p_value": p_value}
+    columns["is_anomaly"] = (
+        pd.arrays.BooleanArray(flagged, ~flagged) if threshold is None else flagged
+    )
+    return pd.DataFrame(
+        columns | {"column": pd.array(reasons[0], "str"), "expected": pd.array(reasons[1], "str")},
+        copy=False,
+    )
 
 
 def notes(judge: Judge, threshold: float | None, scores: Array) -> list[str]:

@@ -5,20 +5,17 @@ import math
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.density import slips
 from ddde.history.context import VIEWS, Evidence
-from ddde.model.asking import Asking
 from ddde.model.fitted import FittedModel
+from ddde.resolution import MAX_PLACES
 from ddde.schema.cells import UNREADABLE
 from ddde.schema.rules.book import names_of
-from ddde.schema.rules.relations import Dependency, Formula, Rule
-from ddde.schema.schema import Schema
+from ddde.schema.rules.relations import Ordering, Rule
 from ddde.schema.variables import UNSEEN, Category, Number, Variable
-from ddde.tasks import chain_blame
-from ddde.tasks.check import blame
-from ddde.tasks.check.wording import NARROW, span
+from ddde.tasks import chain_blame, earlier_blame, guessing
+from ddde.tasks.check.wording import span
 
-BLOCK_CELLS = 100_000
+BLOCK_CELLS = 500_000
 # A cell of a kind that training never showed is to blame, whatever else is odd.
 NOVEL_NATS = 10
 AS_A_WHOLE = "the row is unusual as a whole"
@@ -33,44 +30,57 @@ IN_CONTEXT = {
 }
 
 
-def explain(model: FittedModel, values: Array) -> tuple[list[str], list[str]]:
-    """For each row, a column's name and a phrase for what was expected in it."""
+def _blame(
+    model: FittedModel, values: Array, forced: Array, log_odds: Array | None
+) -> tuple[Array, Array, Array]:
+    if model.conditionals is None:
+        return *chain_blame.blame(model, values, forced), np.zeros(len(values), bool)
+    if not model.judge.screened and model.profile is None:
+        return earlier_blame.contested(model.asking, values, forced)
+    return guessing.blame(
+        model.judge, values, forced, model.cell_log_odds(values) if log_odds is None else log_odds
+    )
+
+
+def explain(
+    model: FittedModel, values: Array, log_odds: Array | None = None
+) -> tuple[list[str], list[str]]:
+    """For each row, a column's name and a phrase for what was expected in it.
+
+    Args:
+        log_odds: The cells', if they are at hand.
+    """
     schema, columns, phrases = model.schema, [], []
-    for chunk in np.array_split(values, 1 + values.size // BLOCK_CELLS):
+    for rows in np.array_split(np.arange(len(values)), 1 + values.size // BLOCK_CELLS):
+        chunk, each = values[rows], np.arange(len(rows))
         novelty = schema.encode(chunk).novelty
         forced = _forced(model, chunk, novelty)
-        if model.conditionals is None:
-            blamed, expected = chain_blame.blame(model, chunk, forced)
-            fits = np.zeros(len(chunk), bool)
-        else:
-            steady = np.where(schema.judged | forced, chunk, np.nan)
-            blamed, expected, fits = _blame(model.asking, steady, forced)
-        blamed = _within_broken_rules(model, chunk, blamed, fits & ~forced.any(1))
-        for row, index, value, novel, fine, rule in zip(
-            chunk, blamed, expected, novelty, fits, schema.rules.cited(chunk, blamed), strict=True
+        first, expected, fits = _blame(
+            model, chunk, forced, None if log_odds is None else log_odds[rows]
+        )
+        blamed = _within_broken_rules(model, chunk, first, fits & ~forced.any(1))
+        expected = np.where(blamed == first, expected, np.nan)
+        rules, by_rule = schema.rules.cited(chunk, blamed)
+        texts = {id(rule): rule.text(names_of(schema.variables)) for rule in schema.rules.relations}
+        parts = blamed, chunk[each, blamed], expected, by_rule, novelty[each, blamed], fits
+        for rule, (index, cell, guess, exact, novel, fine) in zip(
+            rules, zip(*(part.tolist() for part in parts), strict=True), strict=True
         ):
             variable = schema.variables[index]
             # A distance stands in for an unreadable anchor that has no variable of its own.
-            of_anchor = row[index] == -UNREADABLE
+            of_anchor = cell == -UNREADABLE
             columns.append(str(schema.anchor) if of_anchor else variable.column)
-            by_target = rule is not None and fine and index == rule.target
-            phrase = (
-                "a date"
-                if of_anchor
-                else ""
-                if by_target
-                else _phrase(variable, value, schema.anchor)
-            )
-            if rule is not None and not novel[index]:
-                phrases.append(_by_rule(schema, rule, row, index, phrase))
-                continue
-            phrases.append(
-                f"{phrase} ({_novelty(variable, row[index])})"
-                if novel[index]
-                else AS_A_WHOLE
-                if fine
-                else phrase
-            )
+            phrase = "a date" if of_anchor else _phrase(variable, guess, schema.anchor)
+            if novel:
+                phrase += f" ({_novelty(variable, cell)})"
+            elif rule is not None:
+                phrase = (
+                    _by_rule(variable, rule, exact, schema.anchor)
+                    if index == rule.target
+                    else phrase
+                )
+                phrase += f" (breaks {texts[id(rule)]})"
+            phrases.append(AS_A_WHOLE if fine and not (novel or rule) else phrase)
     return columns, phrases
 
 
@@ -101,18 +111,12 @@ def _within_broken_rules(model: FittedModel, values: Array, blamed: Array, open_
     return blamed
 
 
-def _by_rule(schema: Schema, rule: Rule, row: Array, index: int, guess: str) -> str:
-    if index == rule.target and isinstance(rule, Formula | Dependency):
-        variable, value = schema.variables[index], rule.nearest(row[None])
-        exact = isinstance(variable, Number) and variable.part == "value" and np.isfinite(value[0])
-        guess = (
-            f"{variable.on_grid(value)[0]:.12g}"
-            if exact
-            else _phrase(variable, value[0], schema.anchor)
-        )
-    elif index == rule.target:
-        guess = f"at most {row[rule.sources[0]]:.12g}"
-    return f"{guess} (breaks {rule.text(names_of(schema.variables))})"
+def _by_rule(variable: Variable, rule: Rule, value: float, anchor: str | None) -> str:
+    if not (isinstance(variable, Number) and variable.part == "value" and math.isfinite(value)):
+        return _phrase(variable, value, anchor)
+    grid = variable.grid
+    value = round(round(value / grid) * grid, MAX_PLACES) if grid else value
+    return f"{'at most ' * isinstance(rule, Ordering)}{value:.12g}"
 
 
 def _forced(model: FittedModel, values: Array, novelty: Array) -> Array:
@@ -127,40 +131,6 @@ def _forced(model: FittedModel, values: Array, novelty: Array) -> Array:
         values.shape[1]
     )
     return np.where(np.isinf(values).any(1, keepdims=True), first, novel)
-
-
-def _blame(asking: Asking, values: Array, forced: Array) -> tuple[Array, Array, Array]:
-    """Each row's variable, its best guess, and whether the cell is in fact as likely right as any."""
-
-    def judge(rows: Array, hidden: Array) -> Array:
-        return np.asarray(
-            np.exp(asking.log_odds(np.where(hidden, np.nan, values[rows]), hidden).clip(-30, 30))
-        )
-
-    rows, hidden = np.arange(len(values)), ~asking.schema.judged & ~forced
-    odds = judge(rows, hidden)
-    blamed = np.where(forced.any(1, keepdims=True), odds * forced, odds).argmax(1)
-    open_rows = rows[~forced.any(1)]
-    for winner, _ in blame.contests(
-        judge, open_rows, hidden[open_rows], odds[open_rows], 0.05, rounds=1
-    ):
-        blamed[winner.row] = winner.column
-    wanted, expected = blamed[:, None] == np.arange(values.shape[1]), np.full(len(values), np.nan)
-    wanted &= [variable.has_values for variable in asking.schema.variables]
-    for index, answer in asking.distributions(values, wanted):
-        guess, own = answer.best_guess(), values[wanted[:, index], index]
-        if isinstance(variable := asking.schema.variables[index], Number):
-            # A slipped decimal point or sign leaves the exact value in sight, if the row pins it down.
-            low, high = answer.quantile([0.01, 0.99])
-            for true in (own / factor for factor in slips.FACTORS):
-                exact = np.isclose(variable.on_grid(true), true) & (
-                    high - low < NARROW * np.abs(true)
-                )
-                guess = np.where(
-                    exact & (low <= true) & (true <= high) & (variable.part == "value"), true, guess
-                )
-        expected[wanted[:, index]] = guess
-    return blamed, expected, odds[rows, blamed] < 3 * float(slips.RATES[slips.ARBITRARY])
 
 
 def _phrase(variable: Variable, value: float, anchor: str | None) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.history.context import Evidence
 from ddde.history.places import Locator, Places
+from ddde.io.overlap import ahead
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel, Scores
 from ddde.model.patch_model import worst
@@ -17,6 +18,8 @@ from ddde.schema.structure import Structure
 from ddde.schema.variables import Category, Constant
 from ddde.tasks import drift
 from ddde.tasks.sources import Images, Source
+
+AHEAD_ROWS = 50_000
 
 
 class Judged(NamedTuple):
@@ -79,7 +82,12 @@ class Judge:
 
     def __iter__(self) -> Iterator[Judged]:
         model, whole = self.model, self._series_evidence
-        for chunk, true in self.source:
+        # A table's next chunk is read while this one is scored.
+        for chunk, true in (
+            ahead(self.source)
+            if isinstance(self.source, Reader) and self.source.count > AHEAD_ROWS
+            else self.source
+        ):
             values, evidence = self.excused(true), whole and whole.at(chunk.rows)
             if model.context and model.context.habits and whole is None:
                 evidence = model.context.evidence(model.schema, values, self.locator(chunk))

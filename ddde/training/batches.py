@@ -21,12 +21,12 @@ class StepBatches:
     """An epoch of ``steps`` batches. Ranks take disjoint slices of one shuffled order of the rows.
 
     Args:
-        build: Makes a batch from row indices and a generator private to this rank and step.
+        build: Makes a batch from row indices, a generator private to this rank and step, and its number.
     """
 
     def __init__(
         self,
-        build: Callable[[Tensor, torch.Generator], Any],
+        build: Callable[[Tensor, torch.Generator, int], Any],
         trainer: Trainer,
         rows: int,
         batch_size: int,
@@ -63,7 +63,7 @@ class StepBatches:
             self._order = (sweep, torch.randperm(self.rows, generator=self._generator))
         self._generator.manual_seed(derived_seed(self.seed, 1, number, rank))
         start = position * self.batch_size
-        return self.build(self._order[1][start : start + self.batch_size], self._generator)
+        return self.build(self._order[1][start : start + self.batch_size], self._generator, number)
 
     # The step is the only state. These two tell Lightning that resuming mid-epoch is safe.
     def state_dict(self) -> dict[str, Any]:

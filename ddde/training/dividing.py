@@ -1,18 +1,21 @@
 """Dividing a history by its structure, into rows to fit and rows to calibrate on."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.history import copies, series
-from ddde.history.places import NO_KEY, Places
+from ddde.history.places import NO_KEY, Locator, Places
 from ddde.history.profile import Profile
 from ddde.history.sequence import Sequence
 from ddde.io.tables import Chunk
+from ddde.model.fitted import standardised
 from ddde.schema import reader
-from ddde.schema.columns import Timestamps
+from ddde.schema.columns import Column, Timestamps
 from ddde.schema.inference import History
 from ddde.schema.rules import finding
 from ddde.schema.rules.margins import COMMON
@@ -148,3 +151,41 @@ def past_of(
     if split == "random":
         return None, profile
     return Past(values[rows], places.at(rows), np.searchsorted(rows, held_out)), profile
+
+
+def trainable(
+    schema: Schema,
+    columns: list[Column],
+    locator: Locator,
+    apart: Array,
+    calibrating: Places,
+    entities: Array,
+) -> Callable[[Chunk], Tensor]:
+    """For a stream: a chunk's standardised rows, without those that stand where the held-out sample does.
+
+    Args:
+        apart, entities: The positions and the entities of the rows that are held out.
+    """
+    split = locator.structure.split
+    entities = np.setdiff1d(entities, [NO_KEY]) if split in ("entities", "both") else entities[:0]
+    # A few earlier rows may calibrate too.
+    latest = (
+        np.nanquantile(calibrating.times, 0.05)
+        if split == "later" and len(calibrating.times)
+        else np.inf
+    )
+
+    def rows_of(chunk: Chunk) -> Tensor:
+        found = reader.matched(chunk, [column.name for column in columns])
+        values, places = (
+            schema.values({c.name: c.read(found[c.name]) for c in columns}),
+            locator(chunk),
+        )
+        out = (
+            np.isin(chunk.rows, apart)
+            | np.isin(places.entities, entities)
+            | (places.times >= latest)
+        )
+        return standardised(schema, values[~out & ~np.isinf(values).any(1)])
+
+    return rows_of

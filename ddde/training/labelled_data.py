@@ -79,7 +79,7 @@ class LabelledDataModule(RowsDataModule):
         rows = len(self.train)
         size = min(self.batch_size, rows)
 
-        def build(index: Tensor, _: torch.Generator) -> tuple[Tensor, ...]:
+        def build(index: Tensor, *_: Any) -> tuple[Tensor, ...]:
             return self.train[index], self.targets[index], self.weights[index]
 
         steps = max(rows // (size * self.trainer.world_size), MIN_STEPS)

@@ -308,9 +308,13 @@ class DDDEModule(EvaluatedModule):
 
     def _learning(self) -> tuple[bool, bool]:
         """Whether the density and the conditionals still improve, or the user has said when to stop."""
-        told = pacing.must_go_on(self.trainer)
+        told, streams = (
+            pacing.must_go_on(self.trainer),
+            getattr(self.data, "stream", None) is not None,
+        )
         return (
-            bool(trainable(self.part("trained"))) and (told or bool(self.stale_checks < PATIENCE)),
+            bool(trainable(self.part("trained")))
+            and (told or streams or bool(self.stale_checks < PATIENCE)),
             self.conditionals is not None and (told or self.conditionals.improving),
         )
 

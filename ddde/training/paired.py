@@ -1,6 +1,7 @@
 """DataModules that pair each batch of data with a batch of uniforms."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ddde.training import splits, toys
 from ddde.training.batches import Blocks, StepBatches
 from ddde.training.contamination import likely_normal
 from ddde.training.rows import RowsDataModule
+from ddde.training.streaming import Stream
 
 SIZED_EPOCHS = 10
 
@@ -51,6 +53,7 @@ class PairedDataModule(RowsDataModule):
         past: Every row with its place, if the rows depend on each other.
         profile: The columns' distributions, for a detector of a table.
         roles, first_rows: What each row of the table was used for, and a mark by which to know it.
+        stream: The source of half of each batch, if the table is streamed.
         effort: The factor on the steps that the rows are sized for.
     """
 
@@ -65,6 +68,7 @@ class PairedDataModule(RowsDataModule):
     past: Past | None = None
     profile: Profile | None = None
     effort = 1.0
+    stream: Stream | None = None
     roles: Array | None = None
     first_rows: str | None = None
 
@@ -81,6 +85,7 @@ class PairedDataModule(RowsDataModule):
         )
         self.batch_size, self.uniform_size = batch_size, uniform_size
         self.steps_per_epoch = steps_per_epoch
+        self._streamed_steps = 0
         self.needs_uniforms, self.trains_conditionals = True, False
 
     def split(
@@ -132,19 +137,36 @@ class PairedDataModule(RowsDataModule):
         first, second = (
             math.ceil(self.effort * (n // SIZED_EPOCHS)) for n in (density, conditionals)
         )
-        return first, second
+        return max(first, self._streamed_steps), second
 
     def train_dataloader(self) -> StepBatches:
         assert self.trainer is not None
         rows, width = self.train.shape
         batch_size = min(self.batch_size or sizing.schedule(rows, width).batch_size, rows)
+        if self.stream:
+            batch_size = min(self.batch_size or self.stream.size, rows)
+            self.stream = replace(
+                self.stream,
+                size=batch_size,
+                rank=self.trainer.global_rank,
+                world=self.trainer.world_size,
+            )
+            self._streamed_steps = math.ceil(
+                self.stream.steps / max(self.trainer.max_epochs or 1, 1)
+            )
         one_pass = max(1, rows // (batch_size * self.trainer.world_size))
-        steps = self.steps_per_epoch or (one_pass if self.batch_size else max(self.paces))
+        steps = self.steps_per_epoch or max(
+            one_pass if self.batch_size else max(self.paces), self._streamed_steps
+        )
         uniforms = (self.uniform_size or 2 * batch_size) * self.needs_uniforms
         rounded = bool(self.layout.step.any())
 
-        def build(index: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-            x = self.train[index]
+        def build(index: Tensor, generator: torch.Generator, number: int) -> tuple[Tensor, Tensor]:
+            x = (
+                torch.cat([self.train[index], self.stream.rows(number)])
+                if self.stream
+                else self.train[index]
+            )
             if rounded:
                 x = self.layout.jitter(x, torch.rand(x.shape, generator=generator))
             return x, torch.rand(uniforms, width + 1, generator=generator)

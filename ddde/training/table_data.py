@@ -12,6 +12,8 @@ from ddde.errors import InputError, counted
 from ddde.history import wording
 from ddde.history.places import Locator
 from ddde.history.survey import Rows, Survey, Wishes
+from ddde.io import formats, parquet
+from ddde.io.source import File
 from ddde.io.tables import Chunk, Table, open_table
 from ddde.model.fitted import mark_of
 from ddde.schema import cells, migration, reader, styles
@@ -21,15 +23,16 @@ from ddde.schema.structure import Structure
 from ddde.training import dividing, splits
 from ddde.training.paired import PairedDataModule
 from ddde.training.rows import RowsDataModule
+from ddde.training.streaming import Stream
 
 MAX_CELLS = 20_000_000
 NORMAL_LABELS = ("", "false", "normal", "ok")
 
 
-def rows_to_fit(data: RowsDataModule, table: Table) -> Chunk:
+def rows_to_fit(data: RowsDataModule, table: Table, streams: bool = False) -> Chunk:
     chunk, total = table.sample(MAX_CELLS, data.seed)
     data.notes += table.notes
-    if total > len(chunk.rows):
+    if total > len(chunk.rows) and not streams:
         data.notes.append(f"Fitted on a random {len(chunk.rows):,} of the {total:,} rows.")
     return chunk
 
@@ -65,6 +68,7 @@ class TableDataModule(PairedDataModule):
         sheet: Of a workbook.
         entity: The column that says whose row it is, in place of the one that is found.
         rows: Whether they are independent, ordered or a series, in place of what they show.
+        stream: Train on every row of a Parquet table, and not only on the sample that fits in memory.
 
     Attributes:
         table: Rows given directly, in place of ``path``.
@@ -92,19 +96,24 @@ class TableDataModule(PairedDataModule):
         sheet: str | None = None,
         entity: str | None = None,
         rows: Rows = "auto",
+        stream: bool = False,
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
         self.path, self.encoding, self.sheet, self.label = path, encoding, sheet, label
         self.time_split, self.contamination = time_split, contamination
+        self.streams = stream
         self.wishes = Wishes(rows, time_split, entity)
         self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
         if self.table is None and self.path is None:
             raise InputError("This config needs a table: ddde fit DATA -c CONFIG.")
+        dataset = self._dataset() if self.streams else None
         chunk = rows_to_fit(
-            self, self.table or open_table(Path(str(self.path)), self.encoding, self.sheet)
+            self,
+            self.table or open_table(Path(str(self.path)), self.encoding, self.sheet),
+            self.streams,
         )
         otherwise: Any = "continuous" if self.all_continuous else None
         hints = replace(
@@ -117,7 +126,8 @@ class TableDataModule(PairedDataModule):
             if self.time_split
             else {}
         )
-        places = Locator(structure or clock, history.columns, chunk, self.hints.spelling)(chunk)
+        locator = Locator(structure or clock, history.columns, chunk, self.hints.spelling)
+        places, positions = locator(chunk), chunk.rows
         usable = history.readable
         if structure is None:
             size, times = self._calibration_size(usable), places.times[usable]
@@ -132,6 +142,15 @@ class TableDataModule(PairedDataModule):
             partial(self._schema, history, chunk, structure, fitted, places.entities)
         )
         whole, count = chunk.rows[-1] + 1 == len(chunk.rows), len(chunk.rows)
+        columns = (
+            reader.settle(
+                schema.needed,
+                reader.matched(chunk, [c.name for c in schema.needed]),
+                self.hints.spelling,
+            )
+            if dataset
+            else []
+        )
         del chunk
         values = schema.values(history.readings)
         del history
@@ -141,10 +160,35 @@ class TableDataModule(PairedDataModule):
         entities = dividing.kept_together(structure, places, fitted)
         train, validation = self.split(schema, values[fitted], values[held_out], rng, entities)
         self.notes += schema.rules.lines(schema.variables) if self.is_saved else []
-        if whole and structure:
+        if dataset:
+            apart = np.append(fitted[validation], held_out)
+            kept = dividing.trainable(
+                schema,
+                columns,
+                locator,
+                positions[apart],
+                places.at(held_out),
+                places.entities[apart],
+            )
+            self.stream = Stream(dataset, kept, self.seed)
+            total = sum(piece.rows for piece in dataset.pieces)
+            self.notes.append(
+                f"Streaming all {total:,} rows; the schema and the calibration are of {count:,}."
+            )
+        elif whole and structure:
             self.first_rows = mark_of(values)
             self.roles = np.zeros(count, np.uint8)
             self.roles[fitted[train]], self.roles[np.append(fitted[validation], held_out)] = 1, 2
+
+    def _dataset(self) -> parquet.Dataset:
+        path = Path(str(self.path))
+        if not path.exists() or formats.reader_for(File(path)) is not parquet.read:
+            raise InputError(f"{path}: only a Parquet file or folder can be streamed.")
+        if self.contamination:
+            raise InputError(
+                "A streamed table cannot be cleaned of contamination; leave one of the two out."
+            )
+        return parquet.Dataset(path)
 
     def _schema(
         self,

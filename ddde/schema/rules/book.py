@@ -42,12 +42,13 @@ class Rules:
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(odds))
 
-    def cited(self, values: Array, blamed: Array) -> list[Rule | None]:
-        """For each row, a rule that it breaks and that its ``blamed`` variable is part of."""
-        found = np.full(len(values), None)
+    def cited(self, values: Array, blamed: Array) -> tuple[list[Rule | None], Array]:
+        """For each row, a broken rule that its ``blamed`` variable is part of, and a target that would keep it."""
+        found, nearest = np.full(len(values), None), np.full(len(values), np.nan)
         for rule in reversed(self.relations):
-            found[rule.broken(values) & np.isin(blamed, rule.variables)] = rule
-        return found.tolist()  # type: ignore[no-any-return]
+            rows = rule.broken(values) & np.isin(blamed, rule.variables)
+            found[rows], nearest[rows] = rule, rule.nearest(values[rows])
+        return found.tolist(), nearest
 
     def lines(self, variables: Sequence[Variable]) -> list[str]:
         names, lines = names_of(variables), []

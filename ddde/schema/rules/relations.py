@@ -28,6 +28,10 @@ class Rule:
     def applies(self, values: Array) -> Array:
         return np.asarray(np.isfinite(values[:, self.variables]).all(1))
 
+    def nearest(self, values: Array) -> Array:
+        """The target that would keep a broken rule with the least change."""
+        raise NotImplementedError
+
     def holds(self, values: Array) -> Array:
         raise NotImplementedError
 
@@ -53,6 +57,9 @@ class Rule:
 @dataclass
 class Ordering(Rule):
     """The target is at most its one source."""
+
+    def nearest(self, values: Array) -> Array:
+        return values[:, self.sources[0]]
 
     def holds(self, values: Array) -> Array:
         return np.asarray(values[:, self.target] <= values[:, self.sources[0]])
@@ -84,7 +91,6 @@ class Formula(Rule):
         return np.asarray(self.weights[0] * terms.prod(1) if self.product else terms @ self.weights)
 
     def nearest(self, values: Array) -> Array:
-        """The target that would keep the rule with the least change."""
         common, computed = self.remainders.common, self.computed(values)
         place = np.searchsorted((common[1:] + common[:-1]) / 2, values[:, self.target] - computed)
         return np.asarray(computed + common[place])

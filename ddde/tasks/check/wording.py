@@ -183,7 +183,7 @@ def _numbers(
 def _citing(judge: ModelJudge, finding: Finding, index: int) -> Finding:
     """With any rule of the table that the cell breaks."""
     schema, row = judge.schema, judge.values[[finding.row]]
-    if (rule := schema.rules.cited(row, np.array([index]))[0]) is None:
+    if (rule := schema.rules.cited(row, np.array([index]))[0][0]) is None:
         return finding
     broken = f"breaks {rule.text(names_of(schema.variables))}"
     if (

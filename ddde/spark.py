@@ -1,0 +1,107 @@
+"""Scoring a Spark DataFrame. Each executor's Python process loads the model once."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from ddde.errors import InputError
+from ddde.io.arrow import beside
+from ddde.io.tables import Table
+from ddde.model import folder as model_folder
+from ddde.model import store
+from ddde.model.fitted import FittedModel
+from ddde.schema.cells import column_named
+from ddde.schema.columns import Column
+from ddde.schema.reader import SURVEYED_CELLS, Reader
+from ddde.tasks import detect
+from ddde.tasks.drift import Drift
+from ddde.tasks.judging import Judge
+
+ORDER = "__ddde_order"
+ADDED = ("double", "double", "double", "boolean", "string", "string")
+_loaded: dict[bytes, FittedModel] = {}
+
+
+@dataclass
+class _Job:
+    """What travels to the executors: the model's files, and all that is settled once for the whole frame."""
+
+    files: dict[str, bytes]
+    digest: bytes
+    columns: list[Column]
+    drifts: list[Drift]
+    threshold: float | None
+
+    def _model(self) -> FittedModel:
+        if self.digest not in _loaded:
+            with TemporaryDirectory() as scratch:
+                for name, content in self.files.items():
+                    Path(scratch, name).write_bytes(content)
+                _loaded.clear()
+                _loaded[self.digest] = model_folder.load(Path(scratch))
+        return _loaded[self.digest]
+
+    def scored(self, cells: pa.Table) -> pa.Table:
+        model = self._model()
+        judge = Judge(model, Reader(model.schema, Table.of(cells), columns=self.columns))
+        judge.drifts = self.drifts
+        added = pd.concat([detect.detect(model, judged, self.threshold) for judged in judge])
+        result = beside(cells, added)
+        for place, kind in enumerate(ADDED, cells.num_columns):
+            result = result.set_column(
+                place, result.column_names[place], result[place].cast(pa.type_for_alias(kind))
+            )
+        return result
+
+    def batches(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, batches):
+            yield from self.scored(pa.table(batch)).to_batches()
+
+    def series(self, cells: pa.Table) -> pa.Table:
+        return self.scored(cells.sort_by(ORDER).drop_columns(ORDER))
+
+
+def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | None = None) -> Any:
+    """The frame with the columns that ``ddde score`` adds. Only the driver needs to see the ``folder``.
+
+    The spelling is settled on a sample first, which takes one pass. Each entity's series goes whole to one task.
+    """
+    from pyspark.sql import functions, types
+
+    path = Path(folder)
+    model = model_folder.load(path)
+    if model.images is not None:
+        raise InputError("Spark scores tables; this model was fitted on images.")
+    threshold = detect.threshold(model, false_alarm_rate, None, list)  # type: ignore[arg-type]
+    rows = SURVEYED_CELLS // max(len(frame.columns), 10)
+    sample = frame.orderBy(functions.rand(0)).limit(rows).toArrow()
+    if not len(sample):
+        raise InputError("The frame has no rows.")
+    reader = Reader(model.schema, Table.of(sample))
+    names = (store.MANIFEST, store.PENDING, store.WEIGHTS)
+    files = {name: (path / name).read_bytes() for name in names if (path / name).exists()}
+    digest = hashlib.sha256(b"".join(files.values())).digest()
+    job = _Job(files, digest, reader.columns, Judge(model, reader).drifts, threshold)
+    kinds = {
+        "double": types.DoubleType(),
+        "boolean": types.BooleanType(),
+        "string": types.StringType(),
+    }
+    held = [*(field.dataType for field in frame.schema), *map(kinds.get, ADDED)]
+    schema = types.StructType([*map(types.StructField, job.scored(sample[:1]).column_names, held)])
+    if not (model.context and model.context.sensors and model.schema.structure):
+        return frame.mapInArrow(lambda batches: job.batches(batches), schema)
+    present = filter(
+        None, (column_named(name, frame.columns) for name in model.schema.structure.series or ())
+    )
+    quoted = (functions.col(f"`{name.replace('`', '``')}`").cast("string") for name in present)
+    keys = [functions.lower(functions.trim(key)) for key in quoted] or [functions.lit("all")]
+    numbered = frame.withColumn(ORDER, functions.monotonically_increasing_id())
+    return numbered.groupBy(*keys).applyInArrow(lambda cells: job.series(cells), schema)

@@ -2,29 +2,32 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ddde.errors import InputError
+from ddde.history.places import Locator
 from ddde.io.arrow import beside
-from ddde.io.tables import Table
+from ddde.io.tables import Chunk, Table
 from ddde.model import folder as model_folder
 from ddde.model import store
 from ddde.model.fitted import FittedModel
-from ddde.schema.cells import column_named
+from ddde.schema.cells import Spelling
 from ddde.schema.columns import Column
 from ddde.schema.reader import SURVEYED_CELLS, Reader
+from ddde.schema.structure import Structure
 from ddde.tasks import detect
 from ddde.tasks.drift import Drift
 from ddde.tasks.judging import Judge
 
-ORDER = "__ddde_order"
+ORDER, KEY = "__ddde_order", "__ddde_key"
 ADDED = ("double", "double", "double", "boolean", "string", "string")
 _loaded: dict[bytes, FittedModel] = {}
 
@@ -36,6 +39,7 @@ class _Job:
     files: dict[str, bytes]
     digest: bytes
     columns: list[Column]
+    clock: list[Column]
     drifts: list[Drift]
     threshold: float | None
 
@@ -50,8 +54,12 @@ class _Job:
 
     def scored(self, cells: pa.Table) -> pa.Table:
         model = self._model()
-        judge = Judge(model, Reader(model.schema, Table.of(cells), columns=self.columns))
-        judge.drifts = self.drifts
+        reader = Reader(model.schema, Table.of(cells), columns=self.columns)
+        judge = Judge(model, reader)
+        judge.drifts, structure = self.drifts, model.schema.structure or Structure()
+        judge.locator = Locator(
+            structure, model.schema.columns, reader.sample, reader.given, self.clock
+        )
         added = pd.concat([detect.detect(model, judged, self.threshold) for judged in judge])
         result = beside(cells, added)
         for place, kind in enumerate(ADDED, cells.num_columns):
@@ -64,8 +72,17 @@ class _Job:
         for batch in filter(len, batches):
             yield from self.scored(pa.table(batch)).to_batches()
 
+    def keyed(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """With each row's series, by the same keys as on one machine."""
+        schema = self._model().schema
+        structure = replace(schema.structure or Structure(), clock={})
+        for batch in filter(len, batches):
+            chunk = Chunk(pa.table(batch), np.arange(len(batch)))
+            keys = Locator(structure, schema.columns, chunk, Spelling())(chunk).series
+            yield batch.append_column(KEY, pa.array(keys))
+
     def series(self, cells: pa.Table) -> pa.Table:
-        return self.scored(cells.sort_by(ORDER).drop_columns(ORDER))
+        return self.scored(cells.sort_by(ORDER).drop_columns([ORDER, KEY]))
 
 
 def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | None = None) -> Any:
@@ -88,7 +105,8 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     names = (store.MANIFEST, store.PENDING, store.WEIGHTS)
     files = {name: (path / name).read_bytes() for name in names if (path / name).exists()}
     digest = hashlib.sha256(b"".join(files.values())).digest()
-    job = _Job(files, digest, reader.columns, Judge(model, reader).drifts, threshold)
+    judge = Judge(model, reader)
+    job = _Job(files, digest, reader.columns, judge.locator.clock, judge.drifts, threshold)
     kinds = {
         "double": types.DoubleType(),
         "boolean": types.BooleanType(),
@@ -98,10 +116,7 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     schema = types.StructType([*map(types.StructField, job.scored(sample[:1]).column_names, held)])
     if not (model.context and model.context.sensors and model.schema.structure):
         return frame.mapInArrow(lambda batches: job.batches(batches), schema)
-    present = filter(
-        None, (column_named(name, frame.columns) for name in model.schema.structure.series or ())
-    )
-    quoted = (functions.col(f"`{name.replace('`', '``')}`").cast("string") for name in present)
-    keys = [functions.lower(functions.trim(key)) for key in quoted] or [functions.lit("all")]
     numbered = frame.withColumn(ORDER, functions.monotonically_increasing_id())
-    return numbered.groupBy(*keys).applyInArrow(lambda cells: job.series(cells), schema)
+    with_keys = types.StructType([*numbered.schema, types.StructField(KEY, types.LongType())])
+    keyed = numbered.mapInArrow(lambda batches: job.keyed(batches), with_keys)
+    return keyed.groupBy(KEY).applyInArrow(lambda cells: job.series(cells), schema)

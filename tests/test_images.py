@@ -206,6 +206,8 @@ def test_flaws_are_found_and_shown_where_they_are(cli, network):
     assert Path("model/plots/overlays.png").exists()
     for maps in ("set/test/maps", "set/ground_truth/../train"):
         assert "folder" in cli("score", "model", "set", "--heatmaps", maps, fails=True)
+    Image.new("L", (9, 9)).save("maps/spot/000.png")
+    assert "is no heatmap" in cli("score", "model", "set", "--heatmaps", "maps", fails=True)
     assert cli("test", "model").startswith("test/nll")
 
 
@@ -278,3 +280,20 @@ def test_twelve_bit_colour_keeps_its_contrast(suffix):
     Path(f"deep.{suffix}").write_bytes(getattr(imagecodecs, f"{suffix}_encode")(levels))
     shown = np.array(open_upright(Path(f"deep.{suffix}"), 32, ImageFolder(Path()).window()))
     assert np.corrcoef(shown.ravel(), levels.ravel())[0, 1] > 0.999 and np.ptp(shown) > 150
+
+
+@pytest.mark.parametrize("kind", ["grey", "deep colour"])
+def test_a_turned_tiff_is_set_upright(kind):
+    levels = np.random.default_rng(0).integers(0, 255, (20, 30), np.uint8)
+    if kind == "grey":
+        Image.fromarray(levels).save("turned.tiff", tiffinfo={274: 6})
+    else:
+        deep = bytearray(imagecodecs.tiff_encode(np.dstack([257 * levels.astype(np.uint16)] * 3)))
+        # The writer sets no orientation, so the tag for the unit of resolution gives way to one.
+        place = deep.index(struct.pack("<HHI", 296, 3, 1))
+        deep[place : place + 12] = struct.pack("<HHII", 274, 3, 1, 6)
+        Path("turned.tiff").write_bytes(deep)
+    np.testing.assert_array_equal(
+        np.array(open_upright(Path("turned.tiff"), 32))[..., 0], np.rot90(levels, -1)
+    )
+    assert image_files.upright_size(Path("turned.tiff")) == (20, 30)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.samples import shop
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -28,6 +30,16 @@ def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
         check=True,
     )
     assert Path("run/model.json").exists()
+    shop().to_csv("rows.csv", index=False)
+    for line in (
+        "fit rows.csv -o model --wandb.enabled=false",
+        "score model rows.csv -o out.csv --report score.html",
+        "sample model rows.csv -o out.csv --report drawn.html",
+        "update model rows.csv -o later",
+        "check rows.csv --model model -o out.csv --report cells.html",
+        "fill rows.csv --model model -o out.csv",
+    ):
+        subprocess.run(["site/bin/ddde", *line.split()], env=environment, check=True)
     assert Path("site/ddde/py.typed").exists()
     assert Path("site/ddde/reports/findings.js").exists()
 

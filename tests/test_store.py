@@ -161,3 +161,18 @@ def test_format_4_keeps_its_conditionals(cli):
         ddde.load(folder / name).conditional(rows, "amount") for name in ("chain", "last.ckpt")
     )
     np.testing.assert_allclose(saved.mean(), checkpointed.mean(), rtol=1e-5)
+
+
+def test_format_5_keeps_its_rules_its_styles_and_its_patches():
+    for path in ("chain", "last.ckpt"):
+        drawn = ddde.load(FORMATS / "5" / path).sample(50, random_state=0)
+        np.testing.assert_allclose(drawn["dose"], drawn["day dose"] + drawn["night dose"])
+        assert drawn["time"].str.fullmatch(r"\d\d\.00\.00").all() and drawn["patient"].is_unique
+    model, expected = (
+        ddde.load(FORMATS / "5/patches").model_,
+        np.load(FORMATS / "5/patches/expected.npz"),
+    )
+    maps = np.array([*map(model.patches.surprises, expected["patches"])])
+    np.testing.assert_allclose(maps, expected["surprises"], rtol=1e-3)
+    score = model.evaluate(expected["whole"].astype(float), None, maps.max((1, 2))).score
+    np.testing.assert_allclose(score, expected["score"], atol=1e-3)

@@ -60,9 +60,11 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             | ({"first": data.first_rows} if data.first_rows else {}),
             roles=data.roles,
         )
-        if (photos := getattr(data, "photos", None)) and module.method.scores:
+        if photos := getattr(data, "photos", None):
             return photo_fitting.finish(model, photos, data.contamination, data.seed)
-        if module.method.scores and (data.calibrates or data.of_images):
+        if (module.method.scores and (data.calibrates or data.of_images)) or (
+            data.calibrates and data.of_images
+        ):
             model.scorer = _scorer(model, data)
     if data.calibrates:
         calibrating.calibrate(model, data, module.earlier)

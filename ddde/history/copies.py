@@ -13,10 +13,16 @@ UNLIKELY, IMPOSSIBLE = 4.0, 15.0
 SURVEYED_COLUMNS = 40
 
 
+def marks_of(columns: Sequence[Array]) -> Array:
+    """A hash of each row."""
+    return np.asarray(
+        pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
+    )
+
+
 def groups_of(columns: Sequence[Array]) -> Array:
     """A number for each row, counted from 0 as they first come, and equal for equal rows."""
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
-    return np.asarray(pd.factorize(hashes)[0])
+    return np.asarray(pd.factorize(marks_of(columns))[0])
 
 
 def copied(columns: Sequence[Array], ids: Sequence[Array] | None) -> Array:

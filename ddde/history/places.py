@@ -64,13 +64,21 @@ class Locator:
     """Reads places from the chunks of one file. A column that the file lacks is taken to be blank."""
 
     def __init__(
-        self, structure: Structure, columns: Sequence[Column], sample: Chunk, spelling: Spelling
+        self,
+        structure: Structure,
+        columns: Sequence[Column],
+        sample: Chunk,
+        spelling: Spelling,
+        clock: list[Column] | None = None,
     ) -> None:
+        """``clock`` is already settled, if the file is part of a larger one."""
         self.structure, self.known = structure, {column.name: column for column in columns}
         self.present = {*map(name_key, sample.cells.column_names)}
         timed = all(name_key(name) in self.present for name in structure.clock)
         found = reader.matched(sample, list(structure.clock) if timed else [])
-        self.clock = reader.settle([self._reader(n, found[n]) for n in found], found, spelling)
+        self.clock = clock or reader.settle(
+            [self._reader(n, found[n]) for n in found], found, spelling
+        )
 
     def _reader(self, name: str, found: pd.Series) -> Column:
         """A column that is not modelled as numbers or times can order the rows all the same."""

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +26,7 @@ SUFFIXES = {
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 BROKEN = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 WINDOW_IMAGES = 200
-TIFF_BITS, ORIENTATION = 258, 0x0112
+TIFF_BITS, TIFF_PLANES, ORIENTATION = 258, 284, 0x0112
 
 
 def _deep_levels(file: Any, path: Path) -> Array | None:
@@ -46,8 +46,34 @@ def _deep_levels(file: Any, path: Path) -> Array | None:
     levels = (imagecodecs.png_decode if file.format == "PNG" else imagecodecs.tiff_decode)(
         path.read_bytes()
     )
-    levels = np.moveaxis(levels, 0, -1) if levels.shape[:2] != file.size[::-1] else levels
-    return np.asarray(levels[..., :3] if levels.shape[2] > 2 else levels[..., 0], float)
+    planar = getattr(file, "tag_v2", {}).get(TIFF_PLANES) == 2
+    return np.asarray(np.moveaxis(levels, 0, -1) if planar else levels, float)
+
+
+def _visible(levels: Array) -> Array:
+    """Without any alpha channel."""
+    return (
+        levels if levels.ndim == 2 else levels[..., :3] if levels.shape[2] > 2 else levels[..., 0]
+    )
+
+
+def _in_8_bits(levels: Array, window: Sequence[float]) -> Image.Image:
+    low, high = window
+    shown = np.nan_to_num(_visible(levels) - low) / (high - low)
+    if levels.ndim == 3 and levels.shape[2] in (2, 4):
+        shown = np.dstack([shown, levels[..., -1] / 65535])
+    return Image.fromarray(np.rint(255 * shown).clip(0, 255).astype(np.uint8))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is turned.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        path.open("rb") as stream,
+        Image.open(stream, formats=FORMATS) as file,
+    ):
+        yield file
 
 
 def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -> Image.Image:
@@ -56,18 +82,14 @@ def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -
     Args:
         window: The levels of a deeper image that become black and white; its whole range by default.
     """
-    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+    with _opened(path) as file:
         if file.width * file.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         file.draft(None, (2 * side, 2 * side))
         image: Image.Image = file
         if (levels := _deep_levels(file, path)) is not None:
-            low, high = window or (0, 65535 if file.mode != "F" else max(levels.max(), 1.0))
-            image = Image.fromarray(
-                np.rint(np.nan_to_num(levels - low) * 255 / (high - low))
-                .clip(0, 255)
-                .astype(np.uint8)
-            )
+            top = 65535 if file.mode != "F" else levels[np.isfinite(levels)].max(initial=1.0)
+            image = _in_8_bits(levels, window or (0, top))
             image.getexif().update({ORIENTATION: file.getexif().get(ORIENTATION, 1)})
         image = ImageOps.exif_transpose(image)
     if image.has_transparency_data:
@@ -76,7 +98,7 @@ def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -
 
 
 def upright_size(path: Path) -> tuple[int, int]:
-    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+    with _opened(path) as file:
         sideways = file.format != "TIFF" and file.getexif().get(ORIENTATION, 1) in (5, 6, 7, 8)
         return (file.height, file.width) if sideways else file.size
 
@@ -99,6 +121,9 @@ class ImageFolder:
 
     def __post_init__(self) -> None:
         files = visible_files(self.root) if self.root.is_dir() else [self.root]
+        # A run that was left among its photos has pictures of its own.
+        plots = {path.parent / "plots" for path in files if path.name == "config.yaml"}
+        files = [path for path in files if path.parent not in plots]
         self.paths = [path for path in files if path.suffix.lower() in SUFFIXES]
         self.skipped = len(files) - len(self.paths)
         if not self.paths:
@@ -139,12 +164,11 @@ class ImageFolder:
         for path in self.paths[:: 1 + len(self.paths) // WINDOW_IMAGES]:
             with (
                 suppress(Image.DecompressionBombError, *BROKEN),
-                warnings.catch_warnings(action="ignore"),
-                Image.open(path, formats=FORMATS) as file,
+                _opened(path) as file,
             ):
                 small = file.width * file.height <= MAX_PIXELS
                 if small and (levels := _deep_levels(file, path)) is not None:
-                    ranges.append(np.nanquantile(levels, [0.001, 0.999]))
+                    ranges.append(np.nanquantile(_visible(levels), [0.001, 0.999]))
         if not ranges:
             return None
         lows, highs = np.transpose(ranges)

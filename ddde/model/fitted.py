@@ -144,7 +144,7 @@ class FittedModel:
             if width > NARROW
             else LARGE_BLOCK
         )
-        size *= 1 if device.type == "cpu" else GPU_BLOCKS
+        size *= 1 if device.type == "cpu" or small or width > WIDE else GPU_BLOCKS
 
         def on_block(block: Tensor) -> Tensor:
             return torch.stack([*function(block[:, :-1], block[:, -1])], 1)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageFilter
+from PIL.PngImagePlugin import PngInfo
 
 from ddde.arrays import Array
 from ddde.errors import InputError
@@ -18,7 +20,7 @@ from ddde.tasks.localisation import enlarged
 
 OVERLAY_SIDE, OPACITY = 1600, 0.6
 OUTLINE = (0, 255, 255)
-MARK = ".ddde-heatmaps"
+SIGNATURE = b"Software\0ddde"
 
 
 def overlay(
@@ -66,33 +68,43 @@ class Heatmaps:
     def __post_init__(self) -> None:
         source = self.folder.root
         home = source if source.is_dir() else source.parent
-        stems = [path.relative_to(home).with_suffix("") for path in self.folder.paths]
-        # a.jpg and a.png keep their suffixes, to stay apart.
-        counts = Counter(str(stem).casefold() for stem in stems)
-        self._names = {
-            path: self.root
-            / (stem if counts[str(stem).casefold()] == 1 else path.relative_to(home))
-            for path, stem in zip(self.folder.paths, stems, strict=True)
-        }
+        names, taken = [path.relative_to(home) for path in self.folder.paths], set[str]()
+        counts, self._names = Counter(str(name.with_suffix("")).casefold() for name in names), {}
+        for path, name in zip(self.folder.paths, names, strict=True):
+            # a.jpg and a.png keep their suffixes, to stay apart.
+            own = str(
+                name if counts[str(name.with_suffix("")).casefold()] > 1 else name.with_suffix("")
+            )
+            while own.casefold() in taken:
+                own += "_"
+            taken.add(own.casefold())
+            self._names[path] = self.root / own
         if self.root.is_file() or (
             source.is_dir() and self.root.resolve().is_relative_to(source.resolve())
         ):
             raise InputError(
                 f"{self.root}: name a folder for the heatmaps, outside that of the images."
             )
-        ours = (self.root / MARK).exists()
-        for path, name in self._names.items():
-            for target in (Path(f"{name}.png"), Path(f"{name}.npy")):
-                if target.exists() and (not ours or target.samefile(path)):
-                    raise InputError(
-                        f"{target} is no heatmap, and would be replaced; choose another folder."
-                    )
+        for name in self._names.values():
+            picture, raw = Path(f"{name}.png"), Path(f"{name}.npy")
+            if (picture.exists() or raw.exists()) and not _is_overlay(picture):
+                taken = picture if picture.exists() else raw
+                raise InputError(
+                    f"{taken} is no heatmap, and would be replaced; choose another folder."
+                )
 
     def __call__(self, path: Path, surprises: Array, outlined: bool) -> None:
+        signed = PngInfo()
+        signed.add_text("Software", "ddde")
         with replacing(Path(f"{self._names[path]}.png")) as scratch:
             overlay(self.model, path, surprises, outlined, OVERLAY_SIDE).save(
-                scratch, "PNG", compress_level=1
+                scratch, "PNG", compress_level=1, pnginfo=signed
             )
         with replacing(Path(f"{self._names[path]}.npy")) as scratch:
             np.save(scratch, enlarged(surprises, upright_size(path)))
-        (self.root / MARK).touch()
+
+
+def _is_overlay(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return SIGNATURE in file.read(200)
+    return False

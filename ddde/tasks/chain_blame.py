@@ -30,7 +30,7 @@ def blame(model: FittedModel, values: Array, forced: Array) -> tuple[Array, Arra
         density.device,
     )
     surprise = -by_column.numpy() - (
-        model.scorer.typical[..., 0].numpy() if isinstance(model.scorer, ChainScorer) else 0
+        model.scorer.typical[..., 0].cpu().numpy() if isinstance(model.scorer, ChainScorer) else 0
     )
     suspicion = np.column_stack(
         [surprise[..., span].max((1, 2), initial=-np.inf) for span in model.schema.spans]

@@ -49,7 +49,7 @@ class Agreement:
             if (path := inspection_sets.mask_of(self.folder, image)) is None:
                 return
             try:
-                drawn = open_upright(path, MAX_SIDE).convert("L")
+                drawn = open_upright(path, MAX_SIDE, (0, 1)).convert("L")
             except BROKEN:
                 return
             mask = np.asarray(drawn.resize(heat.shape[::-1], Image.Resampling.NEAREST)) > 0

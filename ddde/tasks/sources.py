@@ -35,7 +35,7 @@ class Images:
         if path.is_file() and path.suffix.lower() not in SUFFIXES:
             raise InputError(f"{path} is not an image, but this model was fitted on images.")
         self.backbone = Backbone(**settings)
-        self.folder = ImageFolder(inspection_sets.to_score(path) if self.backbone.tiled else path)
+        self.folder = ImageFolder(inspection_sets.to_score(path) if "tiled" in settings else path)
         self.patches: list[Array] = []
 
     @property

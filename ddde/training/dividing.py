@@ -160,11 +160,12 @@ def trainable(
     apart: Array,
     calibrating: Places,
     entities: Array,
+    held_out: Array,
 ) -> Callable[[Chunk], Tensor]:
     """For a stream: a chunk's standardised rows, without those that stand where the held-out sample does.
 
     Args:
-        apart, entities: The positions and the entities of the rows that are held out.
+        apart, entities, held_out: The positions, the entities and the values of the rows that are held out.
     """
     split = locator.structure.split
     entities = np.setdiff1d(entities, [NO_KEY]) if split in ("entities", "both") else entities[:0]
@@ -174,6 +175,10 @@ def trainable(
         if split == "later" and len(calibrating.times)
         else np.inf
     )
+
+    # Copies are kept from training as in the sample, where rows that are common by nature are on both sides.
+    marks, counts = np.unique(copies.marks_of([*held_out.T]), return_counts=True)
+    marks = marks[counts <= max(5, len(held_out) / 200)]
 
     def rows_of(chunk: Chunk) -> Tensor:
         found = reader.matched(chunk, [column.name for column in columns])
@@ -186,6 +191,7 @@ def trainable(
             | np.isin(places.entities, entities)
             | (places.times >= latest)
         )
+        out |= np.isin(copies.marks_of([*values.T]), marks)
         return standardised(schema, values[~out & ~np.isinf(values).any(1)])
 
     return rows_of

@@ -17,7 +17,7 @@ from ddde.io.parquet import Dataset, Piece
 from ddde.io.tables import Chunk, Table
 from ddde.training.batches import derived_seed
 
-BUFFER_CELLS = 20_000_000
+BUFFER_CELLS, EVEN = 20_000_000, 0.7
 
 
 @dataclass
@@ -34,23 +34,31 @@ class Stream:
     def __post_init__(self) -> None:
         self._held: tuple[tuple[int, int], Tensor] = ((-1, -1), torch.empty(0))
 
+    @cached_property
+    def _shares(self) -> list[list[Piece]]:
+        """Each rank's row groups, in random order; or one list for all, if they cannot be shared out evenly."""
+        pieces, rows = self.dataset.pieces, np.zeros(self.world)
+        shuffled = [
+            pieces[i] for i in np.random.default_rng([self.seed, 4]).permutation(len(pieces))
+        ]
+        shares: list[list[Piece]] = [[] for _ in rows]
+        for piece in shuffled:
+            shares[rank := int(rows.argmin())].append(piece)
+            rows[rank] += piece.rows
+        return shares if rows.min() >= EVEN * rows.max() else [shuffled]
+
+    @property
+    def _shared_out(self) -> bool:
+        return len(self._shares) == self.world
+
     def _buffers(self, rank: int) -> list[list[Piece]]:
-        """A rank's row groups, from all over the table. With fewer groups than ranks, each reads them all."""
-        pieces = self.dataset.pieces
-        order = np.random.default_rng([self.seed, 4]).permutation(len(pieces))
         buffers: list[list[Piece]] = [[]]
         most = BUFFER_CELLS // max(len(self.dataset.schema), 10)
-        for piece in (
-            pieces[i] for i in (order[rank :: self.world] if self._shared_out else order)
-        ):
+        for piece in self._shares[rank * self._shared_out]:
             if buffers[-1] and sum(each.rows for each in buffers[-1]) + piece.rows > most:
                 buffers.append([])
             buffers[-1].append(piece)
         return buffers
-
-    @property
-    def _shared_out(self) -> bool:
-        return len(self.dataset.pieces) >= self.world
 
     def _ends(self, buffers: list[list[Piece]]) -> Array:
         """The step at which each buffer is used up."""
@@ -90,4 +98,4 @@ class Stream:
             ]
             self._held = (sweep, number), x if self._shared_out else x[self.rank :: self.world]
         x, first = self._held[1], (place - (ends[number - 1] if number else 0)) * self.size
-        return x[(first + torch.arange(self.size)) % len(x)] if len(x) else x
+        return x[first : first + self.size]

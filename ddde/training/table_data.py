@@ -169,6 +169,7 @@ class TableDataModule(PairedDataModule):
                 positions[apart],
                 places.at(held_out),
                 places.entities[apart],
+                values[apart],
             )
             self.stream = Stream(dataset, kept, self.seed)
             total = sum(piece.rows for piece in dataset.pieces)

@@ -75,7 +75,8 @@ def test_no_conditional_sees_its_own_cell_or_a_hidden_one(copies):
     generator = torch.Generator().manual_seed(0)
     x = torch.rand(40, len(layout), generator=generator)
     x[:, layout.categorical] = x[:, layout.categorical].round()
-    network = Conditionals(layout, [-1] * len(layout), bins=8)
+    x[:, 3] += 5 * x[:, 2]
+    network = Conditionals(layout, [-1] * len(layout), bins=8, by_level=True)
     network.initialise(x, generator)
     known = network.known(x).index_fill(1, torch.tensor([1]), False)
     changed = x.clone()
@@ -123,6 +124,14 @@ def test_a_time_is_measured_from_the_other(detector, column, other, sign):
     gaps = (answer.quantile([0.25, 0.75]) - rows[other].to_numpy()) / np.timedelta64(1, "s")
     np.testing.assert_allclose(gaps.mean(1), sorted([270 * sign, 690 * sign]), atol=45)
     assert answer.cdf(rows[column]).mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_category_that_decides_a_number_leaves_it_no_weight_at_other_levels(detector):
+    typical = np.array([50, 600, 150])
+    answer = detector.conditional({"kind": ["groceries", "rent", "travel"]}, "amount")
+    np.testing.assert_allclose(answer.mean(), typical * np.exp(0.15**2 / 2), rtol=0.04)
+    truth = stats.lognorm.ppf([[0.05], [0.95]], 0.15, scale=typical)
+    np.testing.assert_allclose(answer.quantile([0.05, 0.95]), truth, rtol=0.1)
 
 
 def test_absent_and_blank_cells_are_unknown_and_the_asked_column_is_ignored(detector):

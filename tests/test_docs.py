@@ -15,6 +15,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8").lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.full_fit
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
@@ -49,6 +54,4 @@ def test_links_lead_somewhere(page):
         r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")
     ):
         assert (page.parent / target).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}" in (page.parent / target).read_text(
-            encoding="utf-8"
-        ).lower().replace("'", "").replace("-", " ")
+        assert not anchor or anchor in anchors(page.parent / target)

@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 import torch
 
-import ddde
 from tests.samples import expenses
 
 ENVIRONMENT = os.environ | {
@@ -133,7 +132,7 @@ def cases():
     for trial in range(20):
         name, devices = list(RUNS)[trial // 2 % 4], 1 + trial % 2
         for number in (signal.SIGTERM, signal.SIGKILL):
-            quick = (trial, number) in ((2, signal.SIGKILL), (3, signal.SIGTERM))
+            quick = (trial, number) == (2, signal.SIGTERM)
             yield (pytest.param if quick else slow)(name, devices, number, trial)
     yield slow("auto", 2, signal.SIGINT, 20)
 
@@ -172,6 +171,7 @@ def _ranks_alive(group):
 
 def test_resuming_on_changed_data_is_refused(cli):
     cli("fit", *RUNS["auto"], "--trainer.max_epochs=1", "-o", "run")
+    weights = Path("run/weights.safetensors").read_bytes()
     expenses(333, seed=1).to_csv("table.csv", index=False)
     assert "data has changed" in cli("fit", "-o", "run", "--resume", fails=True)
-    assert ddde.load("run").notes_ == []
+    assert Path("run/weights.safetensors").read_bytes() == weights

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, hardswish, one_hot, pad
 
 from ddde.density import tails
+from ddde.density.by_level import LevelEffects
 from ddde.density.cell import NumberCell
 from ddde.density.column_head import ColumnHead, Histogram, starting_outputs
 from ddde.density.features import Layout
@@ -62,6 +63,7 @@ class Conditionals(nn.Module):
     Args:
         blanks: For each feature, the level that stands for a blank, or -1.
         knots, components, bins, ramps: As for :class:`~ddde.density.chain.ChainDensity`.
+        by_level: Whether there are :mod:`~ddde.density.by_level` effects; from format 5 on.
     """
 
     cell_of: Tensor
@@ -87,10 +89,12 @@ class Conditionals(nn.Module):
         knots: int = 12,
         bins: int = 64,
         ramps: int = 8,
+        by_level: bool = False,
     ) -> None:
         super().__init__()
         self.settings: dict[str, Any] = {"blanks": list(blanks), "width": width, "blocks": blocks}
         self.settings |= {"components": components, "knots": knots, "bins": bins, "ramps": ramps}
+        self.settings["by_level"] = by_level
         self.layout, self.components, self.ramps = layout, components, ramps
         features, numbers = layout.features, len(layout.numeric)
         self.gates = [features[i].gate for i in layout.numeric.tolist()]
@@ -132,6 +136,7 @@ class Conditionals(nn.Module):
         self.register_buffer("stretch", torch.ones(self.cells))
         self.register_buffer("stray", torch.full((self.cells,), SLIPS))
         self.linear = LinearConditionals(numbers)
+        self.effects = LevelEffects(numbers) if by_level and numbers and plain else None
         levels = len(absent) - numbers * self.states
         shapes = {
             "number_in": (numbers * (ramps + 2 + self.states), width),
@@ -191,8 +196,26 @@ class Conditionals(nn.Module):
             ordinary = layout.active(x)[:, layout.numeric]
             spread_out = values + step * (torch.rand(values.shape, generator=generator) - 0.5)
             Histogram(self.edges).fit(spread_out.where(ordinary, torch.nan))
-            self.linear.fit(values, self.known(x)[:, self.order[:numbers]], ordinary, step)
+            known = self.known(x)[:, self.order]
+            self.linear.fit(values, known[:, :numbers], ordinary, step)
             starting_outputs(head_bias.view(1, -1, numbers), self.components)
+            if self.effects:
+                centre, spread = self.linear(values, known[:, :numbers])
+                counted, levels = values.where(ordinary, torch.nan), self._levels(x, known)
+                explained = self.effects.fit(counted, centre, spread, step, levels)
+                # The histogram pools all levels, so it starts with less weight the more they differ.
+                head_bias.view(-1, numbers)[self.components] += (-explained.clamp_max(0.99)).log1p()
+
+    def _levels(self, x: Tensor, known: Tensor) -> Tensor:
+        return x[:, self.categories].where(known[:, len(self.gates) :], torch.nan)
+
+    def _predicted(self, x: Tensor, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Each number's centre and spread, (n, numbers)."""
+        with torch.autocast(x.device.type, enabled=False):
+            centre, spread = self.linear(values, known[:, : len(self.gates)])
+            if self.effects:
+                centre, spread = self.effects(centre, spread, self._levels(x, known))
+        return centre, spread
 
     def _embedded(self, x: Tensor, values: Tensor, known: Tensor) -> Tensor:
         """(cells, n, width), from values (numbers, n) and known (cells, n)."""
@@ -250,8 +273,7 @@ class Conditionals(nn.Module):
         """Every cell's conditional, given the other cells of its row that are ``known``, (n, cells)."""
         numbers, known = len(self.gates), known[:, self.order]
         values = self.layout.numbers(x).to(self.edges.dtype)
-        with torch.autocast(x.device.type, enabled=False):
-            centre, spread = (part.T for part in self.linear(values, known[:, :numbers]))
+        centre, spread = (part.T for part in self._predicted(x, values, known))
         linear = torch.stack([centre.asinh(), spread.log() / 2], 2)
         linear = pad(pad(linear, (0, 0, 0, 0, 0, len(self.categories))), (0, 1), value=1.0)
         trunk_bias, head_bias, level_bias = self.weights["bias"].split(self.biases)
@@ -284,7 +306,7 @@ class Conditionals(nn.Module):
         values = self.layout.numbers(x).to(self.edges.dtype)
         linear, ends = pad(values.new_zeros(len(x), 2), (0, 1), value=1.0), []
         if place < numbers:
-            ends = [part[None, :, place] for part in self.linear(values, known[:, :numbers])]
+            ends = [part[None, :, place] for part in self._predicted(x, values, known)]
             linear[:, 0], linear[:, 1] = ends[0][0].asinh(), ends[1][0].log() / 2
         trunk_bias, head_bias, level_bias = self.weights["bias"].split(self.biases)
         embedded, one = self._embedded(x, values.T, known.T), slice(place, place + 1)

@@ -65,3 +65,6 @@ def carry_conditionals(old: Conditionals, new: Conditionals) -> None:
     shared = sum(old.biases[:2]) + gated
     target["bias"][:shared] = source["bias"][:shared]
     target["bias"][shared + after] = source["bias"][shared + before]
+    if old.effects and new.effects:
+        new.effects.load_state_dict(old.effects.state_dict())
+        new.effects.category = place[len(old.gates) + old.effects.category] - len(old.gates)

@@ -88,9 +88,9 @@ class Heatmaps:
         for name in self._names.values():
             picture, raw = Path(f"{name}.png"), Path(f"{name}.npy")
             if (picture.exists() or raw.exists()) and not _is_overlay(picture):
-                taken = picture if picture.exists() else raw
+                found = picture if picture.exists() else raw
                 raise InputError(
-                    f"{taken} is no heatmap, and would be replaced; choose another folder."
+                    f"{found} is no heatmap, and would be replaced; choose another folder."
                 )
 
     def __call__(self, path: Path, surprises: Array, outlined: bool) -> None:

@@ -68,6 +68,7 @@ class ConditionalsTraining(nn.Module):
             knots=sizing.KNOTS * critic,
             bins=sizing.histogram_bins(rows, ramps),
             ramps=ramps,
+            by_level=True,
         )
         chosen = torch.randperm(rows, generator=generator)[: sizing.INITIALISATION_ROWS]
         network.initialise(data.train[chosen], generator)

@@ -227,6 +227,21 @@ def test_a_series_scores_alike_in_any_order_and_any_chunks(series, monkeypatch):
     pd.testing.assert_frame_equal(shuffled.sort_index(), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        ("YEAR", 1700 + np.arange(300)),
+        ("step", np.arange(300)[::-1]),
+        ("date", pd.date_range("1995", periods=300, freq="MS").strftime("%b-%d-%Y")),
+    ],
+)
+def test_a_count_of_time_or_a_spelt_month_orders_a_series(name, times):
+    wave = np.sin(np.arange(300) / 2) + np.random.default_rng(0).normal(0, 0.1, 300)
+    structure = found(pd.DataFrame({name: times, "level": wave}))
+    assert (list(structure.clock), structure.sensors) == ([name], ["level"])
+    assert not found(pd.DataFrame({"ticket": np.arange(300), "level": wave})).clock
+
+
 def test_each_machine_is_its_own_series():
     each = [sensors(900, seed).assign(machine=name) for seed, name in enumerate(["a", "b", "c"])]
     rows = pd.concat(

@@ -117,6 +117,12 @@ def find(history: History, keys: Iterable[Array]) -> dict[str, str]:
     return {}
 
 
+def counting_ids(history: History) -> list[str]:
+    """Columns such as a year or a step, which pass for ids because they count the rows."""
+    ids = (column.name for column in history.columns if column.kind == "id")
+    return [name for name in ids if _head(name) in TICKS | CALENDAR]
+
+
 def named(history: History, name: str) -> dict[str, str]:
     """The clock that a user names. A date brings its time of day along, and a time its date."""
     for column in history.columns:

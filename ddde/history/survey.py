@@ -242,6 +242,15 @@ class Survey:
         grouped = self._is_grouped(found.entity) and arrivals[found.entity] < 0.5
         return "both" if grouped else "later"
 
+    def _times(self, found: Structure) -> Array:
+        return Locator(found, self.history.columns, self.chunk, self.spelling)(self.chunk).times
+
+    def _counting_clock(self) -> dict[str, str]:
+        for name in clock.counting_ids(self.history):
+            if (np.abs(np.diff(self._times(Structure(clock={name: "number"})))) == 1).mean() > 0.9:
+                return {name: "number"}
+        return {}
+
     def structure(self) -> Structure:
         found, wishes = Structure(salt=salt_of(self.history.readings.values())), self.wishes
         if not self.detects or (wishes.rows == "independent" and not wishes.clock):
@@ -251,7 +260,8 @@ class Survey:
         codes = [each[0] for each in self.keys.values()][:MAX_KEYS]
         named = self._named(wishes.clock)
         found.clock = clock.named(self.history, named) if named else clock.find(self.history, codes)
-        times = Locator(found, self.history.columns, self.chunk, self.spelling)(self.chunk).times
+        found.clock = found.clock or self._counting_clock()
+        times = self._times(found)
         if not np.isfinite(times).any():
             raise InputError(f"Column {named!r} holds no times or numbers to order the rows by.")
         if wishes.rows == "independent":

@@ -27,6 +27,10 @@ def _patterns(covariance: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor
 
 def _regress(covariance: Tensor, centred: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance of every cell given the other known ones of its row, each (n, d)."""
+    if known.all():
+        inverse = torch.linalg.inv(covariance)
+        variance = 1 / inverse.diagonal()
+        return centred @ (inverse * -variance).fill_diagonal_(0), variance.expand(len(known), -1)
     patterns, inverse, index = _patterns(covariance, known)
     own, onto_unknown = inverse.diagonal(dim1=1, dim2=2), covariance @ inverse
     slopes = torch.where(patterns[..., None], inverse / -own[..., None], onto_unknown)

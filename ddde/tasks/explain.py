@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 from ddde.arrays import Array
 from ddde.history.context import VIEWS, Evidence
@@ -11,6 +12,7 @@ from ddde.resolution import MAX_PLACES
 from ddde.schema.cells import UNREADABLE
 from ddde.schema.rules.book import names_of
 from ddde.schema.rules.relations import Ordering, Rule
+from ddde.schema.schema import Schema
 from ddde.schema.variables import UNSEEN, Category, Number, Variable
 from ddde.tasks import chain_blame, earlier_blame, guessing
 from ddde.tasks.check.wording import span
@@ -61,27 +63,46 @@ def explain(
         blamed = _within_broken_rules(model, chunk, first, fits & ~forced.any(1))
         expected = np.where(blamed == first, expected, np.nan)
         rules, by_rule = schema.rules.cited(chunk, blamed)
+        cells, novel = chunk[each, blamed], novelty[each, blamed] > 0
+        ruled = np.not_equal(rules, np.array(None))
+        names = np.array([variable.column for variable in schema.variables], object)[blamed]
+        words = _phrases(schema, blamed, expected)
+        # A distance stands in for an unreadable anchor that has no variable of its own.
+        names[cells == -UNREADABLE], words[cells == -UNREADABLE] = str(schema.anchor), "a date"
+        words[fits & ~novel & ~ruled] = AS_A_WHOLE
         texts = {id(rule): rule.text(names_of(schema.variables)) for rule in schema.rules.relations}
-        parts = blamed, chunk[each, blamed], expected, by_rule, novelty[each, blamed], fits
-        for rule, (index, cell, guess, exact, novel, fine) in zip(
-            rules, zip(*(part.tolist() for part in parts), strict=True), strict=True
-        ):
-            variable = schema.variables[index]
-            # A distance stands in for an unreadable anchor that has no variable of its own.
-            of_anchor = cell == -UNREADABLE
-            columns.append(str(schema.anchor) if of_anchor else variable.column)
-            phrase = "a date" if of_anchor else _phrase(variable, guess, schema.anchor)
-            if novel:
-                phrase += f" ({_novelty(variable, cell)})"
-            elif rule is not None:
-                phrase = (
-                    _by_rule(variable, rule, exact, schema.anchor)
-                    if index == rule.target
-                    else phrase
-                )
-                phrase += f" (breaks {texts[id(rule)]})"
-            phrases.append(AS_A_WHOLE if fine and not (novel or rule) else phrase)
+        for row in np.flatnonzero(novel | ruled).tolist():
+            variable, rule = schema.variables[blamed[row]], rules[row]
+            if novel[row]:
+                words[row] += f" ({_novelty(variable, cells[row])})"
+                continue
+            if blamed[row] == rule.target:
+                words[row] = _by_rule(variable, rule, float(by_rule[row]), schema.anchor)
+            words[row] += f" (breaks {texts[id(rule)]})"
+        columns += names.tolist()
+        phrases += words.tolist()
     return columns, phrases
+
+
+def _phrases(schema: Schema, blamed: Array, expected: Array) -> Array:
+    """:func:`_phrase` for each row, written once for all that read alike."""
+    words = np.empty(len(blamed), object)
+    for index in np.unique(blamed).tolist():
+        variable, rows = schema.variables[index], blamed == index
+        values = expected[rows]
+        if isinstance(variable, Number) and variable.part != "since":
+            # A guess that only rounds to a special value is not that value.
+            rounded = values.round(_digits(variable))
+            special = np.array(variable.atoms, float)
+            values = np.where(np.isin(values, special) | np.isin(rounded, special), values, rounded)
+        places, distinct = pd.factorize(values, use_na_sentinel=False)
+        each = [_phrase(variable, value, schema.anchor) for value in distinct.tolist()]
+        words[rows] = np.array(each, object)[places]
+    return words
+
+
+def _digits(variable: Number) -> int:
+    return 0 if variable.whole else 2 - math.floor(math.log10(variable.scale))
 
 
 def in_context(model: FittedModel, evidence: Evidence) -> tuple[list[str], list[str]]:
@@ -142,8 +163,7 @@ def _phrase(variable: Variable, value: float, anchor: str | None) -> str:
     if variable.part == "since":
         return f"about {span(value, anchor)}"
     if isinstance(variable, Number) and value not in variable.atoms:
-        digits = 0 if variable.whole else 2 - math.floor(math.log10(variable.scale))
-        return f"about {round(value, digits) + 0.0:.12g}"
+        return f"about {round(value, _digits(variable)) + 0.0:.12g}"
     return f"{value:.12g}"
 
 

@@ -16,7 +16,7 @@ from ddde.model.asking import Asking
 from ddde.schema.variables import Category, Constant, Number
 from ddde.tasks.check.wording import NARROW
 
-BLOCK = 1024
+BLOCK_CELLS, LEAST_BLOCK = 25_000, 256
 # The distribution function is read at these scales from each logistic's centre, and these of the column's quantiles.
 REACHES, LEVELS = (-5.0, -1.0, 0.0, 1.0, 5.0), (0.0, 0.25, 0.5, 0.75, 1.0)
 WANTED = (0.01, 0.5, 0.99)
@@ -84,13 +84,14 @@ def blame(
         .clamp(-1e6, 1e6)
         .float()
     )
+    size = max(BLOCK_CELLS // network.cells, LEAST_BLOCK)
     for index in np.unique(blamed).tolist():
         variable, rows = schema.variables[index], np.flatnonzero(blamed == index)
         if isinstance(variable, Constant) or index not in asking.cell_of:
             expected[rows] = variable.value if isinstance(variable, Constant) else 0
             continue
         summary = partial(_summary, network, asking.cell_of[index], variable.blank_levels[0])
-        state, *ends = in_blocks(summary, x[rows], network.device, BLOCK, padded=False).numpy().T
+        state, *ends = in_blocks(summary, x[rows], network.device, size, padded=False).numpy().T
         if isinstance(variable, Category):
             expected[rows] = state
         elif isinstance(variable, Number):

@@ -42,13 +42,13 @@ class Rules:
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(odds))
 
-    def cited(self, values: Array, blamed: Array) -> tuple[list[Rule | None], Array]:
-        """For each row, a broken rule that its ``blamed`` variable is part of, and a target that would keep it."""
+    def cited(self, values: Array, blamed: Array) -> tuple[Array, Array]:
+        """For each row, any broken rule that its ``blamed`` variable is part of, and a target that would keep it."""
         found, nearest = np.full(len(values), None), np.full(len(values), np.nan)
         for rule in reversed(self.relations):
             rows = rule.broken(values) & np.isin(blamed, rule.variables)
             found[rows], nearest[rows] = rule, rule.nearest(values[rows])
-        return found.tolist(), nearest
+        return found, nearest
 
     def lines(self, variables: Sequence[Variable]) -> list[str]:
         names, lines = names_of(variables), []

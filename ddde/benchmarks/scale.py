@@ -44,15 +44,16 @@ def run(bench: Bench) -> None:
                 earlier = partial(commands.python, "-m", "ddde", folder=baseline)
                 costs["baseline's fit, 1m"] = earlier("fit", data, "-o", other, *QUIET)
                 costs["baseline's score, 1m"] = earlier("score", other, data, "-o", out)
-            rows = Bananas(COLUMNS).sample(MILLION, np.random.default_rng(0))
-            costs["networks alone, 1m"] = commands.Cost(
-                timed(folder.load(model).row_scores, rows)[1], np.nan
-            )
             for name in names:
                 _write(data, SETS[name] * MILLION)
                 costs[f"score, {name}"] = commands.python(
                     "-m", "ddde", "score", model, data, "-o", out
                 )
+            # Last, because on Linux a child's peak memory is at least its parent's at the fork.
+            rows = Bananas(COLUMNS).sample(MILLION, np.random.default_rng(0))
+            costs["networks alone, 1m"] = commands.Cost(
+                timed(folder.load(model).row_scores, rows)[1], np.nan
+            )
         return {"costs": costs}
 
     costs = bench.cell(measure, sets="-".join(names))["costs"]

@@ -24,9 +24,14 @@ ABRUPT = 0.04
 
 
 def _row_scores(model: FittedModel, data: PairedDataModule) -> Array:
-    """Errors among the calibration rows would set the threshold above their like, so they count as ordinary."""
+    """Errors among the calibration rows would set the threshold above their like, so they count as ordinary.
+
+    A series' odd rows come in runs, which will come again, so they are no sign of errors.
+    """
     _, scores, log_odds = model.row_scores(data.test_values)
-    if isinstance(model.scorer, Scorer) and log_odds is not None and not data.contamination:
+    structure = model.schema.structure
+    as_they_are = data.contamination or (structure and structure.series is not None)
+    if isinstance(model.scorer, Scorer) and log_odds is not None and not as_they_are:
         wrong = model.scorer.errors(model.row_log_odds(data.test_values, log_odds))
         if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
             scores = np.where(wrong, np.median(scores), scores)

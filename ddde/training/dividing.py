@@ -56,7 +56,8 @@ def _changed(history: History, structure: Structure, fitted: Array, later: Array
         if reading.keys:
             kind = values.fillna(-1).mask(values.isin(before))
         else:
-            margin = (before.max() - before.min()) / 10
+            # A series that has left its range goes on from there, however little it has left it.
+            margin = (before.max() - before.min()) / 10 * (structure.series is None)
             beyond = (values > before.max() + margin) * 1 - (values < before.min() - margin)
             kind = beyond.mask(values.isna() & ~before.hasnans, 2).replace(0, np.nan)
         groups = kind.groupby(kind)

@@ -297,3 +297,8 @@ def test_a_turned_tiff_is_set_upright(kind):
         np.array(open_upright(Path("turned.tiff"), 32))[..., 0], np.rot90(levels, -1)
     )
     assert image_files.upright_size(Path("turned.tiff")) == (20, 30)
+
+
+def test_one_image_is_not_taken_for_a_table(cli):
+    Image.new("RGB", (8, 8)).save("one.png")
+    assert "give a folder" in cli("fit", "one.png", "-o", "run", fails=True)

@@ -1,10 +1,12 @@
-"""``ddde benchmark defects``: flaws in photos of products, beside PatchCore's scoring of the same features."""
+"""``ddde benchmark defects``: flaws in photos of products, beside PatchCore."""
 
-from collections.abc import Callable
+import os
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,42 +15,45 @@ from PIL import Image
 
 from ddde.api.fitting import fit_quietly
 from ddde.api.photo_fitting import fit_patches
-from ddde.arrays import Array
+from ddde.benchmarks import patchcore
 from ddde.benchmarks.bench import Bench, timed
 from ddde.benchmarks.one_class import cifar, source
 from ddde.io import image_sets, inspection_sets
 from ddde.io.backbone import Backbone
 from ddde.io.image_files import ImageFolder
+from ddde.io.patches import step_of
 from ddde.model import folder
+from ddde.model.fitted import FittedModel
 from ddde.model.patch_model import worst
 from ddde.tasks.localisation import Agreement
+from ddde.tasks.scoring import Scoring
+from ddde.tasks.sources import Images
 from ddde.training.callbacks import auroc
 from ddde.training.image_data import ImageFolderDataModule, PhotoDataModule
 from ddde.training.module import DDDEModule
 from ddde.training.photos import Photos
 
 FEW, NOVEL = 8, "novel-objects"
-CORESET, CORESET_WIDTH, MAX_CORESET = 0.1, 128, 10_000
 OBJECT_ROWS, OBJECT_SIDE = (200, 60), 112
 
 
-def _nearest_neighbour(patches: Array) -> Callable[[Array], Array]:
-    """PatchCore: the distance to a greedy tenth of the patches, chosen in a random projection."""
-    bank = torch.tensor(patches).float()
-    view = bank @ torch.randn(
-        bank.shape[1], CORESET_WIDTH, generator=torch.Generator().manual_seed(0)
+def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> float:
+    """The time to read and score a folder with an empty cache, over the bare network's on as many untiled images."""
+    import timm
+
+    source = Images(good, model.images or {})
+    network = timm.create_model(
+        source.backbone.name, pretrained=True, num_classes=0, dynamic_img_size=True
+    ).eval()
+    # This loads the weights, which is left out of both times.
+    source.backbone.seen([], 0)
+    with TemporaryDirectory() as scratch, mock.patch.dict(os.environ, DDDE_CACHE=scratch):
+        ours = timed(list, Scoring(model, source, None, None))[1]
+    pixels = torch.zeros(
+        len(source.folder.paths), 3, *(step_of(network) * cells for cells in grid[:2])
     )
-    chosen, apart, lengths = [0], torch.full((len(bank),), torch.inf), view.square().sum(1)
-    while len(chosen) < min(CORESET * len(bank), MAX_CORESET):
-        apart = apart.minimum(lengths + lengths[chosen[-1]] - view @ (2 * view[chosen[-1]]))
-        chosen.append(int(apart.argmax()))
-    bank = bank[chosen]
-    return lambda grid: (
-        torch.cdist(torch.tensor(grid).flatten(0, 1).float(), bank)
-        .amin(1)
-        .view(grid.shape[:2])
-        .numpy()
-    )
+    with torch.inference_mode():
+        return ours / timed(list, map(network, pixels.split(16)))[1]
 
 
 def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
@@ -75,9 +80,13 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
         mappers |= {
             "patches, with a critic": critic.surprises,
             "the same without it": replace(critic, density=reference).surprises,
-            "PatchCore's scoring": _nearest_neighbour(every),
+            "PatchCore's scoring": patchcore.nearest_neighbour(every),
         }
     result: dict[str, Any] = {"fit, s": seconds}
+    if photos is None:
+        result["scoring / the backbone alone"] = _scoring_cost(
+            model, test.root / "good", seen[0].patches.shape
+        )
     for name, mapper in mappers.items():
         maps, agreement = [mapper(each.patches) for each in seen], Agreement(test.root)
         agreement.usual, scores = float(np.median(maps[0])), np.array([*map(worst, maps)])
@@ -140,6 +149,9 @@ def run(bench: Bench) -> None:
     def measure(set: str, photos: int | None, seed: int) -> dict[str, Any]:
         return _product(roots[set], photos, seed)
 
+    def peer(set: str, peer: str, seed: int) -> dict[str, Any]:
+        return patchcore.by_anomalib(roots[set], bench.quick, seed)
+
     def novel(set: str, digit: int, seed: int) -> dict[str, Any]:
         return _novel_objects(bench, digit, seed)
 
@@ -156,6 +168,17 @@ def run(bench: Bench) -> None:
                 pd.DataFrame(cells).drop(columns=["photos", "seed"]).groupby("set").mean().T,
                 2,
             )
+    if find_spec("anomalib") and (products := [name for name in names if name in roots]):
+        cells = [
+            bench.cell(peer, set=name, peer="anomalib", seed=seed)
+            for name in products
+            for seed in bench.seeds(1)
+        ]
+        bench.show(
+            "anomalib's PatchCore, AUROC",
+            100 * pd.DataFrame(cells).groupby("set")[["image", "pixel"]].mean(),
+            2,
+        )
     if NOVEL in names:
         cells = [
             bench.cell(novel, set=NOVEL, digit=digit, seed=seed)

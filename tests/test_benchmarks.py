@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import timm
+import torch
 import wandb
 
 from ddde.benchmarks import anomaly_sets, bench, commands
@@ -106,11 +107,12 @@ def write_pictures(monkeypatch):
         Path("data/defects/plate/test/spot"), 2, 2, Path("data/defects/plate/ground_truth/spot")
     )
     create = timm.create_model
-    monkeypatch.setattr(
-        timm,
-        "create_model",
-        lambda name, pretrained=False, **options: create("test_vit", **options),
-    )
+
+    def tiny(name, pretrained=False, **options):
+        torch.manual_seed(0)
+        return create("test_vit", **options)
+
+    monkeypatch.setattr(timm, "create_model", tiny)
 
 
 # The arguments and the module's constants that make each benchmark tiny.

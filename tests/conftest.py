@@ -10,6 +10,7 @@ import pytest
 from ddde import AnomalyDetector
 from ddde.cli.main import main
 from ddde.density import sizing
+from ddde.training import quiet
 from tests.samples import expenses, shop
 
 
@@ -23,6 +24,12 @@ def _own_folder(tmp_path, monkeypatch):
 def _brief_conditionals(request, monkeypatch):
     if not request.node.get_closest_marker("full_fit"):
         monkeypatch.setattr(sizing, "conditionals_steps", lambda rows, width: 10)
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    """For tests of an interface, which fit many times and ask nothing of the fit."""
+    monkeypatch.setitem(quiet.TRAINER_DEFAULTS, "max_steps", 2)
 
 
 @pytest.fixture

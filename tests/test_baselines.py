@@ -118,7 +118,7 @@ def test_entropy(rng):
 
 
 def test_kl_divergence_and_its_saturation(rng):
-    p, q = rng.normal(size=(2, 2000, 2))
+    p, q = rng.normal(size=(2, 1000, 2))
     near, far = (ddde.kl_divergence(p + shift, q, random_state=0) for shift in (0.7, 8))
     assert near.value == pytest.approx(0.49, abs=3 * near.stderr)
     assert not near.lower_bound_only

@@ -224,7 +224,7 @@ def test_a_copy_is_filled_from_its_twin_but_a_repeated_trial_is_not():
     assert np.isnan(Twins(rows).lookup(blanks)).all()
 
 
-def test_the_imputer_passes_scikit_learns_checks():
+def test_the_imputer_passes_scikit_learns_checks(few_steps):
     results = check_estimator(ddde.Imputer(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 30
 

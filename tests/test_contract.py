@@ -19,6 +19,13 @@ def banana(rows, seed):
     return CENTRE + SCALE * np.column_stack([x, 0.5 * x**2 + 0.5 * noise]), truth
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _narrow_critic():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ddde.training.methods.Paper.hidden", (128, 128))
+        yield
+
+
 @pytest.fixture(scope="module", params=METHODS)
 def model(request):
     return ddde.DDDE(request.param, random_state=0).fit(banana(900, 0)[0])

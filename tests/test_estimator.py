@@ -21,7 +21,7 @@ def normal(rows, columns, seed=0):
     return np.random.default_rng(seed).normal(size=(rows, columns))
 
 
-def test_scikit_learn_checks():
+def test_scikit_learn_checks(few_steps):
     results = check_estimator(ddde.DDDE(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 30
 

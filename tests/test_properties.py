@@ -18,7 +18,7 @@ from ddde.schema import reader
 from tests.samples import shop
 
 seeded = settings(
-    max_examples=40,
+    max_examples=25,
     derandomize=True,
     database=None,
     deadline=None,

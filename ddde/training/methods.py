@@ -152,6 +152,7 @@ class Paper(Method):
     epochs, beta, selects, scores, clip = 60, 0.9999, False, False, None
     critics = ("mlp", "conv", "own")
     conditionals_rate, conditionals_decay = 3e-3, 0.0
+    hidden = (512, 512)
 
     def start(self, data: PairedDataModule, critic: nn.Module | None) -> dict[str, Density]:
         settings, layout = self.settings, Layout(data.layout.features)
@@ -167,7 +168,7 @@ class Paper(Method):
         joint = JointDensity(
             layout,
             box,
-            settings.hidden or (512, 512),
+            settings.hidden or self.hidden,
             settings.epsilon,
             None if settings.critic == "mlp" else data.image_shape,
             settings.conditional,

@@ -257,17 +257,23 @@ class Conditionals(nn.Module):
         """
         gain, own = self.weights["own"].unflatten(0, (self.cells, 4))[places].split([1, 3], 1)
         if self.cells <= MAX_HEEDED:
-            others = (self._heed()[places] @ embedded.flatten(1)).view_as(embedded[places]) * (
-                1 + gain
-            )
+            others = (self._heed()[places] @ embedded.flatten(1)).view_as(embedded[places])
         else:
-            others = (embedded.sum(0) - embedded[places]) * (1 + gain)
-        hidden = torch.baddbmm(others, linear, own, alpha=UNIT).flatten(0, 1)
+            others = embedded.sum(0) - embedded[places]
+        # Scoring is a tenth faster in place, which neither autograd nor autocast allows.
+        in_place = not (torch.is_grad_enabled() or torch.is_autocast_enabled(own.device.type))
+        if in_place:
+            hidden = others.mul_(1 + gain).baddbmm_(linear, own, alpha=UNIT).flatten(0, 1)
+        else:
+            hidden = torch.baddbmm(others * (1 + gain), linear, own, alpha=UNIT).flatten(0, 1)
         layers = [*zip(self.weights["trunk"], bias.view(-1, hidden.shape[1]), strict=True)]
         for (inner, inner_bias), (outer, outer_bias) in zip(layers[::2], layers[1::2], strict=True):
-            within = hardswish(torch.addmm(inner_bias, hardswish(hidden), inner.T))
-            hidden = hidden + torch.addmm(outer_bias, within, outer.T)
-        return hardswish(hidden).view_as(others)
+            within = hardswish(torch.addmm(inner_bias, hardswish(hidden), inner.T), in_place)
+            if in_place:
+                hidden.addmm_(within, outer.T).add_(outer_bias)
+            else:
+                hidden = hidden + torch.addmm(outer_bias, within, outer.T)
+        return hardswish(hidden, in_place).view_as(others)
 
     def forward(self, x: Tensor, known: Tensor) -> Outputs:
         """Every cell's conditional, given the other cells of its row that are ``known``, (n, cells)."""

@@ -9,6 +9,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.special import log_ndtr, ndtri
 
 from ddde.density import tails
@@ -16,6 +17,12 @@ from ddde.density.base import Reference
 from ddde.density.features import Layout
 
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def _log_sum(terms: Tensor) -> Tensor:
+    """logsumexp(0), sparing exp its slow path for the many components that underflow."""
+    top = terms.detach().amax(0).nan_to_num()
+    return (terms - top).clamp_min(-80).exp().sum(0).log() + top
 
 
 class GaussianMixture(Reference):
@@ -57,21 +64,22 @@ class GaussianMixture(Reference):
 
     def _plain_log_prob(self, x: Tensor) -> Tensor:
         """Of rows of plain numbers, with no pass over each component's columns but the product and its square."""
-        values = self.layout.numbers(x).T.contiguous()
+        values = pad(self.layout.numbers(x), (0, 1), value=1.0)
         with torch.autocast(x.device.type, enabled=False):
-            z = self.whiten @ (values - self.mean)
+            affine = torch.cat([self.whiten, -self.whiten @ self.mean], 2)
+            z = (affine.flatten(0, 1) @ values.T).unflatten(0, affine.shape[:2])
         scale = (self.whiten.diagonal(dim1=1, dim2=2).log() - LOG_SQRT_TWO_PI).sum(1, keepdim=True)
         broad = tails.log_prob(x.T, self.layout.step, None).sum(0, keepdim=True).float()
         each = torch.cat(
             [scale - 0.5 * (z.square() if z.requires_grad else z.square_()).sum(1), broad]
         )
-        return (self.log_weight + each).logsumexp(0).to(x.dtype)
+        return _log_sum(self.log_weight + each).to(x.dtype)
 
     def log_prob(self, x: Tensor) -> Tensor:
         if not (self.layout.total_levels or self.layout.has_counts or x.isnan().any()):
             return self._plain_log_prob(x)
         numbers, levels = self._component_log_probs(x)
-        return (self.log_weight + numbers.sum(1) + levels.sum(1)).logsumexp(0).to(x.dtype)
+        return _log_sum(self.log_weight + numbers.sum(1) + levels.sum(1)).to(x.dtype)
 
     def column_log_probs(self, x: Tensor) -> Tensor:
         numbers, levels = self._component_log_probs(x)

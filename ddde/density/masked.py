@@ -23,7 +23,7 @@ class MaskedLinear(nn.Module):
     Args:
         mask: The factor on each weight; 0 where an output may not see an input.
         tiles: Disjoint parts of the mask that hold all but zeros. Scoring on a CPU multiplies only
-            these; training gains more from one large product.
+            these; training and a lone row gain more from one large product.
     """
 
     mask: Tensor
@@ -46,7 +46,7 @@ class MaskedLinear(nn.Module):
     def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
         """The outputs, added to ``onto`` if that is given, which may be overwritten."""
         weight = self.weight * self.mask
-        if torch.is_grad_enabled() or not x.is_cpu:
+        if torch.is_grad_enabled() or not x.is_cpu or x.shape[2] == 1:
             outputs = torch.baddbmm(self.bias, weight, x)
             return outputs if onto is None else onto + outputs
         outputs = (

@@ -25,7 +25,7 @@ train: .venv/installed ## Fit CONFIG (paper/gmm), with further ARGS
 	$(BIN)/ddde fit -c $(CONFIG) $(ARGS)
 
 test: .venv/installed-dev ## Run the tests
-	$(OFFLINE) $(BIN)/pytest -n 2 $(ARGS)
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 test-slow: .venv/installed-dev ## Run the interruption, packaging and backbone tests
 	$(OFFLINE) $(BIN)/pytest -m slow $(ARGS)

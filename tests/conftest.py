@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Set before torch and wandb are imported. Two test workers share two cores.
@@ -14,6 +15,11 @@ from ddde.training import quiet
 from tests.samples import expenses, shop
 
 
+def pytest_collection_finish():
+    # Otherwise every full collection walks through all the imported libraries.
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -22,8 +28,9 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _brief_conditionals(request, monkeypatch):
-    if not request.node.get_closest_marker("full_fit"):
-        monkeypatch.setattr(sizing, "conditionals_steps", lambda rows, width: 10)
+    marker = request.node.get_closest_marker("full_fit")
+    if steps := marker.kwargs.get("steps") if marker else 10:
+        monkeypatch.setattr(sizing, "conditionals_steps", lambda rows, width: steps)
 
 
 @pytest.fixture

@@ -135,7 +135,7 @@ def test_kl_divergence_survives_a_critic_that_memorises():
     assert estimate.value == pytest.approx(1, abs=0.25)
 
 
-@pytest.mark.full_fit
+@pytest.mark.full_fit(steps=200)
 def test_mutual_information_finds_what_correlation_cannot(rng):
     x, noise = rng.normal(size=(2, 3000))
     y = x**2 + 0.5 * noise

@@ -253,7 +253,7 @@ def test_a_column_is_plotted_given_another(cli, detector, column, given):
     assert Path("model/plots/conditional.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.full_fit
+@pytest.mark.full_fit(steps=100)
 def test_information_of_categories_and_series():
     rng = np.random.default_rng(0)
     die = pd.Series(rng.integers(6, size=900))

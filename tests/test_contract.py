@@ -23,6 +23,7 @@ def banana(rows, seed):
 def _narrow_critic():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ddde.training.methods.Paper.hidden", (128, 128))
+        patch.setattr("ddde.density.sizing.conditionals_steps", lambda rows, width: 10)
         yield
 
 

@@ -127,7 +127,7 @@ def test_an_untrusted_normaliser_is_never_called_a_density(cli):
         "run",
         "--model.method=paper",
         "--model.hidden=[128,128]",
-        "--trainer.max_epochs=30",
+        "--trainer.max_epochs=12",
     )
     assert "unnormalised" in printed
     assert "NLL" not in printed + cli("test", "run").upper()

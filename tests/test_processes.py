@@ -138,10 +138,14 @@ def cases():
 
 
 @pytest.mark.parametrize(("name", "devices", "number", "trial"), list(cases()))
-def test_a_stopped_run_resumes_to_the_same_weights(unbroken, name, devices, number, trial):
+def test_a_stopped_run_resumes_to_the_same_weights(cli, unbroken, name, devices, number, trial):
     arguments = (*RUNS[name], f"--trainer.devices={devices}")
     if (name, devices) not in unbroken:
-        fit(*arguments, "-o", "whole", "--wandb.enabled=false")
+        whole = (*arguments, "-o", "whole", "--wandb.enabled=false")
+        if devices == 1:
+            cli("fit", CPU, *whole)
+        else:
+            fit(*whole)
         unbroken[name, devices] = Path("whole/weights.safetensors").read_bytes()
 
     with started(*arguments, "-o", "run", RECORD, "--trainer.callbacks.pause=0.02") as process:

@@ -195,7 +195,9 @@ def test_flaws_are_found_and_shown_where_they_are(cli, network):
     scored = pd.read_csv("out.csv")
     flawed = scored["path"].str.contains("spot")
     assert len(scored) == 35 and "set/test/good/005.png" not in set(scored["path"])
-    assert scored["is_anomaly"][flawed].all() and scored["is_anomaly"][~flawed].sum() <= 2
+    # These 29 plates hold a few odd ones: over fits of other plates, none to four are flagged.
+    assert scored["is_anomaly"][flawed].all() and scored["is_anomaly"][~flawed].sum() <= 5
+    assert 0.3 < scored["p_value"][~flawed].mean() < 0.7
     for number in range(6):
         heat = np.load(f"maps/spot/{number:03d}.npy")
         mask = np.argwhere(Image.open(f"set/ground_truth/spot/{number:03d}_mask.png"))
@@ -251,6 +253,17 @@ def test_tiles_keep_proportions_and_patches_keep_their_places(tiny_backbone):
         (0.7, 0.78),
         atol=0.1,
     )
+
+
+def test_processors_with_and_without_bfloat16_see_alike(tiny_backbone, monkeypatch):
+    monkeypatch.setenv("DDDE_CACHE_GB", "0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    tiny_backbone.tiled, seen = 32, []
+    for capabilities in ({}, {"avx512_bf16": True}):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", capabilities.copy)
+        seen += tiny_backbone.seen([Image.fromarray(squares(1, 0)[0][0])], 1)
+    for full, half in zip(*seen, strict=True):
+        assert 0 < np.linalg.norm(full - half) < 0.03 * np.linalg.norm(full)
 
 
 @pytest.mark.parametrize("side", [0, -5, 3, 100_000])

@@ -21,7 +21,7 @@ from ddde.benchmarks.one_class import cifar, source
 from ddde.io import image_sets, inspection_sets
 from ddde.io.backbone import Backbone
 from ddde.io.image_files import ImageFolder
-from ddde.io.patches import step_of
+from ddde.io.patches import fast_precision, step_of
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
 from ddde.model.patch_model import worst
@@ -52,7 +52,7 @@ def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> floa
     pixels = torch.zeros(
         len(source.folder.paths), 3, *(step_of(network) * cells for cells in grid[:2])
     )
-    with torch.inference_mode():
+    with torch.inference_mode(), fast_precision(pixels.device):
         return ours / timed(list, map(network, pixels.split(16)))[1]
 
 

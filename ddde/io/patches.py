@@ -1,9 +1,7 @@
 """Images as grids of patch features, in their own proportions, and in tiles if they are large."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -62,19 +60,14 @@ def tiles(image: Image.Image, side: int, tiled: int, step: int) -> Array:
     return pixels.reshape(down, height, across, width, 3).transpose(0, 2, 4, 1, 3)
 
 
-@cache
-def _prefers_bfloat16(device: torch.device) -> bool:
-    """It is several times faster where the processor has it, and several times slower where not."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-
-    def seconds(kind: torch.dtype) -> float:
-        square, start = torch.ones(384, 384, dtype=kind), time.perf_counter()
-        square @ square
-        return time.perf_counter() - start
-
-    half, full = (min(seconds(kind) for _ in range(3)) for kind in (torch.bfloat16, torch.float32))
-    return 1.5 * half < full
+def fast_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 is much faster where the processor has it, and several times slower where not."""
+    native = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda"
+        else torch.cpu.get_capabilities().get("avx512_bf16", False)
+    )
+    return torch.autocast(device.type, torch.bfloat16, native)
 
 
 def _layers(network: Any) -> list[int]:
@@ -90,7 +83,7 @@ def step_of(network: Any) -> int:
 
 
 def _features(network: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.autocast(x.device.type, torch.bfloat16, _prefers_bfloat16(x.device)):
+    with fast_precision(x.device):
         final, maps = network.forward_intermediates(x, sorted({*_layers(network)}), norm=True)
         whole = network.forward_head(final)
     maps = [normalize(each.float()) for each in maps]

@@ -17,6 +17,7 @@ from ddde.density.base import Reference
 from ddde.density.features import Layout
 
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+BAND = 64
 
 
 def _log_sum(terms: Tensor) -> Tensor:
@@ -64,16 +65,18 @@ class GaussianMixture(Reference):
 
     def _plain_log_prob(self, x: Tensor) -> Tensor:
         """Of rows of plain numbers, with no pass over each component's columns but the product and its square."""
-        values = pad(self.layout.numbers(x), (0, 1), value=1.0)
+        values = pad(self.layout.numbers(x), (1, 0), value=1.0)
+        each = (self.whiten.diagonal(dim1=1, dim2=2).log() - LOG_SQRT_TWO_PI).sum(1, keepdim=True)
         with torch.autocast(x.device.type, enabled=False):
-            affine = torch.cat([self.whiten, -self.whiten @ self.mean], 2)
-            z = (affine.flatten(0, 1) @ values.T).unflatten(0, affine.shape[:2])
-        scale = (self.whiten.diagonal(dim1=1, dim2=2).log() - LOG_SQRT_TWO_PI).sum(1, keepdim=True)
+            # W is triangular, so each band of its rows needs only the columns up to its own.
+            for start in range(0, x.shape[1], BAND):
+                band = self.whiten[:, start : start + BAND, : start + BAND]
+                affine = torch.cat([-band @ self.mean[:, : start + BAND], band], 2)
+                z = affine.flatten(0, 1) @ values[:, : affine.shape[2]].T
+                squares = z.square() if z.requires_grad else z.square_()
+                each = each - 0.5 * squares.unflatten(0, band.shape[:2]).sum(1)
         broad = tails.log_prob(x.T, self.layout.step, None).sum(0, keepdim=True).float()
-        each = torch.cat(
-            [scale - 0.5 * (z.square() if z.requires_grad else z.square_()).sum(1), broad]
-        )
-        return _log_sum(self.log_weight + each).to(x.dtype)
+        return _log_sum(self.log_weight + torch.cat([each, broad])).to(x.dtype)
 
     def log_prob(self, x: Tensor) -> Tensor:
         if not (self.layout.total_levels or self.layout.has_counts or x.isnan().any()):

@@ -16,7 +16,7 @@ from PIL import Image
 from ddde.api.fitting import fit_quietly
 from ddde.api.photo_fitting import fit_patches
 from ddde.benchmarks import patchcore
-from ddde.benchmarks.bench import Bench, timed
+from ddde.benchmarks.bench import Bench, median_seconds, timed
 from ddde.benchmarks.one_class import cifar, source
 from ddde.io import image_sets, inspection_sets
 from ddde.io.backbone import Backbone
@@ -33,7 +33,7 @@ from ddde.training.image_data import ImageFolderDataModule, PhotoDataModule
 from ddde.training.module import DDDEModule
 from ddde.training.photos import Photos
 
-FEW, NOVEL = 8, "novel-objects"
+FEW, TURNS, NOVEL = 8, 5, "novel-objects"
 OBJECT_ROWS, OBJECT_SIDE = (200, 60), 112
 
 
@@ -45,15 +45,20 @@ def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> floa
     network = timm.create_model(
         source.backbone.name, pretrained=True, num_classes=0, dynamic_img_size=True
     ).eval()
-    # This loads the weights, which is left out of both times.
-    source.backbone.seen([], 0)
-    with TemporaryDirectory() as scratch, mock.patch.dict(os.environ, DDDE_CACHE=scratch):
-        ours = timed(list, Scoring(model, source, None, None))[1]
     pixels = torch.zeros(
         len(source.folder.paths), 3, *(step_of(network) * cells for cells in grid[:2])
     )
-    with torch.inference_mode(), fast_precision(pixels.device):
-        return ours / timed(list, map(network, pixels.split(16)))[1]
+
+    def ours() -> None:
+        with TemporaryDirectory() as scratch, mock.patch.dict(os.environ, DDDE_CACHE=scratch):
+            list(Scoring(model, source, None, None))
+
+    def bare() -> None:
+        with torch.inference_mode(), fast_precision(pixels.device):
+            list(map(network, pixels.split(16)))
+
+    scoring, alone = median_seconds([ours, bare], TURNS)
+    return scoring / alone
 
 
 def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.density.base import Density
-from ddde.density.blocks import in_blocks
 from ddde.schema.schema import Schema
 
 WORST = 0.01
@@ -58,11 +57,13 @@ class PatchModel:
     def standardised(self, patches: Array) -> Tensor:
         return (torch.tensor(patches).flatten(0, -2).float() - self.centre) @ self.basis
 
+    @torch.inference_mode()
     def surprises(self, patches: Array) -> Array:
         """-log p for a grid of patches (rows, columns, d), as (rows, columns)."""
-        x = self.standardised(patches)
-        found = in_blocks(self.density.log_prob, x, self.density.device, min(len(x), 512))
-        return -found.float().numpy().reshape(patches.shape[:2])
+        # The rows are wide enough for torch to share each product among its threads.
+        blocks = self.standardised(patches).to(self.density.device).split(512)
+        found = torch.cat([self.density.log_prob(block) for block in blocks])
+        return -found.cpu().float().numpy().reshape(patches.shape[:2])
 
     def joined(self, whole: Array, local: Array | None) -> Array:
         """Without the patches' score, they are taken to be ordinary."""

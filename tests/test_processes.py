@@ -137,6 +137,8 @@ def cases():
     yield slow("auto", 2, signal.SIGINT, 20)
 
 
+# The unbroken fit must take as many steps in this process as the stopped one does in its own.
+@pytest.mark.full_fit
 @pytest.mark.parametrize(("name", "devices", "number", "trial"), list(cases()))
 def test_a_stopped_run_resumes_to_the_same_weights(cli, unbroken, name, devices, number, trial):
     arguments = (*RUNS[name], f"--trainer.devices={devices}")

@@ -162,7 +162,7 @@ def test_a_file_comes_back_in_its_date_formats(cli):
         born=born.strftime("%d.%m.%Y"),
     ).to_csv("rows.csv", index=False)
     cli("fit", "rows.csv", "-o", "model", *BRIEF)
-    cli("sample", "model", "-o", "drawn.csv")
+    cli("sample", "model", "--seed=0", "-o", "drawn.csv")
     drawn = pd.read_csv("drawn.csv")
     assert drawn["day"].str.fullmatch(r"\d\d\.0[12]\.2024").all()
     assert drawn["clock"].str.fullmatch(r"\d\d:\d\d").all()
@@ -172,6 +172,7 @@ def test_a_file_comes_back_in_its_date_formats(cli):
     cli(
         "sample",
         "model",
+        "--seed=0",
         "--where",
         "day=2025-06-02..2025-06-03",
         "shop=north",
@@ -208,7 +209,7 @@ def test_no_one_is_named_in_a_model_or_its_samples_and_a_known_one_is_still_told
     rows = shop(600).assign(**{name: people, "illness": illness})
     rows.to_csv("rows.csv", index=False)
     said = cli("fit", "rows.csv", "-o", "model", *BRIEF)
-    cli("sample", "model", "-o", "drawn.csv")
+    cli("sample", "model", "--seed=0", "-o", "drawn.csv")
     files = [Path("drawn.csv"), *(path for path in Path("model").rglob("*") if path.is_file())]
     stored = said.encode() + b"".join(path.read_bytes() for path in files)
     assert not [person for person in PEOPLE[name] if str(person).encode() in stored]
@@ -337,7 +338,7 @@ def test_an_impossible_condition_is_refused(cli, billing, where, message):
 def test_given_rows_are_completed_and_their_cells_kept(cli, billing):
     billing.save("model")
     Path("some.csv").write_text("note,Town,price\nfirst,T8,20.50\nsecond,,7\nthird,T12,\n")
-    cli("sample", "model", "--given", "some.csv", "-n", 20, "-o", "drawn.csv")
+    cli("sample", "model", "--given", "some.csv", "-n", 20, "--seed=0", "-o", "drawn.csv")
     drawn = pd.read_csv("drawn.csv")
     assert_valid(drawn)
     assert drawn["note"].tolist() == ["first"] * 20 + ["second"] * 20 + ["third"] * 20
@@ -349,18 +350,31 @@ def test_given_rows_are_completed_and_their_cells_kept(cli, billing):
     ]
 
 
+@pytest.mark.parametrize("price", [0.5, 7.0, 500.0])
+def test_a_given_cell_far_from_the_usual_still_keeps_the_rules(billing, price):
+    drawn = billing.sample(given=pd.DataFrame({"price": [price] * 200}))
+    assert_valid(drawn)
+    assert (drawn["price"] == price).all() and drawn["pieces"].between(1, 9).all()
+
+
+@pytest.mark.parametrize("goods", [5.0, 2000.0])
+def test_a_given_product_far_from_the_usual_has_factors_that_make_it(billing, goods):
+    drawn = billing.sample(given=pd.DataFrame({"goods": [goods] * 200}))
+    np.testing.assert_allclose(drawn["price"], goods / drawn["pieces"], atol=0.006)
+
+
 def test_the_report_sets_drawn_rows_beside_real_ones(cli):
     rows = invoices(600).rename(columns={"town": "<b>$town$"})
     fitted(rows).save("model")
     rows.to_csv("real.csv", index=False)
     rows[::-1].to_csv("other.csv", index=False)
     assert "nearer to a training row" in cli(
-        "sample", "model", "-o", "drawn.csv", "--report", "page.html", "real.csv"
+        "sample", "model", "--seed=0", "-o", "drawn.csv", "--report", "page.html", "real.csv"
     )
     page = Path("page.html").read_text()
     assert "&lt;b&gt;$town$ decides region" in page and page.count("<img") == 3
     assert "not measured" in cli(
-        "sample", "model", "other.csv", "-o", "drawn.csv", "--report", "page.html"
+        "sample", "model", "other.csv", "--seed=0", "-o", "drawn.csv", "--report", "page.html"
     )
     assert "does not hold" in cli("sample", "model", "--report", "page.html", fails=True)
     assert "also an input" in cli(

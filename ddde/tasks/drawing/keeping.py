@@ -133,6 +133,20 @@ class Keeper:
                 (np.rint(found / grid) * grid).round(MAX_PLACES) + 0.0 if grid else found
             )
 
+    def _keep_ordering(self, rule: Ordering, values: Array, fixed: Array) -> None:
+        for index, other in (rule.variables, rule.variables[::-1]):
+            rows = rule.broken(values) & ~fixed[:, index] & (index not in self._computed)
+            values[rows, index] = values[rows, other]
+
+    def _compute(
+        self, rule: Rule, values: Array, rows: Array, remainders: dict[int, Array], fixed: Array
+    ) -> None:
+        if isinstance(rule, Formula):
+            self._keep_formula(rule, values, rows, remainders[rule.target], fixed)
+        elif isinstance(rule, Dependency):
+            rows = rows[~fixed[rows, rule.target]]
+            values[rows, rule.target] = rule.nearest(values[rows])
+
     def _excused(self, rule: Rule, values: Array, rng: np.random.Generator) -> Array:
         """The rows that may go on breaking a rule, so that about as many do as in the history."""
         broken = rule.broken(values)
@@ -140,17 +154,28 @@ class Keeper:
         return np.asarray(broken & (rng.random(len(values)) * broken.sum() < allowed))
 
     def force(self, values: Array, fixed: Array) -> None:
-        """Cut free cells back to their bounds and orderings, for rows that no draw made valid."""
+        """Cut free cells back to their bounds and orderings, for rows that no draw made valid.
+
+        What follows from those cells is then computed again.
+        """
+        relations = self.schema.rules.relations
+        remainders = {
+            rule.target: rule.nearest(values) - rule.computed(values)
+            for rule in relations
+            if isinstance(rule, Formula)
+        }
         for margin in self.schema.rules.margins:
             rows = self._ordinary(values, margin.variable) & ~fixed[:, margin.variable]
             if margin.variable not in self._computed:
                 values[rows, margin.variable] = values[rows, margin.variable].clip(
                     margin.low, margin.high
                 )
-        for rule in (rule for rule in self.schema.rules.relations if isinstance(rule, Ordering)):
-            for index, other in (rule.variables, rule.variables[::-1]):
-                rows = rule.broken(values) & ~fixed[:, index] & (index not in self._computed)
-                values[rows, index] = values[rows, other]
+        # A cell cut to its ordering can feed a formula, and a formula's target can bound a cell.
+        for _ in range(2):
+            for rule in relations:
+                self._compute(rule, values, np.flatnonzero(rule.broken(values)), remainders, fixed)
+                if isinstance(rule, Ordering):
+                    self._keep_ordering(rule, values, fixed)
 
     def keep(self, values: Array, fixed: Array, rng: np.random.Generator) -> Array:
         """Change the cells that are not ``fixed``, in place. Returns which rows are now valid."""
@@ -167,11 +192,7 @@ class Keeper:
             # Cells that were all given are the user's own affair.
             bound = ~self._excused(rule, values, rng) & ~fixed[:, rule.variables].all(1)
             rows = np.flatnonzero(bound & rule.applies(values))
-            if isinstance(rule, Formula):
-                self._keep_formula(rule, values, rows, remainders[rule.target], fixed)
-            elif isinstance(rule, Dependency):
-                rows = rows[~fixed[rows, rule.target]]
-                values[rows, rule.target] = rule.nearest(values[rows])
+            self._compute(rule, values, rows, remainders, fixed)
             checked.append((rule, bound))
         for rule, bound in checked:
             valid &= ~(bound & rule.broken(values))

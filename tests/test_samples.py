@@ -1,5 +1,6 @@
 """Drawn rows: the rules that they keep, how they are written and steered, and what they do not give away."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -382,6 +383,13 @@ def test_the_report_sets_drawn_rows_beside_real_ones(cli):
     )
 
 
+def pairs(count, firsts, lasts):
+    """Values of two made-up words, from so many first and last ones."""
+    words = ["".join(each) for each in product(["ka", "zu", "mbe", "ngo", "tsi", "ła"], repeat=3)]
+    chosen = np.random.default_rng(0).choice(firsts * lasts, count, replace=False)
+    return [f"{words[n // lasts]} {words[-1 - n % lasts]}".title() for n in chosen]
+
+
 @pytest.mark.parametrize(
     ("name", "values", "concealed"),
     [
@@ -394,6 +402,11 @@ def test_the_report_sets_drawn_rows_beside_real_ones(cli):
         ("phone_home", range(4_155_550_100, 4_159_000_000, 70_001), True),
         ("first_name", ["Ines", "Piet", "Wen"], True),
         ("who", ["Maria Lind", "Okafor, James", "Tuva Berg", "Sarah Vine"], True),
+        ("kto", pairs(60, 100, 100), True),
+        ("kto", [each.replace(" ", ", ") for each in pairs(60, 100, 100)], True),
+        ("product name", pairs(60, 100, 100), False),
+        ("co", pairs(60, 8, 8), False),
+        ("firma", pairs(60, 100, 1), False),
     ],
 )
 def test_people_are_told_from_kinds_and_measures(name, values, concealed):

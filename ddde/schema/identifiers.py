@@ -27,6 +27,11 @@ PEOPLE = _set(
 PERHAPS_PEOPLE = _set(
     "subject owner agent operator buyer seller payee payer sender recipient contact by account acct card"
 )
+# The names of these can have the shape of people's.
+THINGS = _set(
+    """product item article model brand title description category type dish species team company supplier
+    vendor merchant store shop branch school hospital station stop airport location site city town zone"""
+)
 SUFFIXES = ID_WORDS | WEAK_ID_WORDS | {"name", "code", "num", "line", "1", "2"}
 # Common given names of several languages. A column of people has some of them, whatever it is called.
 GIVEN_NAMES = _set(
@@ -64,6 +69,20 @@ def _head(name: str) -> str:
     return bare if bare in PEOPLE | PERHAPS_PEOPLE | NAMES else parts[-1]
 
 
+def _are_full_names(keys: pd.Series) -> bool:
+    """Many values of a few words, in any language.
+
+    No word is in most of them, as "Ltd" is in firms'. And they have over twice the 2 sqrt(n) words
+    that suffice for n pairs such as "red chair".
+    """
+    parts = keys.str.split(r"[\s,]+", regex=True)
+    shaped = parts.str.len().between(2, 4) & ~keys.str.contains(r"[\d/&()_:]")
+    if len(keys) < VERY_MANY or shaped.mean() < 0.95:
+        return False
+    uses = parts.explode().value_counts()
+    return bool(uses.max() < len(keys) / 2 and len(uses) > 4 * np.sqrt(len(keys)))
+
+
 def in_text(name: str, keys: pd.Series) -> bool:
     """From a column's name and its distinct keys."""
     keys, head, parts = keys[keys != ""], _head(name), words(name)
@@ -90,6 +109,7 @@ def in_text(name: str, keys: pd.Series) -> bool:
         or keys.str.fullmatch(ALWAYS).mean() > 0.3
         or (numbers.sum() >= MANY and numbers.mean() > 0.3)
         or (given.sum() >= 2 and given.mean() >= 0.25)
+        or (head not in THINGS and _are_full_names(keys))
     )
 
 

@@ -70,14 +70,14 @@ def _head(name: str) -> str:
 
 
 def _are_full_names(keys: pd.Series) -> bool:
-    """Many values of a few words, in any language.
+    """Values of a few words, in any language.
 
     No word is in most of them, as "Ltd" is in firms'. And they have over twice the 2 sqrt(n) words
     that suffice for n pairs such as "red chair".
     """
     parts = keys.str.split(r"[\s,]+", regex=True)
     shaped = parts.str.len().between(2, 4) & ~keys.str.contains(r"[\d/&()_:]")
-    if len(keys) < VERY_MANY or shaped.mean() < 0.95:
+    if shaped.mean() < 0.95:
         return False
     uses = parts.explode().value_counts()
     return bool(uses.max() < len(keys) / 2 and len(uses) > 4 * np.sqrt(len(keys)))
@@ -109,7 +109,7 @@ def in_text(name: str, keys: pd.Series) -> bool:
         or keys.str.fullmatch(ALWAYS).mean() > 0.3
         or (numbers.sum() >= MANY and numbers.mean() > 0.3)
         or (given.sum() >= 2 and given.mean() >= 0.25)
-        or (head not in THINGS and _are_full_names(keys))
+        or (head not in THINGS and len(keys) >= VERY_MANY and _are_full_names(keys))
     )
 
 

@@ -173,9 +173,11 @@ class Keeper:
         # A cell cut to its ordering can feed a formula, and a formula's target can bound a cell.
         for _ in range(2):
             for rule in relations:
-                self._compute(rule, values, np.flatnonzero(rule.broken(values)), remainders, fixed)
                 if isinstance(rule, Ordering):
                     self._keep_ordering(rule, values, fixed)
+                else:
+                    broken = np.flatnonzero(rule.broken(values))
+                    self._compute(rule, values, broken, remainders, fixed)
 
     def keep(self, values: Array, fixed: Array, rng: np.random.Generator) -> Array:
         """Change the cells that are not ``fixed``, in place. Returns which rows are now valid."""

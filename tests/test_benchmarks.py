@@ -44,11 +44,31 @@ def test_a_benchmark_reports_logs_and_keeps_its_cells(cli):
     assert cli("benchmark", "anomaly", "--seeds", 0) == printed
 
 
+def write_collections(root, rng):
+    for name in ("wild", "oddbench", "series"):
+        (root / name).mkdir()
+    x = rng.normal(size=(400, 2)).round(2)
+    faulty = np.arange(400) >= 390
+    table = pd.DataFrame(
+        {"rownames": range(400), "x": x[:, 0], "sign": np.where(x[:, 0] > 0, *"pn")}
+    )
+    table[:120].to_csv(root / "wild/signs.csv", index=False)
+    np.savez(root / "oddbench/blob.npz", train=x[:150], test=x + 6 * faulty[:, None], y=faulty)
+    series = {
+        "time": pd.date_range("2024-01-01", periods=400, freq="h"),
+        "value": x[:, 0] + 9 * faulty,
+        "part": np.where(np.arange(400) < 340, "history", "test"),
+        "label": faulty.astype(int),
+    }
+    pd.DataFrame(series).to_csv(root / "series/noise.csv.gz", index=False)
+
+
 def write_tables():
     """Stand-ins for every data set, with its columns."""
     rng, root = np.random.default_rng(0), Path("data")
     for name in ("tables", "regression", "adult", "dirty/hospital", "skab/valve1"):
         (root / name).mkdir(parents=True)
+    write_collections(root, rng)
     fare, zone = rng.integers(8, 60, 420) / 2, rng.integers(4, size=420)
     start = pd.Timestamp("2019-03-01") + pd.to_timedelta(rng.integers(0, 10**6, 420), "s")
     rides = {
@@ -137,13 +157,22 @@ TINY = {
     "imputation": ("--sets wine", {"QUICK_ROWS": 100, "ROUNDS": 1, "TREES": 3}),
     "conditionals": ("", {"ROWS": 150, "TEST_ROWS": 20}),
     "cleaning": ("--sets rides", {"RIDES": {"rides": 200}, "SIZES": ((50, 3),)}),
-    "series": ("--sets valve1_1 parkinsons", {}),
+    "wild": ("", {}),
+    "oddbench": ("", {}),
+    "series": ("", {}),
+    "skab": ("--sets valve1_1 parkinsons", {}),
     "synthetic": ("--sets adult-500", {}),
     "defects": ("--sets plate", {}),
     "information": ("", {"CASES": [("information", 2, 0.5, 150)]}),
     "scale": ("--sets 1m", {"MILLION": 150, "COLUMNS": 2}),
     "speed": ("", {"ROWS": 400, "COLUMNS": 2, "SEARCHED_ROWS": 20, "REPEATS": 1}),
 }
+
+
+def in_this_process(*words, **_):
+    if words[:2] == ("-m", "ddde") and words[2] in ("fit", "score", "check", "fill", "sample"):
+        assert main([*map(str, words[2:]), *BRIEF * (words[2] == "fit")]) == 0
+    return commands.Cost(1, 1)
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -163,23 +192,12 @@ def test_every_benchmark_runs(cli, monkeypatch, name):
     )
     monkeypatch.setenv("WANDB_MODE", "disabled")
     # Starting an interpreter is slow, so the commands run in this one.
-    monkeypatch.setattr(
-        commands,
-        "python",
-        lambda *words, **_: commands.Cost(
-            1
-            + (
-                words[2:3] in (("fit",), ("score",))
-                and main([*map(str, words[2:]), *BRIEF * (words[2] == "fit")])
-            ),
-            1,
-        ),
-    )
+    monkeypatch.setattr(commands, "python", in_this_process)
     cli("benchmark", name, "--seeds", 0, *arguments.split())
-    tables = [
-        pd.read_csv(path, index_col=0)
-        for path in Path(f"runs/benchmarks/{name}-quick").glob("*.csv")
-    ]
+    paths = {path.stem: path for path in Path(f"runs/benchmarks/{name}-quick").glob("*.csv")}
+    assert "failures" not in paths
+    del paths["measures"]
+    tables = [pd.read_csv(path, index_col=0) for path in paths.values()]
     assert tables and all(table.notna().any(axis=None) for table in tables)
 
 

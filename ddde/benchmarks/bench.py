@@ -6,7 +6,8 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -39,6 +40,8 @@ class Bench:
         folder: Where cells, tables and figures go. It belongs to one benchmark and one budget.
         only: The data sets to run; empty for all.
         chosen_seeds: Seeds in place of the budget's own.
+        peers: Whether the methods that DDDE is set beside are run too.
+        records: The key and the result of every cell so far.
     """
 
     folder: Path
@@ -46,7 +49,9 @@ class Bench:
     budget: str = "quick"
     only: Sequence[str] = ()
     chosen_seeds: Sequence[int] = ()
+    peers: bool = True
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    records: list[tuple[dict[str, Any], dict[str, Any]]] = field(default_factory=list)
 
     @property
     def quick(self) -> bool:
@@ -59,6 +64,9 @@ class Bench:
 
     def seeds(self, count: int) -> Sequence[int]:
         return self.chosen_seeds or range(count)
+
+    def methods(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.peers or name == "DDDE"]
 
     def cell(self, compute: Callable[..., dict[str, Any]], **key: Any) -> dict[str, Any]:
         """``compute(**key)``, kept on disk so that a stopped benchmark goes on where it was.
@@ -76,7 +84,21 @@ class Bench:
                 scratch.write_text(
                     json.dumps({"code": code_digest(), "result": result}, default=float)
                 )
-        return key | dict(json.loads(path.read_text())["result"])
+        result = dict(json.loads(path.read_text())["result"])
+        self.records.append((key, result))
+        return key | result
+
+    def attempt(self, compute: Callable[..., dict[str, Any]], **key: Any) -> dict[str, Any]:
+        """A :meth:`cell` whose error is kept as its ``failure``, so that the other sets still run."""
+
+        def surviving(**key: Any) -> dict[str, Any]:
+            try:
+                return compute(**key)
+            except Exception as error:
+                traceback.print_exc()
+                return {"failure": f"{type(error).__name__}: {error}"}
+
+        return self.cell(surviving, **key)
 
     def show(self, title: str, table: pd.DataFrame, digits: int = 2) -> None:
         """Print a table as Markdown, and keep it for the report file and W&B."""

@@ -34,9 +34,11 @@ def run(bench: Bench) -> None:
         bench.cell(partial(measure, bench.data_root), set=name, method=method, seed=seed)
         for seed in bench.seeds(3)
         for name in bench.sets(density_sets.NAMES)
-        for method in METHODS
+        for method in bench.methods(METHODS)
     ]
     table = means(cells, "set", "likelihood")
     bench.show("Test log-likelihood, nats", table)
-    bench.show("Lead over each peer, nats", margins(table.drop(index="mean", columns="no critic")))
+    if bench.peers:
+        leads = margins(table.drop(index="mean", columns="no critic"))
+        bench.show("Lead over each peer, nats", leads)
     bench.show("Fit time, seconds", means(cells, "set", "seconds"), digits=1)

@@ -1,7 +1,9 @@
-"""PyOD's detectors and a Gaussian mixture, as peers."""
+"""PyOD's detectors, kernel contraction matching (KCM) and a Gaussian mixture, as peers."""
 
 import warnings
 
+import numpy as np
+from karkcm import KCM
 from pyod.models.ecod import ECOD
 from pyod.models.iforest import IForest
 from pyod.models.knn import KNN
@@ -19,6 +21,9 @@ def peer_scores(peer: str, train: Array, test: Array, seed: int) -> Array:
     train, test = scaler.transform(train), scaler.transform(test)
     if peer == "Gaussian mixture":
         return -GaussianMixture(seed).fit(train).score_samples(test)
+    if peer == "KCM":
+        detector = KCM(assume_scaled=True, random_state=seed).fit(train)
+        return np.asarray(detector.anomaly_score(test))
     detectors = {"kNN": KNN(method="mean"), "IForest": IForest(random_state=seed), "ECOD": ECOD()}
     # ECOD's skewness warns on constant columns.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

@@ -52,7 +52,7 @@ def run(bench: Bench) -> None:
         bench.cell(measure, set=name, method=method, split=split)
         for split in bench.seeds(5 if bench.quick else 20)
         for name in bench.sets(SETS)
-        for method in METHODS
+        for method in bench.methods(METHODS)
     ]
     overall = (
         pd.DataFrame(cells).drop(columns="set").groupby(["method", "split"], as_index=False).mean()
@@ -63,6 +63,6 @@ def run(bench: Bench) -> None:
             [c for c in cells if c["method"] == method], "set", value, digits
         )
         for value, digits in (("NLL", 2), ("RMSE", 2), ("covered, %", 1))
-        for method in METHODS
+        for method in bench.methods(METHODS)
     }
     bench.show("Test NLL, RMSE and 90% intervals", pd.DataFrame(table))

@@ -1,101 +1,104 @@
-"""``ddde benchmark series``: faults in SKAB's pump rig, and new patients in Parkinsons."""
+"""``ddde benchmark series``: labelled faults in many real series, beside two plain detectors.
+
+Every method fits a series' history, and then scores each later row without looking ahead. Rows count
+one by one: a flag does not earn the rest of its fault.
+"""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.ensemble import IsolationForest
+from scipy import ndimage
+from sklearn.metrics import average_precision_score
+from sklearn.neighbors import NearestNeighbors
 
 from ddde.api.estimators import AnomalyDetector
 from ddde.arrays import Array
-from ddde.benchmarks.bench import Bench
+from ddde.benchmarks import broad
+from ddde.benchmarks.bench import Bench, timed
 
-FREE, FITTED, FITTED_FREE = "anomaly-free", 400, 5000
-FITTED_PATIENTS, SPLITS = 30, 5
-
-
-def _hotelling(past: pd.DataFrame, new: pd.DataFrame, seed: int) -> Array:
-    """T² past its 99% limit for a new Gaussian row."""
-    (count, width), centred = past.shape, (new - past.mean()).to_numpy()
-    centred = centred / past.std().to_numpy()
-    t2 = (centred @ np.linalg.pinv(past.corr()) * centred).sum(1)
-    scale = width * (count**2 - 1) / (count * (count - width))
-    return np.asarray(t2 > scale * stats.f.ppf(0.99, width, count - width))
-
-
-def _forest(past: pd.DataFrame, new: pd.DataFrame, seed: int) -> Array:
-    return np.asarray(
-        IsolationForest(contamination=0.01, random_state=seed).fit(past).predict(new) < 0
-    )
+RATE = 0.01
+WINDOWS = (1, 4, 16, 64)
+REFERENCE_ROWS = 4000
+ROLLING_ROWS = 60
+MEASURES = {
+    "average precision": broad.HIGHER,
+    "false alarms, %": broad.LOWER,
+    "faults with a flag, %": broad.HIGHER,
+    "seconds": broad.LOWER,
+}
 
 
-PEERS = {"Hotelling's T²": _hotelling, "Isolation Forest": _forest}
+def _ddde(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[Array, Array]:
+    found = AnomalyDetector(seed).fit(history).detect(new, RATE)
+    return found["score"].to_numpy(), found["is_anomaly"].to_numpy(bool)
 
 
-def flagged(method: str, past: pd.DataFrame, new: pd.DataFrame, seed: int) -> Array:
-    """A peer "on means" gets the mean of each row and the nine before it."""
-    if method == "DDDE":
-        return np.asarray(AnomalyDetector(seed).fit(past).detect(new, 0.01)["is_anomaly"])
-    past, new = (rows.select_dtypes("number") for rows in (past, new))
-    if method.endswith(" on means"):
-        means = pd.concat([past, new]).rolling(10).mean()
-        past, new = means[9 : len(past)], means[len(past) :]
-    return PEERS[method.removesuffix(" on means")](past, new, seed)
+def _flagged_by_history(scores: Array, new_rows: int) -> tuple[Array, Array]:
+    """The scores of the last rows, and which are higher than all but ``RATE`` of those before."""
+    earlier, new = np.split(scores, [len(scores) - new_rows])
+    return new, new > np.quantile(earlier, 1 - RATE)
 
 
-def _pooled(cells: pd.DataFrame) -> pd.DataFrame:
-    sums = cells.groupby("method", sort=False)[["found", "false", "faults", "normal"]].sum()
-    f1 = 2 * sums["found"] / (sums["found"] + sums["false"] + sums["faults"])
-    return pd.DataFrame({"F1": f1, "false alarms, %": 100 * sums["false"] / sums["normal"]})
+def _knn_on_windows(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[Array, Array]:
+    """The distance to the five nearest early windows, at the window length where it is most unusual.
+
+    A window is described by each column's mean, spread and extremes. The history's last quarter sets
+    the scale of each length's distances.
+    """
+    past = history.drop(columns="time")
+    values = (pd.concat([past, new[past.columns]]) - past.mean()) / (past.std() + 1e-3)
+    cut = len(past) * 3 // 4
+    stride = 1 + len(past) // REFERENCE_ROWS
+    scaled = []
+    for length in WINDOWS:
+        statistics = ["mean", "std", "min", "max"] if length > 1 else ["mean"]
+        windows = values.rolling(length, min_periods=1).agg(statistics).fillna(0).to_numpy()
+        search = NearestNeighbors(algorithm="brute").fit(windows[:cut:stride])
+        distances = search.kneighbors(windows[cut:])[0].mean(axis=1)
+        usual = np.quantile(distances[: len(past) - cut], 1 - RATE)
+        scaled.append(distances / (usual + 1e-9))
+    return _flagged_by_history(np.max(scaled, axis=0), len(new))
 
 
-def _skab(bench: Bench, names: list[str]) -> None:
-    def measure(set: str, method: str, seed: int) -> dict[str, Any]:
-        rows = pd.read_csv(bench.data_root / "skab" / f"{set.replace('_', '/')}.csv", sep=";")
-        cut = FITTED_FREE if set == FREE else FITTED
-        fault = np.asarray(rows.get("anomaly", np.zeros(len(rows))))[cut:] > 0
-        rows = rows.drop(columns=["anomaly", "changepoint"], errors="ignore")
-        flags = flagged(method, rows[:cut], rows[cut:], seed)
-        counts = flags & fault, flags & ~fault, fault, ~fault
-        return dict(zip(("found", "false", "faults", "normal"), map(np.sum, counts), strict=True))
-
-    methods = ["DDDE", *PEERS, *(f"{peer} on means" for peer in PEERS)]
-    cells = pd.DataFrame(
-        bench.cell(measure, set=name, method=method, seed=seed)
-        for seed in bench.seeds(1)
-        for name in names
-        for method in methods
-    )
-    free = cells["set"] == FREE
-    # Defaults were tuned on the files with even numbers, and on the fault-free one.
-    odd = cells["set"].str.contains(r"[13579]$")
-    table = _pooled(cells[~free]).join(_pooled(cells[odd]).add_suffix(", odd files"), how="outer")
-    table = table.reindex(methods).assign(**{"fault-free file, %": _pooled(cells[free]).iloc[:, 1]})
-    bench.show("SKAB", table, 3)
+def _rolling_mean(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[Array, Array]:
+    """The largest distance of a column from its recent mean, over the history's 99th percentile."""
+    values = pd.concat([history, new], ignore_index=True).drop(columns="time")
+    recent = values.rolling(ROLLING_ROWS, min_periods=1).mean().shift()
+    distances = (values - recent).abs().fillna(0)
+    usual = distances[: len(history)].quantile(1 - RATE)
+    scores = (distances / (usual + 1e-3)).max(axis=1)
+    return _flagged_by_history(scores.to_numpy(), len(new))
 
 
-def _patients(bench: Bench) -> None:
-    def measure(set: str, method: str, seed: int) -> dict[str, Any]:
-        rows = pd.read_csv(bench.data_root / "tables" / "parkinsons.csv")
-        chosen = np.random.default_rng(seed).permutation(rows["subject#"].unique())
-        fitted = rows["subject#"].isin(chosen[:FITTED_PATIENTS])
-        rows = rows if method == "DDDE" else rows.drop(columns="subject#")
-        return {"flagged": 100 * flagged(method, rows[fitted], rows[~fitted], seed).mean()}
+METHODS = {"DDDE": _ddde, "kNN on windows": _knn_on_windows, "rolling mean": _rolling_mean}
 
-    cells = [
-        bench.cell(measure, set="parkinsons", method=method, seed=seed)
-        for seed in bench.seeds(SPLITS)
-        for method in ("DDDE", *PEERS)
-    ]
-    table = pd.DataFrame(cells).pivot(index="method", columns="seed", values="flagged")
-    bench.show("New patients flagged at 1%, % of rows", table.assign(mean=table.mean(axis=1)), 1)
+
+def judged(faulty: Array, scores: Array, flags: Array) -> dict[str, float]:
+    """The measures of one series. A fault is an unbroken run of faulty rows."""
+    fault_of_row, faults = ndimage.label(faulty)
+    caught = np.unique(fault_of_row[flags & faulty])
+    return {
+        "average precision": average_precision_score(faulty, scores),
+        "false alarms, %": 100 * flags[~faulty].mean(),
+        "faults with a flag, %": 100 * len(caught) / faults,
+    }
 
 
 def run(bench: Bench) -> None:
-    files = sorted((bench.data_root / "skab").glob("*/*.csv"))
-    names = bench.sets([*(f"{path.parent.name}_{path.stem}" for path in files), FREE, "parkinsons"])
-    if series := [name for name in names if name != "parkinsons"]:
-        _skab(bench, series)
-    if "parkinsons" in names:
-        _patients(bench)
+    files = broad.collection(bench.data_root, "series", ".csv.gz")
+
+    def measure(set: str, method: str, seed: int) -> dict[str, Any]:
+        rows = pd.read_csv(files[set])
+        is_history = rows.pop("part") == "history"
+        faulty = rows.pop("label")[~is_history].to_numpy(bool)
+        (scores, flags), seconds = timed(METHODS[method], rows[is_history], rows[~is_history], seed)
+        return judged(faulty, scores, flags) | {"seconds": seconds}
+
+    cells = [
+        bench.attempt(measure, set=name, method=method, seed=seed)
+        for seed in bench.seeds(1)
+        for name in bench.sets(list(files))
+        for method in bench.methods(METHODS)
+    ]
+    broad.report(bench, cells, list(files), MEASURES)

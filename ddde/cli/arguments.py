@@ -14,7 +14,7 @@ from ddde.errors import InputError
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "series", "synthetic", "defects", "information", "scale", "speed",
+    "wild", "oddbench", "series", "skab", "synthetic", "defects", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
 USAGES = {
@@ -222,6 +222,8 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
     )
     add("--sets", nargs="+", default=(), metavar="SET", help="only these data sets")
     add("--seeds", nargs="+", type=int, default=(), metavar="SEED", help="in place of the budget's")
+    add("--no-peers", action="store_true", help="run DDDE alone, where the benchmark allows it")
+    add("--baseline", type=Path, metavar="CSV", help="compare with another run's measures.csv")
 
 
 def _dashboard(parser: argparse.ArgumentParser) -> None:

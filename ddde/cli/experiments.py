@@ -6,6 +6,7 @@ from types import ModuleType
 
 import wandb
 
+from ddde.benchmarks import baseline
 from ddde.benchmarks.bench import Bench
 from ddde.errors import InputError
 from ddde.training import tracking
@@ -23,8 +24,13 @@ def _needing(extra: str, name: str) -> ModuleType:
 def benchmark(options: Namespace) -> None:
     module = _needing("bench", f"ddde.benchmarks.{options.name.replace('-', '_')}")
     folder = options.out / f"{options.name}-{options.budget}"
-    bench = Bench(folder, options.data_root, options.budget, options.sets, options.seeds)
+    peers = not options.no_peers
+    bench = Bench(folder, options.data_root, options.budget, options.sets, options.seeds, peers)
+    earlier = baseline.read(options.baseline) if options.baseline else None
     module.run(bench)
+    measures = baseline.record(bench)
+    if earlier is not None:
+        bench.show("Change from the baseline", baseline.changes(measures, earlier), 3)
     settings = tracking.Tracking(group=options.name)
     with wandb.init(
         job_type="benchmark",

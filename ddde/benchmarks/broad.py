@@ -1,0 +1,61 @@
+"""What the benchmarks over many data sets share: a tuning half, and paired comparisons.
+
+The files of a collection are sorted by name. Defaults may be tuned on every other one, starting with
+the first, so the rest are reported apart.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ddde.benchmarks.bench import Bench
+from ddde.errors import InputError
+
+HIGHER, LOWER = 1, -1
+
+
+def collection(root: Path, folder: str, suffix: str) -> dict[str, Path]:
+    """Each set's file by its name, in order."""
+    paths = sorted((root / folder).glob(f"*{suffix}"), key=lambda path: path.name)
+    if not paths:
+        raise InputError(f"There are no {suffix} files in {root / folder}; set --data-root.")
+    return {path.name.removesuffix(suffix): path for path in paths}
+
+
+def summary(cells: pd.DataFrame, measures: Mapping[str, int]) -> pd.DataFrame:
+    """Each method's mean of each measure, and DDDE's lead over it, paired by set.
+
+    Args:
+        measures: For each, whether ``HIGHER`` or ``LOWER`` values are better.
+    """
+    lines = []
+    for measure, direction in measures.items():
+        if measure not in cells:
+            continue
+        by_set = cells.pivot_table(measure, "set", "method", sort=False)
+        for method, values in by_set.items():
+            line = {"measure": measure, "method": method, "sets": values.count()}
+            line |= {"mean": values.mean(), "standard error": values.sem()}
+            if method != "DDDE" and "DDDE" in by_set:
+                lead = direction * (by_set["DDDE"] - values)
+                line |= {"DDDE's lead": lead.mean(), "its standard error": lead.sem()}
+                line |= {"wins": (lead > 0).sum(), "losses": (lead < 0).sum()}
+            lines.append(line)
+    return pd.DataFrame(lines or None, columns=None if lines else ["measure"]).set_index("measure")
+
+
+def report(
+    bench: Bench, cells: Sequence[dict[str, Any]], names: Sequence[str], measures: Mapping[str, int]
+) -> None:
+    """Show the summary of each half of the sets called ``names``, and every failure."""
+    frame = pd.DataFrame(cells)
+    for title, half in (("Tuning half", names[::2]), ("Held-out half", names[1::2])):
+        own = frame[frame["set"].isin(half)]
+        if len(table := summary(own, measures)):
+            bench.show(title, table, 3)
+    failed = [cell for cell in cells if "failure" in cell]
+    if failed:
+        bench.show("Failures", pd.DataFrame(failed).set_index("set"))
+    print(f"\n{len(failed)} of {len(cells)} cells failed.")

@@ -1,0 +1,65 @@
+"""Planting errors in any table, whose cells are given as text."""
+
+import string
+from collections.abc import Callable
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+
+ROW_SHARE = 0.03
+# A far number is at least this share of the column's values away from the true one.
+FAR_RANKS = 0.4
+MISSING = ("", "NA")
+
+
+def _hundredfold(cell: str, column: pd.Series, rng: np.random.Generator) -> str:
+    return f"{Decimal(cell).scaleb(2):f}"
+
+
+def _flipped_sign(cell: str, column: pd.Series, rng: np.random.Generator) -> str:
+    return f"{-Decimal(cell):f}"
+
+
+def _far_number(cell: str, column: pd.Series, rng: np.random.Generator) -> str:
+    ranks = pd.to_numeric(column).rank(pct=True)
+    far = column[(ranks - ranks[column == cell].iloc[0]).abs() >= FAR_RANKS]
+    return str(rng.choice(far)) if len(far) else cell
+
+
+def _typo(cell: str, column: pd.Series, rng: np.random.Generator) -> str:
+    place = rng.integers(len(cell))
+    return cell[:place] + str(rng.choice(list(string.ascii_lowercase))) + cell[place + 1 :]
+
+
+def _other_text(cell: str, column: pd.Series, rng: np.random.Generator) -> str:
+    others = column[column != cell]
+    return str(rng.choice(others)) if len(others) else cell
+
+
+Error = Callable[[str, pd.Series, np.random.Generator], str]
+NUMBER_ERRORS: tuple[Error, ...] = (_hundredfold, _flipped_sign, _far_number)
+TEXT_ERRORS: tuple[Error, ...] = (_typo, _other_text)
+
+
+def plant(table: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, Array]:
+    """A copy with one wrong cell in ``ROW_SHARE`` of the rows, and which cells those are, (rows, columns)."""
+    present = ~table.isin(MISSING)
+    values = [column[present[name]] for name, column in table.items()]
+    numeric = [pd.to_numeric(column, errors="coerce").notna().all() for column in values]
+    dirty = table.copy()
+    candidates = np.flatnonzero(present.any(axis=1))
+    for row in rng.choice(candidates, round(ROW_SHARE * len(table)), replace=False):
+        # An error that changes nothing, such as the sign of a zero, is drawn again.
+        for _ in range(100):
+            place = rng.choice(np.flatnonzero(present.iloc[row]))
+            errors = NUMBER_ERRORS if numeric[place] else TEXT_ERRORS
+            cell = table.iat[row, place]
+            wrong = errors[rng.integers(len(errors))](cell, values[place], rng)
+            changed = Decimal(wrong) != Decimal(cell) if numeric[place] else wrong != cell
+            if changed:
+                dirty.iat[row, place] = wrong
+                break
+    return dirty, (dirty != table).to_numpy()

@@ -1,0 +1,206 @@
+"""``ddde benchmark wild``: check, fill, fit and sample on many real tables, as whole commands."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import cross_val_score
+
+from ddde.arrays import Array
+from ddde.benchmarks import broad, commands, corruption
+from ddde.benchmarks.bench import Bench, timed
+from ddde.benchmarks.table_peers import is_numeric, miss_forest, ordinal_codes, sequential_cart
+from ddde.io import output
+from ddde.io.tables import open_table
+
+CONFIDENT = 0.9
+REMOVED_SHARE = 0.1
+# A text column with more values than this holds names or ids.
+MAX_CATEGORIES = 60
+MEASURES = {
+    "untouched: cells repaired": broad.LOWER,
+    "untouched: cells at 0.9, in 10,000": broad.LOWER,
+    "planted: average precision": broad.HIGHER,
+    "planted: share of the cells at 0.9": broad.HIGHER,
+    "missing: error": broad.LOWER,
+    "drawn: AUROC against real rows": broad.LOWER,
+    "drawn: copies, %": broad.LOWER,
+    "check: seconds": broad.LOWER,
+    "fill: seconds": broad.LOWER,
+    "fit: seconds": broad.LOWER,
+}
+
+
+def _ddde(*arguments: object) -> float:
+    """Run a command, and return its wall time."""
+    return commands.python("-m", "ddde", *arguments).seconds
+
+
+def _read(path: Path, **options: Any) -> pd.DataFrame:
+    table = pd.read_csv(path, encoding_errors="replace", **options)
+    return table.drop(columns="rownames", errors="ignore")
+
+
+def _text(path: Path) -> pd.DataFrame:
+    return _read(path, dtype="str", keep_default_na=False)
+
+
+def _without_names(path: Path) -> pd.DataFrame:
+    """The table without constants, names and ids, which no peer could fill or draw."""
+    table = _read(path)
+    distinct = table.nunique()
+    numeric = table.apply(is_numeric)
+    table = table.loc[:, (distinct > 1) & (numeric | (distinct <= MAX_CATEGORIES))]
+    return table.astype({name: "str" for name in table if not numeric[name]})
+
+
+def _read_like(path: Path, table: pd.DataFrame) -> pd.DataFrame:
+    """A command's output with the columns and types of ``table``. An unreadable number is missing."""
+    written = pd.read_csv(path, dtype="str").reindex(columns=table.columns)
+    for name, column in table.items():
+        if is_numeric(column):
+            written[name] = pd.to_numeric(written[name], errors="coerce")
+        else:
+            # The apostrophe keeps a spreadsheet from taking the text for a formula.
+            written[name] = written[name].astype("str").str.replace(r"^'(?=[=+@-])", "", regex=True)
+    return written
+
+
+def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
+    """On a file that holds few errors or none, little should be listed, and less repaired."""
+    if path.parent.name == "wild":
+        _text(path).to_csv(path := scratch / "table.csv", index=False)
+    listed, repaired = scratch / "cells.csv", scratch / "repaired.csv"
+    seconds = _ddde("check", path, "-o", listed, "--repaired", repaired, "--seed", seed)
+    # Written as the repaired copy is, so that only the repairs differ.
+    table = open_table(path)
+    output.write(table.batches(), scratch / "copy.csv")
+    before, after = _text(scratch / "copy.csv"), _text(repaired)
+    confident = (pd.read_csv(listed)["probability"] >= CONFIDENT).sum()
+    return {
+        "untouched: cells repaired": (before != after).sum(axis=None),
+        "untouched: cells at 0.9, in 10,000": 10_000 * confident / before.size,
+        "check: seconds": seconds,
+    }
+
+
+def planted(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
+    dirty, wrong = corruption.plant(_text(path), np.random.default_rng(seed))
+    dirty.to_csv(scratch / "dirty.csv", index=False)
+    seconds = _ddde("check", scratch / "dirty.csv", "-o", scratch / "cells.csv", "--seed", seed)
+    listed = pd.read_csv(scratch / "cells.csv", dtype={"column": "str"})
+    probability = np.zeros(dirty.shape)
+    places = listed["row"].to_numpy(int) - 1, dirty.columns.get_indexer(listed["column"])
+    probability[places] = listed["probability"]
+    confident = wrong[probability >= CONFIDENT]
+    return {
+        "planted: average precision": average_precision_score(wrong.ravel(), probability.ravel()),
+        "planted: share of the cells at 0.9": confident.mean() if len(confident) else np.nan,
+        "check: seconds": seconds,
+    }
+
+
+def fill_error(truth: pd.DataFrame, filled: pd.DataFrame, removed: Array) -> float:
+    """The mean over columns of the RMSE in standard deviations, or of the share of wrong categories.
+
+    A cell that is left empty counts as the column's median, or as wrong.
+    """
+    errors = []
+    for (name, column), rows in zip(truth.items(), removed.T, strict=True):
+        if not rows.any():
+            continue
+        guesses = filled.loc[rows, name]
+        if is_numeric(column):
+            misses = guesses.fillna(column.median()) - column[rows]
+            errors.append(np.sqrt((misses**2).mean()) / column.std())
+        else:
+            errors.append((guesses != column[rows]).mean())
+    return float(np.mean(errors))
+
+
+def missing(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
+    truth = _without_names(path)
+    chosen = np.random.default_rng(seed).random(truth.shape) < REMOVED_SHARE
+    removed = chosen & truth.notna().to_numpy()
+    # A row without any cell would be an empty line of the file.
+    removed[truth.mask(removed).isna().all(axis=1)] = False
+    holed = truth.mask(removed)
+    if method == "DDDE":
+        holed.to_csv(scratch / "holed.csv", index=False, float_format="%.15g")
+        seconds = _ddde("fill", scratch / "holed.csv", "-o", scratch / "filled.csv", "--seed", seed)
+        filled = _read_like(scratch / "filled.csv", truth)
+    else:
+        filled, seconds = timed(miss_forest, holed, seed)
+    return {"missing: error": fill_error(truth, filled, removed), "fill: seconds": seconds}
+
+
+def detection_auroc(real: pd.DataFrame, drawn: pd.DataFrame) -> float:
+    """How well boosted trees tell drawn rows from real ones, in three folds; 0.5 is not at all."""
+    codes = ordinal_codes(pd.concat([real, drawn], ignore_index=True))
+    is_drawn = np.arange(len(codes)) >= len(real)
+    trees = HistGradientBoostingClassifier(random_state=0)
+    return float(cross_val_score(trees, codes, is_drawn, cv=3, scoring="roc_auc").mean())
+
+
+def copied_share(rows: pd.DataFrame, train: pd.DataFrame) -> float:
+    codes = ordinal_codes(pd.concat([train, rows], ignore_index=True))
+    identity = pd.util.hash_pandas_object(codes, index=False)
+    return float(identity[len(train) :].isin(identity[: len(train)]).mean())
+
+
+def drawn(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
+    table = _without_names(path)
+    order = np.random.default_rng(seed).permutation(len(table))
+    train = table.iloc[np.sort(order[: len(table) // 2])]
+    test = table.iloc[order[len(table) // 2 :]]
+    if method == "the other half":
+        return {"drawn: copies, %": 100 * copied_share(test, train)}
+    if method == "DDDE":
+        train.to_csv(scratch / "train.csv", index=False, float_format="%.15g")
+        model, out = scratch / "model", scratch / "drawn.csv"
+        seconds = _ddde("fit", scratch / "train.csv", "-o", model, "--seed_everything", seed)
+        _ddde("sample", model, "-n", len(test), "-o", out, "--seed", seed)
+        rows = _read_like(out, table)
+    else:
+        rows, seconds = timed(sequential_cart, train, len(test), seed)
+    return {
+        "drawn: AUROC against real rows": detection_auroc(test, rows),
+        "drawn: copies, %": 100 * copied_share(rows, train),
+        "fit: seconds": seconds,
+    }
+
+
+Job = Callable[[Path, str, int, Path], dict[str, Any]]
+JOBS: dict[str, tuple[Job, tuple[str, ...]]] = {
+    "untouched": (untouched, ("DDDE",)),
+    "planted": (planted, ("DDDE",)),
+    "missing": (missing, ("DDDE", "missForest")),
+    "drawn": (drawn, ("DDDE", "sequential CART", "the other half")),
+}
+
+
+def run(bench: Bench) -> None:
+    tables = broad.collection(bench.data_root, "wild", ".csv")
+    others = {path.stem: path for path in sorted((bench.data_root / "untouched").glob("*.*"))}
+    files = tables | others
+
+    def measure(set: str, job: str, method: str, seed: int) -> dict[str, Any]:
+        with TemporaryDirectory() as scratch:
+            return JOBS[job][0](files[set], method, seed, Path(scratch))
+
+    cells = [
+        bench.attempt(measure, set=name, job=job, method=method, seed=seed)
+        for seed in bench.seeds(1)
+        for name in bench.sets(list(files))
+        for job in (JOBS if name in tables else ["untouched"])
+        for method in bench.methods(JOBS[job][1])
+    ]
+    if apart := [cell for cell in cells if cell["set"] in others]:
+        table = pd.DataFrame(apart).drop(columns=["job", "method"])
+        bench.show("Untouched files", table.set_index("set"), 1)
+    broad.report(bench, cells, list(tables), MEASURES)

@@ -199,8 +199,8 @@ NOTEBOOK = """
 import lightning as L, torch, ddde
 from torch.utils.data import DataLoader, TensorDataset
 
-def trainer():
-    return L.Trainer(accelerator="cpu", devices=2, strategy="ddp_notebook", max_epochs=2, logger=False,
+def trainer(epochs=2):
+    return L.Trainer(accelerator="cpu", devices=2, strategy="ddp_notebook", max_epochs=epochs, logger=False,
                      enable_checkpointing=False, enable_progress_bar=False)
 
 torch.manual_seed(0)
@@ -211,7 +211,8 @@ loader, run = DataLoader(TensorDataset(torch.zeros(7, 1), torch.arange(7) % 2), 
 run.fit(ddde.WeightedClassifierModule(network), loader, loader)
 assert abs(run.callback_metrics["val/error"] - 3 / 7) < 1e-6, run.callback_metrics
 
-rows, module, run = torch.randn(301, 2), ddde.DDDEModule("chain", hidden=[8]), trainer()
+# One epoch, so that the last weights are the best ones.
+rows, module, run = torch.randn(301, 2), ddde.DDDEModule("chain", hidden=[8]), trainer(1)
 run.fit(module, DataLoader(rows[:200], 20), DataLoader(rows[200:], 20))
 ddde.from_module(module).save("model")
 assert abs(ddde.load("model").score(rows[200:]) + run.callback_metrics["val/nll"]) < 1e-4

@@ -26,6 +26,8 @@ from ddde.tasks.check.sheet import Sheet
 
 MAX_CELLS = 20_000_000
 FOLDS = 3
+# Wrong cells stand out well before the conditionals are as sharp as they can be.
+EFFORT = 0.8
 # With fewer rows, the conditionals could not tell a wrong cell from their own ignorance.
 MIN_FITTED_ROWS = 30
 
@@ -77,7 +79,7 @@ def check_table(
 
         values = schema.values(sheet.readings)
         schema.rules = finding.find(schema.variables, values, np.arange(len(values)))
-        fold, askings = fit_folds(schema, values, FOLDS, seed, progress)
+        fold, askings = fit_folds(schema, values, FOLDS, seed, EFFORT, progress)
     return Checked(sheet, Checker(sheet, askings, fold).findings(), notes)
 
 

@@ -1,6 +1,9 @@
 """From rows to a fitted model."""
 
 import copy
+import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from ddde.api import calibrating, photo_fitting
 from ddde.arrays import Array
 from ddde.density import sizing
 from ddde.density.blocks import fast_arithmetic
+from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT
 from ddde.errors import InputError
 from ddde.io.tables import Table
@@ -26,6 +30,7 @@ from ddde.training import splits
 from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, GivenRows, PairedDataModule
+from ddde.training.processes import in_processes
 from ddde.training.progress import Progress
 from ddde.training.quiet import quiet_trainer, train
 from ddde.training.updating import LaterRows, continued
@@ -109,7 +114,7 @@ def fit_quietly(
 
 
 def fit_conditionals(data: PairedDataModule, effort: float = 1.5, **options: Any) -> FittedModel:
-    """For tasks that ask only about cells.
+    """For tasks that ask only about cells. ``options`` are the Trainer's.
 
     Args:
         effort: The factor on the usual steps. Some of the time that a density would take is free.
@@ -119,22 +124,27 @@ def fit_conditionals(data: PairedDataModule, effort: float = 1.5, **options: Any
     data.is_table, data.calibrates, data.is_saved = True, False, False
     data.setup()
     steps = effort * sizing.conditionals_steps(*data.train.shape)
-    data.steps_per_epoch = round(steps / SIZED_EPOCHS)
+    data.steps_per_epoch = math.ceil(steps / module.method.epochs)
     return fit_quietly(module, data, **options)
 
 
+def _fit_fold(data: GivenRows, effort: float, progress: bool) -> Conditionals:
+    bars = [Progress("Fitting", metrics=False)] if progress else []
+    return fit_conditionals(data, effort, callbacks=bars).asking.network
+
+
 def fit_folds(
-    schema: Schema, values: Array, folds: int, seed: int, progress: bool = False
+    schema: Schema, values: Array, folds: int, seed: int, effort: float, progress: bool = False
 ) -> tuple[Array, list[Asking]]:
     """Each row's fold, and for each fold conditionals that saw neither its rows nor their copies."""
     rng = np.random.default_rng(seed)
     fold = splits.tickets(values, rng).argsort(kind="stable").argsort() * folds // len(values)
-    askings = []
+    fits: list[Callable[[], Conditionals]] = []
     for k in range(folds):
         data = GivenRows(schema, rng.permutation(values[fold != k]), seed=seed)
-        bars = [Progress(f"Fitting {k + 1} of {folds}", metrics=False)] * progress
-        askings.append(fit_conditionals(data, 1.0, callbacks=bars).asking)
-    return fold, askings
+        # The fits run side by side where they can, so the last one's bar stands for all.
+        fits.append(partial(_fit_fold, data, effort, progress and k == folds - 1))
+    return fold, [Asking(schema, network, padded=False) for network in in_processes(fits)]
 
 
 def update(

@@ -85,7 +85,8 @@ def _read(
                 f"{argument} has {counted(len(table), 'row')}; at least {MIN_ROWS} are needed."
             )
         whole = Table.of(table).sample(2**62, 0)[0]
-        found = History.infer(whole, Hints(stated, numeric_times=False)).columns
+        hints = Hints(stated, numeric_times=False, anonymous=False)
+        found = History.infer(whole, hints).columns
         # An id among other columns is passed over, but alone it must be what was meant.
         only_ids = all(column.kind in UNMODELLED for column in found)
         for column, cells in zip(found, whole.cells.columns, strict=True):
@@ -230,7 +231,7 @@ def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any =
     if not schema.features:
         return NOTHING
     seed = seed_from(random_state)
-    fold, askings = fit_folds(schema, values, FOLDS, seed)
+    fold, askings = fit_folds(schema, values, FOLDS, seed, effort=2.0)
     names = [schema.variables[index].column for index in askings[0].variables]
     sides = ([cell for cell, name in enumerate(names) if name.startswith(side)] for side in "YX")
     predicted, other = sorted(sides, key=len)

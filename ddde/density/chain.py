@@ -151,18 +151,12 @@ class ChainDensity(Density):
         self, x: Tensor, values: Tensor, outputs: Tensor, centre: Tensor
     ) -> Tensor:
         layout = self.layout
-        step = layout.step[layout.numeric, None]
-        whole = layout.whole[layout.numeric, None] if layout.has_counts else None
+        step, whole = layout.grid
         if whole is not None:
             # A count's cell is a difference of two nearly equal numbers, so scoring uses float64.
             outputs, values = outputs.to(x.dtype), values.to(x.dtype)
         head = ColumnHead(outputs, centre, self.spread, Histogram(self.edges), self.components)
-        if whole is None:
-            density = head.density(values)
-        else:
-            density = (head.cdf(values + step / 2) - head.cdf(values - step / 2)) / step
-            if layout.has_continuous:
-                density = torch.where(whole, density, head.density(values))
+        density = head.likelihood(head.histogram.cell_ends(values, step, whole), step, whole)
         floor = tails.log_prob(layout.exact_numbers(x).T.contiguous(), step, whole)
         floor += math.log(FLOOR_SHARE)
         mixed = floor.to(density.dtype).exp().add(density, alpha=1 - FLOOR_SHARE).clamp_min(1e-30)

@@ -17,6 +17,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, threshold
 
+# The dimension of the components or knots, counted from the end so that others may come first.
+PARAMETERS = -3
 LOG_CRITIC_LIMIT = 6.0
 LOG_SCALE_LIMIT = 7.0
 # A logistic ends thirty scales out, so that no denormal number slows the arithmetic.
@@ -43,6 +45,17 @@ def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
     for step in (2**power for power in reversed(range(powers))):
         count.add_(edges[:, step - 1 :].gather(1, count) <= x, alpha=step)
     return count
+
+
+class Points(NamedTuple):
+    """Where a head is evaluated, with the histogram's distribution function and density there.
+
+    Each is (..., columns, rows). None depends on a network's weights.
+    """
+
+    x: Tensor
+    cdf: Tensor
+    pdf: Tensor
 
 
 class Histogram(NamedTuple):
@@ -73,6 +86,25 @@ class Histogram(NamedTuple):
         inside = (above > 0) & (above <= bins)
         return (index + ((x - left) / width).clamp(0, 1)) / bins, inside / (bins * width)
 
+    def points(self, x: Tensor) -> Points:
+        return Points(x, *self.at(x))
+
+    def cell_ends(self, x: Tensor, step: Tensor, whole: Tensor | None) -> Points:
+        """The points that :meth:`ColumnHead.likelihood` needs for x, (ends, 1, columns, rows).
+
+        A count has two, the ends of its cell of width ``step``. A continuous value has only itself,
+        which stands twice if other columns are counts.
+
+        Args:
+            step, whole: Each column's resolution, and whether it is a count, (columns, 1).
+                ``whole`` is None if there are no counts.
+        """
+        if whole is None:
+            return Points(*(part[None, None] for part in self.points(x)))
+        half = step * whole / 2
+        both = self.points(torch.cat([x - half, x + half], 1))
+        return Points(*(torch.stack(part.chunk(2, 1))[:, None] for part in both))
+
     def quantile(self, u: Tensor) -> Tensor:
         position = u * (self.edges.shape[1] - 1)
         index = position.long().clamp_max(self.edges.shape[1] - 2)
@@ -85,6 +117,40 @@ def starting_outputs(bias: Tensor, components: int) -> None:
     offsets = 0.5 * (torch.arange(components) - (components - 1) / 2)
     bias[:, components + 1 : 2 * components + 1] = offsets[:, None]
     bias[:, 2 * components + 1 : 3 * components + 1] = -0.8
+
+
+def over_cells(cdf: Tensor, pdf: Tensor, step: Tensor, whole: Tensor | None) -> Tensor:
+    """From a distribution at :meth:`Histogram.cell_ends`: a count's mean density, or else the density."""
+    if whole is None:
+        return pdf.squeeze(0)
+    below, above = cdf.unbind()
+    # A continuous column may have no resolution, and 0 / 0 would spoil the gradient.
+    return torch.where(whole, (above - below) / step.where(whole, 1.0), pdf[0])
+
+
+def _pick(by_knot: Tensor, index: Tensor) -> Tensor:
+    """Entries of (members, knots, columns, rows), broadcast to an index (..., members, k, columns, rows)."""
+    shape = (*index.shape[:PARAMETERS], -1, *index.shape[-2:])
+    return by_knot.expand(shape).gather(PARAMETERS, index)
+
+
+class Segment(NamedTuple):
+    """The piece of the critic on which u falls.
+
+    Attributes:
+        knot: The index of the knot left of u.
+        share: How far u lies on the way to the next knot.
+        left, right: f at the two knots.
+    """
+
+    knot: Tensor
+    share: Tensor
+    left: Tensor
+    right: Tensor
+
+    @property
+    def f(self) -> Tensor:
+        return self.left.lerp(self.right, self.share)
 
 
 class ColumnHead:
@@ -110,43 +176,63 @@ class ColumnHead:
         if self.knots:
             self.f: Tensor = _exp(log_f, LOG_CRITIC_LIMIT)
 
-    def _reference(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """u and q at x (columns, rows), each (members, columns, rows)."""
-        standard = ((x - self.centre) / self.spread)[:, None]
+    def _reference(self, points: Points) -> tuple[Tensor, Tensor]:
+        """u and q at the points, each (..., members, columns, rows)."""
+        standard = ((points.x - self.centre) / self.spread).unsqueeze(PARAMETERS)
         z = (standard - self.offset) * self.precision
         below = z.sigmoid()
         slope = threshold(below * z.neg().sigmoid_(), LEAST_SLOPE, 0.0)
-        density = (self.logistic_weight * self.precision * slope).sum(1) / self.spread
-        cdf, pdf = self.histogram.at(x)
-        weight = self.histogram_weight[:, 0]
-        return (self.logistic_weight * below).sum(1) + weight * cdf, density + weight * pdf
+        cdf = (self.logistic_weight * below).sum(PARAMETERS)
+        pdf = (self.logistic_weight * self.precision * slope).sum(PARAMETERS) / self.spread
+        weight = self.histogram_weight.squeeze(PARAMETERS)
+        return cdf + weight * points.cdf, pdf + weight * points.pdf
 
-    def _segment(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The knot left of u, the share of the way to the next, and f at the two."""
+    def _segment(self, u: Tensor) -> Segment:
         position = u * (self.knots - 1)
-        index = position.detach().nan_to_num().long().clamp(0, self.knots - 2)[:, None]
-        f = self.f.expand(-1, -1, *u.shape[1:])
-        left, right = f.gather(1, torch.cat([index, index + 1], 1)).unbind(1)
-        return index, (position - index[:, 0]).to(left.dtype), left, right
+        index = position.detach().nan_to_num().long().clamp(0, self.knots - 2)
+        share = (position - index).to(self.f.dtype)
+        index = index.unsqueeze(PARAMETERS)
+        left, right = _pick(self.f, torch.cat([index, index + 1], PARAMETERS)).unbind(PARAMETERS)
+        return Segment(index, share, left, right)
+
+    def _area(self) -> Tensor:
+        """The critic's integral by the trapezoid rule, with knots one apart, (members, columns, rows)."""
+        ends = self.f[:, :: self.knots - 1]
+        return self.f.sum(PARAMETERS) - ends.sum(PARAMETERS) / 2
+
+    def _area_up_to(self, segment: Segment) -> Tensor:
+        """The same integral from 0 to u, less half of f at the first knot."""
+        up_to_knot = _pick(self.f.cumsum(PARAMETERS), segment.knot).squeeze(PARAMETERS)
+        within = segment.share * segment.left.lerp(segment.right, segment.share / 2)
+        return up_to_knot.sub(segment.left, alpha=0.5) + within
 
     def density(self, x: Tensor) -> Tensor:
-        """q(x) f(u) / E_U[f]."""
-        u, q = self._reference(x)
+        """q(x) f(u) / E_U[f] at x (columns, rows), for each member."""
+        u, q = self._reference(self.histogram.points(x))
         if not self.knots:
             return q
-        _, share, left, right = self._segment(u)
-        area = self.f.sum(1) - (self.f[:, 0] + self.f[:, -1]) / 2
-        return q * left.lerp(right, share) * (self.knots - 1) / area
+        return q * self._segment(u).f * (self.knots - 1) / self._area()
 
     def cdf(self, x: Tensor) -> Tensor:
         """The integral of :meth:`density` up to x."""
-        u, _ = self._reference(x)
+        u, _ = self._reference(self.histogram.points(x))
         if not self.knots:
             return u
-        index, share, left, right = self._segment(u)
-        area = self.f.cumsum(1) - (self.f + self.f[:, :1]) / 2
-        partial = share * left.lerp(right, share / 2)
-        return (area.expand(-1, -1, u.shape[1], -1).gather(1, index)[:, 0] + partial) / area[:, -1]
+        return (self._area_up_to(self._segment(u)) - self.f[:, 0] / 2) / self._area()
+
+    def likelihood(self, ends: Points, step: Tensor, whole: Tensor | None) -> Tensor:
+        """The density of a continuous value, and its mean over the cell of a count, (members, columns, rows).
+
+        The arguments are as for :meth:`Histogram.cell_ends`, which gives ``ends``.
+        """
+        u, q = self._reference(ends)
+        if not self.knots:
+            return over_cells(u, q, step, whole)
+        segment = self._segment(u)
+        height = q * segment.f * (self.knots - 1)
+        if whole is None:
+            return height.squeeze(0) / self._area()
+        return over_cells(self._area_up_to(segment), height, step, whole) / self._area()
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """Exact draws (rows,) for one member and one column: from q, kept with chance f / max f."""
@@ -160,8 +246,8 @@ class ColumnHead:
             x = head._draw_reference(pick, place.clamp_min(2.0**-25))
             kept = torch.ones_like(keep, dtype=torch.bool)
             if self.knots:
-                _, share, left, right = head._segment(head._reference(x[None])[0])
-                kept = (keep * head.f.amax(1) <= left.lerp(right, share))[0, 0]
+                u, _ = head._reference(head.histogram.points(x[None]))
+                kept = (keep * head.f.amax(1) <= head._segment(u).f)[0, 0]
             kept = kept.view(-1, len(pending))
             done, first = kept.max(0)
             drawn[pending[done]] = x.view_as(kept).gather(0, first[None])[0, done]

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, hardswish, one_hot, pad
+from torch.nn.functional import hardswish, one_hot, pad
 
-from ddde.density import tails
+from ddde.density import association, tails
 from ddde.density.by_level import LevelEffects
 from ddde.density.cell import NumberCell
-from ddde.density.column_head import ColumnHead, Histogram, starting_outputs
+from ddde.density.column_head import ColumnHead, Histogram, Points, over_cells, starting_outputs
 from ddde.density.features import Layout
 from ddde.density.linear import LinearConditionals
 
@@ -40,6 +40,46 @@ NUMBER_LEVELS = 6
 def robust(right: Tensor, wrong: Tensor) -> Tensor:
     """log((1 - π) p + π g), from :meth:`Conditionals.log_probs`."""
     return torch.logaddexp(right + math.log1p(-SLIPS), wrong + math.log(SLIPS))
+
+
+def _read_out(weight: Tensor, hidden: Tensor) -> Tensor:
+    """Outputs (cells, k, n) from each cell's own weights (cells, k, width) and units (cells, n, width)."""
+    # With the units as the first factor, their gradient comes out in their own memory order.
+    return torch.bmm(hidden, weight.mT / UNIT).mT.float()
+
+
+class Inputs(NamedTuple):
+    """What the network is given of n rows. None of it depends on the weights.
+
+    Attributes:
+        numbers: Each number's features, which say so if it is unknown, (numbers, n, features).
+        levels: Each category's row in the table of embeddings, (categories, n).
+        linear: Each cell's Gaussian prediction and a one, (cells, n, 3).
+        centre, spread: That prediction of each number, (numbers, n).
+    """
+
+    numbers: Tensor
+    levels: Tensor
+    linear: Tensor
+    centre: Tensor
+    spread: Tensor
+
+
+class Targets(NamedTuple):
+    """The cells whose likelihood is asked for, in n rows. None of it depends on the weights.
+
+    Attributes:
+        ends: Of the numbers, from :meth:`Histogram.cell_ends`.
+        levels: The row in ``log_levels`` of each number's gate and of each category, (cells, n).
+        has_level, has_number: Whether the level, and the number, add a term, (cells, n).
+        wrong: log g, the likelihood of each cell if it is wrong, (cells, n).
+    """
+
+    ends: Points
+    levels: Tensor
+    has_level: Tensor
+    has_number: Tensor
+    wrong: Tensor
 
 
 class Outputs(NamedTuple):
@@ -174,7 +214,7 @@ class Conditionals(nn.Module):
 
     @torch.no_grad()
     def initialise(self, x: Tensor, generator: torch.Generator) -> None:
-        """Start from the rows' level frequencies and Gaussian regressions."""
+        """Start from the rows' level frequencies, Gaussian regressions and mutual information."""
         layout, weights, numbers = self.layout, self.weights, len(self.gates)
         width, share = weights["trunk"].shape[1], UNIT * self.cells**-0.5
         for name, size in {
@@ -191,6 +231,7 @@ class Conditionals(nn.Module):
             self.counts[start : start + levels] = counts
             self.log_share[start : start + levels] = ((counts + 0.5) / (counts + 0.5).sum()).log()
         level_bias.copy_(self.log_share)
+        self._initialise_links(x[: association.MAX_ROWS], generator)
         if numbers:
             values, step = layout.numbers(x), layout.step[layout.numeric]
             ordinary = layout.active(x)[:, layout.numeric]
@@ -206,34 +247,57 @@ class Conditionals(nn.Module):
                 # The histogram pools all levels, so it starts with less weight the more they differ.
                 head_bias.view(-1, numbers)[self.components] += (-explained.clamp_max(0.99)).log1p()
 
+    def _initialise_links(self, x: Tensor, generator: torch.Generator) -> None:
+        if self.cells > MAX_HEEDED:
+            return
+        known = self.known(x)[:, self.order]
+        codes = association.discretised(self.layout.numbers(x), x[:, self.categories], known)
+        links = association.starting_links(codes, generator)
+        self.weights["heed"].copy_((links.flatten() - 1) / 2)
+
     def _levels(self, x: Tensor, known: Tensor) -> Tensor:
         return x[:, self.categories].where(known[:, len(self.gates) :], torch.nan)
 
-    def _predicted(self, x: Tensor, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        """Each number's centre and spread, (n, numbers)."""
+    def inputs(self, x: Tensor, known: Tensor) -> Inputs:
+        """Of rows (n, d), of which the cells (n, cells) that are not ``known`` are hidden."""
+        count = len(self.gates)
+        known = known[:, self.order]
+        values = self.layout.numbers(x).to(self.edges.dtype)
         with torch.autocast(x.device.type, enabled=False):
-            centre, spread = self.linear(values, known[:, : len(self.gates)])
+            centre, spread = self.linear(values, known[:, :count])
             if self.effects:
                 centre, spread = self.effects(centre, spread, self._levels(x, known))
-        return centre, spread
+        centre, spread = centre.T.contiguous(), spread.T.contiguous()
+        linear = values.new_zeros(self.cells, len(x), 3)
+        linear[:count, :, 0] = centre.asinh()
+        linear[:count, :, 1] = spread.log() / 2
+        linear[:, :, 2] = 1
 
-    def _embedded(self, x: Tensor, values: Tensor, known: Tensor) -> Tensor:
-        """(cells, n, width), from values (numbers, n) and known (cells, n)."""
-        numbers, parts = len(self.gates), []
-        if numbers:
-            ramps = Histogram(self.edges).ramps(values, self.ramps).permute(1, 2, 0)
-            inputs = [ramps, values.asinh()[..., None]]
-            if self.states:
-                state = pad(x, (0, 1))[:, self.gates].T.nan_to_num(0.0).long()
-                inputs.append(one_hot(state, self.states))
-            seen = known[:numbers, :, None]
-            weight = self.weights["number_in"].unflatten(0, (numbers, -1))
-            parts.append(torch.cat([torch.cat(inputs, 2) * seen, ~seen], 2) @ weight)
+        ramps = Histogram(self.edges).ramps(values.T, self.ramps).permute(1, 2, 0)
+        features = [ramps, values.T.asinh()[..., None]]
+        if self.states:
+            state = pad(x, (0, 1))[:, self.gates].T.nan_to_num(0.0).long()
+            features.append(one_hot(state, self.states))
+        seen = known.T[:count, :, None]
+        numbers = torch.cat([torch.cat(features, 2) * seen, ~seen], 2)
+
+        # The last rows of the table of embeddings stand for each category being unknown.
+        rows = len(self.weights["level_in"])
+        unknown = torch.arange(rows - len(self.categories), rows, device=x.device)
+        levels = self.level_index(x, self.categories).T - count * self.states
+        levels = levels.where(known.T[count:], unknown[:, None])
+        return Inputs(numbers, levels, linear, centre, spread)
+
+    def _embedded(self, inputs: Inputs) -> Tensor:
+        """Each cell's embedding, (cells, n, width)."""
+        parts = []
+        if self.gates:
+            weight = self.weights["number_in"].unflatten(0, (len(self.gates), -1))
+            parts.append(torch.bmm(inputs.numbers, weight))
         if self.categories:
             table = self.weights["level_in"]
-            level = self.level_index(x, self.categories).T - numbers * self.states
-            unknown = torch.arange(len(table) - len(level), len(table), device=x.device)
-            parts.append(embedding(level.where(known[numbers:], unknown[:, None]), table))
+            chosen = table.index_select(0, inputs.levels.flatten())
+            parts.append(chosen.view(*inputs.levels.shape, -1))
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def _heed(self) -> Tensor:
@@ -248,24 +312,24 @@ class Conditionals(nn.Module):
         size = (self.sizes / NUMBER_LEVELS).clamp_min(1).sqrt()
         return (size[:, None] * (self._heed().square() + 1e-3).sqrt() * size).sum()
 
-    def _hidden(
-        self, embedded: Tensor, linear: Tensor, bias: Tensor, places: slice = slice(None)
-    ) -> Tensor:
-        """(cells, n, width), of the cells at ``places``.
+    def _hidden(self, inputs: Inputs, bias: Tensor, place: int | None = None) -> Tensor:
+        """The last hidden layer of every cell, or of the one at ``place``, (cells, n, width)."""
 
-        ``linear`` is each one's Gaussian prediction and a one, (cells, n, 3).
-        """
-        gain, own = self.weights["own"].unflatten(0, (self.cells, 4))[places].split([1, 3], 1)
+        def chosen(by_cell: Tensor) -> Tensor:
+            return by_cell if place is None else by_cell[place, None]
+
+        embedded, linear = self._embedded(inputs), chosen(inputs.linear)
+        gain, own = chosen(self.weights["own"].unflatten(0, (self.cells, 4))).split([1, 3], 1)
         if self.cells <= MAX_HEEDED:
-            others = (self._heed()[places] @ embedded.flatten(1)).view_as(embedded[places])
+            others = (chosen(self._heed()) @ embedded.flatten(1)).view(-1, *embedded.shape[1:])
         else:
-            others = embedded.sum(0) - embedded[places]
+            others = embedded.sum(0) - chosen(embedded)
         # Scoring is a tenth faster in place, which neither autograd nor autocast allows.
         in_place = not (torch.is_grad_enabled() or torch.is_autocast_enabled(own.device.type))
         if in_place:
             hidden = others.mul_(1 + gain).baddbmm_(linear, own, alpha=UNIT).flatten(0, 1)
         else:
-            hidden = torch.baddbmm(others * (1 + gain), linear, own, alpha=UNIT).flatten(0, 1)
+            hidden = torch.baddbmm(others * (1 + gain), linear, own * UNIT).flatten(0, 1)
         layers = [*zip(self.weights["trunk"], bias.view(-1, hidden.shape[1]), strict=True)]
         for (inner, inner_bias), (outer, outer_bias) in zip(layers[::2], layers[1::2], strict=True):
             within = hardswish(torch.addmm(inner_bias, hardswish(hidden), inner.T), in_place)
@@ -277,59 +341,46 @@ class Conditionals(nn.Module):
 
     def forward(self, x: Tensor, known: Tensor) -> Outputs:
         """Every cell's conditional, given the other cells of its row that are ``known``, (n, cells)."""
-        numbers, known = len(self.gates), known[:, self.order]
-        values = self.layout.numbers(x).to(self.edges.dtype)
-        centre, spread = (part.T for part in self._predicted(x, values, known))
-        linear = torch.stack([centre.asinh(), spread.log() / 2], 2)
-        linear = pad(pad(linear, (0, 0, 0, 0, 0, len(self.categories))), (0, 1), value=1.0)
+        return self.outputs(self.inputs(x, known))
+
+    def outputs(self, inputs: Inputs) -> Outputs:
+        numbers = len(self.gates)
         trunk_bias, head_bias, level_bias = self.weights["bias"].split(self.biases)
-        hidden = self._hidden(self._embedded(x, values.T, known.T), linear, trunk_bias).mT
-        hidden_by_batch = hidden.split([numbers, *(count for count, _ in self.batches)])
-        width = hidden.shape[1]
+        hidden = self._hidden(inputs, trunk_bias)
+        width = hidden.shape[2]
+        of_numbers, *of_batches = hidden.split([numbers, *(count for count, _ in self.batches)])
         weight = self.weights["number_out"].view(numbers, self.per_column + self.states, width)
-        head, gates = (
-            (weight / UNIT @ hidden_by_batch[0]).float().split([self.per_column, self.states], 1)
-        )
+        head, gates = _read_out(weight, of_numbers).split([self.per_column, self.states], 1)
+        head = (head_bias.view(self.per_column, numbers, 1) + head.transpose(0, 1)) * self.pace
+
         sizes = [count * levels for count, levels in self.batches]
         logits = [gates] + [
-            (weight.view(len(part), -1, width) / UNIT @ part).float()
-            for weight, part in zip(
-                self.weights["level_out"].split(sizes), hidden_by_batch[1:], strict=True
-            )
+            _read_out(weight.view(len(part), -1, width), part)
+            for weight, part in zip(self.weights["level_out"].split(sizes), of_batches, strict=True)
         ]
         biases = (level_bias + self.absent).split([numbers * self.states, *sizes])
         log_levels = [
             (part + bias.view(*part.shape[:2], 1)).log_softmax(1).flatten(0, 1)
             for part, bias in zip(logits, biases, strict=True)
         ]
-        head = (head_bias.view(self.per_column, numbers, 1) + head.transpose(0, 1)) * self.pace
-        head = head.contiguous()
-        return Outputs(head[None], centre[None], spread[None], torch.cat(log_levels))
+        centre, spread = inputs.centre[None], inputs.spread[None]
+        return Outputs(head.contiguous()[None], centre, spread, torch.cat(log_levels))
 
     def of_cell(self, x: Tensor, known: Tensor, cell: int) -> Tensor:
-        """:meth:`parameters_of` one cell, without the work for the others."""
-        numbers, place, known = len(self.gates), self.places[cell], known[:, self.order]
-        values = self.layout.numbers(x).to(self.edges.dtype)
-        linear, ends = pad(values.new_zeros(len(x), 2), (0, 1), value=1.0), []
-        if place < numbers:
-            ends = [part[None, :, place] for part in self._predicted(x, values, known)]
-            linear[:, 0], linear[:, 1] = ends[0][0].asinh(), ends[1][0].log() / 2
+        """:meth:`parameters_of` one cell, without the layers of the others."""
+        numbers, place = len(self.gates), self.places[cell]
+        inputs, levels = self.inputs(x, known), self.levels_of(cell)
         trunk_bias, head_bias, level_bias = self.weights["bias"].split(self.biases)
-        embedded, one = self._embedded(x, values.T, known.T), slice(place, place + 1)
-        hidden, levels = (
-            self._hidden(embedded, linear[None], trunk_bias, one)[0].T / UNIT,
-            self.levels_of(cell),
-        )
+        hidden = self._hidden(inputs, trunk_bias, place)[0].T / UNIT
         if place >= numbers:
-            weight = self.weights["level_out"][levels.start - numbers * self.states :][
-                : levels.stop - levels.start
-            ]
+            first = levels.start - numbers * self.states
+            weight = self.weights["level_out"][first : first + levels.stop - levels.start]
             return torch.log_softmax(weight @ hidden + level_bias[levels, None], 0)
         weight = self.weights["number_out"].unflatten(0, (numbers, -1))[place]
         head, gates = (weight @ hidden).split([self.per_column, self.states])
         head = (head + head_bias.view(-1, numbers)[:, place, None]) * self.pace[:, 0]
         gates = (gates[: levels.stop - levels.start] + level_bias[levels, None]).log_softmax(0)
-        return torch.cat([gates, head, *ends])
+        return torch.cat([gates, head, inputs.centre[place, None], inputs.spread[place, None]])
 
     def head(self, outputs: Outputs) -> ColumnHead:
         # A head overwrites its outputs unless they need a gradient.
@@ -338,35 +389,55 @@ class Conditionals(nn.Module):
             own, outputs.centre, outputs.spread, Histogram(self.edges), self.components
         )
 
+    def _number_targets(self, x: Tensor, dtype: torch.dtype) -> tuple[Points, Tensor]:
+        """The ends of the numbers' cells, and log g of the numbers, (numbers, n)."""
+        step, whole = self.layout.grid
+        values = self.layout.numbers(x).T.contiguous().to(dtype)
+        ends = Histogram(self.edges).cell_ends(values, step, whole)
+        usual = over_cells(ends.cdf, ends.pdf, step, whole)[0]
+        broad = tails.log_prob(self.layout.exact_numbers(x).T, step, None)
+        return ends, torch.logaddexp(usual.log(), broad) - math.log(2)
+
+    def _number_log_likelihood(self, head: ColumnHead, ends: Points) -> Tensor:
+        return head.likelihood(ends, *self.layout.grid).squeeze(0).clamp_min(1e-30).log()
+
     def number_log_probs(self, head: ColumnHead, x: Tensor) -> tuple[Tensor, Tensor]:
         """:meth:`log_probs` of the numbers without their gates, (numbers, n)."""
-        layout, histogram = self.layout, head.histogram
-        values = layout.numbers(x).T.contiguous().to(head.offset.dtype)
-        step, whole = layout.step[layout.numeric, None], layout.whole[layout.numeric, None]
-        density, usual = head.density(values)[0], histogram.at(values)[1]
-        if layout.has_counts:
-            above, below = values + step / 2, values - step / 2
-            density = ((head.cdf(above) - head.cdf(below))[0] / step).where(whole, density)
-            usual = ((histogram.at(above)[0] - histogram.at(below)[0]) / step).where(whole, usual)
-        broad = tails.log_prob(layout.exact_numbers(x).T, step, None)
-        return density.clamp_min(1e-30).log(), torch.logaddexp(usual.log(), broad) - math.log(2)
+        ends, wrong = self._number_targets(x, head.offset.dtype)
+        return self._number_log_likelihood(head, ends), wrong
+
+    def targets(self, x: Tensor) -> Targets:
+        """Of rows (n, d). g is the column's own distribution; for a number, half of it is heavy tails."""
+        active = self.layout.active(x)
+        # A number without a gate has -1 for it, which picks the column of padding.
+        features = [*self.gates, *self.categories]
+        has_level = pad(active, (0, 1))[:, features].T
+        has_number = pad(active[:, self.layout.numeric], (0, len(self.categories))).T
+        levels = self.level_index(x, features).T.where(has_level, 0)
+        ends, of_numbers = self._number_targets(x, x.dtype)
+        wrong = pad(of_numbers, (0, 0, 0, len(self.categories))) * has_number
+        if self.layout.total_levels:
+            wrong = wrong + self.log_share[levels] * has_level
+        return Targets(ends, levels, has_level, has_number, wrong)
+
+    def log_likelihood(self, outputs: Outputs, targets: Targets) -> Tensor:
+        """log p of each target, (cells, n), with the cells in the network's own order."""
+        dtype = targets.wrong.dtype
+        terms = []
+        if self.gates:
+            head = self.head(outputs._replace(head=outputs.head.to(dtype)))
+            of_numbers = self._number_log_likelihood(head, targets.ends)
+            terms.append(pad(of_numbers, (0, 0, 0, len(self.categories))) * targets.has_number)
+        if self.layout.total_levels:
+            of_levels = outputs.log_levels.gather(0, targets.levels).to(dtype)
+            terms.append(of_levels * targets.has_level)
+        return sum(terms[1:], terms[0])
 
     def log_probs(self, outputs: Outputs, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each cell of x, (n, cells): log p under the outputs, and log g for a wrong cell.
-
-        g is the column's own distribution; for a number, half of it is heavy tails.
-        """
-        layout = self.layout
-        right, wrong = (x.new_zeros(len(layout), len(x)) for _ in range(2))
-        if len(layout.numeric):
-            head = self.head(outputs._replace(head=outputs.head.to(x.dtype)))
-            right[layout.numeric], wrong[layout.numeric] = self.number_log_probs(head, x)
-        if layout.total_levels:
-            index = self.level_index(x, layout.categorical).T
-            right[layout.categorical] = outputs.log_levels.gather(0, index).to(x.dtype)
-            wrong[layout.categorical] = self.log_share[index].to(x.dtype)
-        active = layout.active(x)
-        return self.by_cell(right.T * active), self.by_cell(wrong.T * active)
+        """Of each cell of x, (n, cells): log p under the outputs, and log g for a wrong cell."""
+        targets = self.targets(x)
+        right = self.log_likelihood(outputs, targets)
+        return right[self.places].T, targets.wrong[self.places].T
 
     def levels_of(self, cell: int) -> slice:
         """The rows of ``log_levels`` that belong to a cell's gate or category."""

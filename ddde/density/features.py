@@ -69,6 +69,12 @@ class Layout(nn.Module):
     def __len__(self) -> int:
         return len(self.features)
 
+    @property
+    def grid(self) -> tuple[Tensor, Tensor | None]:
+        """Each number's resolution, and whether it is a count, (numbers, 1); None if none is."""
+        whole = self.whole[self.numeric, None] if self.has_counts else None
+        return self.step[self.numeric, None], whole
+
     def active(self, x: Tensor) -> Tensor:
         """Which coordinates add a term to the log-density, (n, d)."""
         if not self.total_levels:

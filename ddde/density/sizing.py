@@ -12,7 +12,8 @@ from ddde.density.features import Layout
 CHAIN_MAX_INPUTS = 4000
 CHAIN_MAX_NUMBERS = 150
 CHAIN_MIN_ROWS = 100
-KNOTS = 12
+KNOTS, CONDITIONALS_RAMPS = 12, 16
+MANY_ROWS = 4000
 DISCREET_ROWS, MOST_DECAY = 400, 10.0
 INITIALISATION_ROWS = 50_000
 
@@ -36,6 +37,11 @@ def schedule(rows: int, width: int) -> Schedule:
     if width > 40:
         steps = max(steps * (40 / width) ** 0.5, 200)
     return Schedule(10 * round(steps / 10), min(batch_size, rows))
+
+
+def chain_steps(rows: int, width: int) -> int:
+    """A chain starts from the rows' regressions and histograms, so it needs fewer than a joint critic."""
+    return schedule(rows, width).steps * 2 // 3
 
 
 def column_orders(layout: Layout, members: int, generator: torch.Generator) -> list[list[int]]:
@@ -84,10 +90,24 @@ def weight_decay(layout: Layout, rows: int) -> float:
     return max(min(max(0.025 * len(layout), 0.05), 0.5), discreet)
 
 
+def conditionals_settings(rows: int) -> dict[str, Any]:
+    """Arguments for the conditionals. A second block pays only where there are many rows."""
+    return {
+        "blocks": 2 if rows >= MANY_ROWS else 1,
+        "bins": histogram_bins(rows, CONDITIONALS_RAMPS),
+        "ramps": CONDITIONALS_RAMPS,
+        "by_level": True,
+    }
+
+
+def conditionals_rate(rows: int) -> float:
+    return 0.02 if rows >= MANY_ROWS else 0.04
+
+
 def conditionals_steps(rows: int, width: int) -> int:
-    """Half of the density's, but a small table needs more: it must teach every column from the others."""
-    least = max(400 * min(1.0, 40 / width) ** 0.5, 100)
-    return 10 * round(max(schedule(rows, width).steps / 2, least) / 10)
+    """Fewer than a density's, but a small table needs more: it must teach every column from the others."""
+    least = max(200 * min(1.0, 40 / width) ** 0.5, 100)
+    return 10 * round(max(0.4 * schedule(rows, width).steps, least) / 10)
 
 
 def conditionals_batch(rows: int, cells: int) -> int:

@@ -11,12 +11,16 @@ MAX_SIDE = 400
 
 
 class Soap(torch.optim.Optimizer):
-    """Matrices are (outputs, inputs), or a batch of them. Biases get plain Adam and no decay."""
+    """Matrices are (outputs, inputs), or a batch of them. Biases get plain Adam and no decay.
+
+    Args:
+        refresh: The steps between updates of the eigenbases. With 0 there are none, which is AdamW.
+    """
 
     def __init__(
         self,
-        parameters: Iterable[Tensor],
-        lr: float,
+        parameters: Iterable[Tensor] | Iterable[dict[str, Any]],
+        lr: float = 1e-2,
         weight_decay: float = 0.0,
         betas: tuple[float, float] = (0.9, 0.99),
         refresh: int = 40,
@@ -44,7 +48,7 @@ class Soap(torch.optim.Optimizer):
                 count=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
             )
             for side, length in (("left", parameter.shape[1]), ("right", parameter.shape[2])):
-                if matrix and length <= MAX_SIDE:
+                if matrix and group["refresh"] and length <= MAX_SIDE:
                     state[side] = gradient.new_zeros(len(gradient), length, length)
                     state[f"{side}_basis"] = state[side] + torch.eye(length, device=gradient.device)
         state["count"] = count = state["count"] + 1
@@ -53,7 +57,7 @@ class Soap(torch.optim.Optimizer):
             for side, factor in (("left", gradient), ("right", gradient.mT)):
                 if side in state:
                     state[side].baddbmm_(factor, factor.mT, beta=0.97, alpha=0.03)
-        if matrix and (count % group["refresh"] == 0 or count in (4, 12)):
+        if group["refresh"] and (count % group["refresh"] == 0 or count in (4, 12)):
             _refresh(state)
         rotated = _rotate(gradient, state)
         state["mean"].lerp_(rotated, 1 - first)

@@ -40,11 +40,14 @@ class Asking:
 
     Attributes:
         screened: Whether :meth:`log_odds` are :func:`ddde.density.slips.screened_log_odds`.
+        padded: Whether every block has one size, so that a row's result does not depend on the
+            rows that are asked about with it, even in its last digits.
     """
 
     schema: Schema
     network: Conditionals
     screened: bool = False
+    padded: bool = True
 
     @cached_property
     def variables(self) -> Array:
@@ -112,12 +115,13 @@ class Asking:
     def passes(
         self, x: Tensor, use: Callable[[Outputs, Tensor, Tensor], Any], hidden: Tensor | None = None
     ) -> list[Any]:
-        """``use(outputs, rows, positions)`` on blocks of one size, the last of which repeats its last row."""
+        """``use(outputs, rows, positions)`` on blocks. If they are padded, the last repeats its last row."""
         network = self.network
         size = min(max(BLOCK_CELLS // network.cells, 8), 1000) * (
             1 if network.device.type == "cpu" else GPU_BLOCKS
         )
-        size = 1 if len(x) == 1 else size
+        if len(x) == 1 or not self.padded:
+            size = min(size, max(len(x), 1))
 
         def on_block(start: int) -> Any:
             rows = torch.arange(start, start + size).clamp_max(len(x) - 1)

@@ -16,10 +16,16 @@ from ddde.errors import InputError
 from ddde.model.distributions import Distribution
 from ddde.schema.variables import Number, equal
 
-BLOCK_POINTS = 100_000
+BLOCK_POINTS, CHEAP_POINTS = 100_000, 3000
 # Quantiles are bisected in asinh of the standardised value.
 BISECTIONS, REACH = 42, 25.0
 MAX_VALUES = 1000
+
+
+def _floats(y: Any) -> Array:
+    """With NaN for any kind of missing value."""
+    values = np.asarray(y)
+    return np.asarray(np.where(pd.isna(values), np.nan, values), float)
 
 
 @dataclass
@@ -82,12 +88,16 @@ class NumberDistribution(Distribution):
 
     def _inverse(self, u: Array) -> Array:
         variable = self.variable
-        low, high = np.full(u.shape, -REACH), np.full(u.shape, REACH)
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            short = self._cdf(variable.centre + variable.scale * np.sinh(middle)) < u
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        below, found = variable.centre + variable.scale * np.sinh([low, high])
+        low, width = np.full(u.shape, -REACH), 2 * REACH
+        # Few points cost hardly more than one, so several halvings are then done at once.
+        halvings = max(n for n in (1, 2, 3, 6) if n == 1 or 2**n * u.size <= CHEAP_POINTS)
+        cuts = np.arange(1, 2**halvings)[:, None, None]
+        for _ in range(BISECTIONS // halvings):
+            width /= 2**halvings
+            tried = variable.centre + variable.scale * np.sinh(low + width * cuts)
+            short = self._cdf(tried.reshape(-1, u.shape[1])).reshape(tried.shape) < u
+            low += width * short.sum(axis=0)
+        below, found = variable.centre + variable.scale * np.sinh([low, low + width])
         for atom in self.atoms:
             found[(below < atom) & (atom <= found)] = atom
         found = np.rint(found) + 0.0 if variable.whole else found
@@ -108,14 +118,12 @@ class NumberDistribution(Distribution):
 
     def cdf(self, y: Any) -> Array:
         """The probability of y or less."""
-        return self._against_rows(
-            lambda y: self._blockwise(NumberDistribution._cdf, y), np.asarray(y, float)
-        )
+        return self._against_rows(lambda y: self._blockwise(NumberDistribution._cdf, y), _floats(y))
 
     def log_prob(self, y: Any) -> Array:
         """The log-density of y, or the log-probability of a count or of a value such as a frequent zero."""
         return self._against_rows(
-            lambda y: self._blockwise(NumberDistribution._log_prob, y), np.asarray(y, float)
+            lambda y: self._blockwise(NumberDistribution._log_prob, y), _floats(y)
         )
 
     def mean(self) -> Array:

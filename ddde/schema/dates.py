@@ -115,8 +115,10 @@ def _of_text(cleaned: pd.Series, order: str | None) -> Reading:
 
 def are_dotted_times(probe: pd.Series) -> bool:
     """As in 18.00.00, where some cells could be no date."""
-    parts = probe.str.extract(r"^\s*([01]?\d|2[0-3])\.([0-5]\d)\.[0-5]\d\s*$").astype(float)
-    return bool(parts[0].notna().mean() > 0.9 and ((parts[1] == 0) | (parts[1] > 31)).mean() > 0.1)
+    pattern = r"^\s*(?:[01]?\d|2[0-3])\.(?P<minutes>[0-5]\d)\.[0-5]\d\s*$"
+    (minutes,) = _groups(probe, pattern)
+    no_day = (minutes == 0) | (minutes > 31)
+    return bool(len(probe) and np.isfinite(minutes).mean() > 0.9 and no_day.mean() > 0.1)
 
 
 def read(column: pd.Series, blanks: Sequence[str], order: str | None) -> Reading:

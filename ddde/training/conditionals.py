@@ -3,27 +3,85 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ddde.density import sizing
 from ddde.density.cell_calibration import calibrate
-from ddde.density.conditionals import Conditionals, robust
+from ddde.density.conditionals import Conditionals, Inputs, Targets, robust
 from ddde.density.features import FLOAT32_LIMIT, Layout
+from ddde.training.batches import derived_seed
 from ddde.training.paired import PairedDataModule
 
 HELD_OUT_CELLS = 20_000
 # In nats over the whole table: what one column must gain from heeding another.
-PRICE = 25.0
+PRICE = 12.0
+# Batches are prepared this many at once, and each mask then serves this many of them.
+PREPARED_TOGETHER, MASK_USES = 16, 4
 PATIENCE, UNCHECKED = 3, -1
 
 
-def _some_hidden(known: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Most rows lose few cells, as most questions do, but some lose all and some none."""
-    draws = torch.rand(len(known), known.shape[1] + 1, generator=generator).to(known.device)
-    return known & (draws[:, 1:] >= 1.1 * draws[:, :1] ** 2 - 0.05)
+def _shown(rows: int, cells: int, generator: torch.Generator) -> Tensor:
+    """Which cells the network may see, (rows, cells).
+
+    Most rows lose few cells, as most questions do, but some lose all and some none.
+    """
+    draws = torch.rand(rows, cells + 1, generator=generator)
+    return draws[:, 1:] >= 1.1 * draws[:, :1] ** 2 - 0.05
+
+
+def _evenly_drawn(rows: int, count: int, seed: int) -> Tensor:
+    """Random row numbers, none of which comes again before all have come."""
+    rng = np.random.default_rng(seed)
+    sizes = [min(count - start, rows) for start in range(0, count, rows)]
+    return torch.as_tensor(np.concatenate([rng.choice(rows, n, replace=False) for n in sizes]))
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    targets: Targets
+
+
+def _split(parts: Any, size: int, dim: int) -> list[Any]:
+    """A named tuple of tensors as one such tuple for every ``size`` rows."""
+    pieces = (_split(p, size, dim) if isinstance(p, tuple) else p.split(size, dim) for p in parts)
+    return [type(parts)(*each) for each in zip(*pieces, strict=True)]
+
+
+class MaskedBatches:
+    """Random rows with some cells hidden. A batch depends only on the seed, the rank and its number.
+
+    All the work that needs no weights is done for several batches at once, which costs little more
+    than for one. Inputs are exact; only the targets are spread over their resolution.
+    """
+
+    def __init__(self, network: Conditionals, rows: Tensor, seed: int, rank: int) -> None:
+        self.network, self.rows = network, rows
+        self.seed, self.rank = seed, rank
+        self.size = sizing.conditionals_batch(len(rows), network.cells)
+        self._prepared: dict[int, Batch] = {}
+
+    def __getitem__(self, number: int) -> Batch:
+        if number not in self._prepared:
+            first = number - number % PREPARED_TOGETHER
+            self._prepared = dict(enumerate(self._prepare(first), first))
+        return self._prepared[number]
+
+    @torch.no_grad()
+    def _prepare(self, first: int) -> list[Batch]:
+        network, count = self.network, self.size * PREPARED_TOGETHER
+        seed = derived_seed(self.seed, 3, first, self.rank)
+        generator = torch.Generator().manual_seed(seed)
+        x = self.rows[_evenly_drawn(len(self.rows), count, seed)].to(network.edges)
+        # Each pattern of hidden cells costs a matrix inverse, so it serves several batches.
+        shown = _shown(count // MASK_USES, network.cells, generator).repeat(MASK_USES, 1)
+        inputs = network.inputs(x, network.known(x) & shown.to(x.device))
+        uniform = torch.rand(x.shape, generator=generator).to(x.device)
+        targets = network.targets(network.layout.jitter(x, uniform))
+        return [*map(Batch, _split(inputs, self.size, 1), _split(targets, self.size, -1))]
 
 
 def _held_out(network: Conditionals, rows: Tensor) -> tuple[Tensor, Tensor, torch.Generator]:
@@ -38,7 +96,8 @@ def _held_out(network: Conditionals, rows: Tensor) -> tuple[Tensor, Tensor, torc
 def _likelihood(network: Conditionals, rows: Tensor) -> Tensor:
     """The mean robust log-likelihood of a cell."""
     x, uniform, generator = _held_out(network, rows)
-    outputs = network(x, _some_hidden(network.known(x), generator))
+    shown = _shown(len(x), network.cells, generator).to(x.device)
+    outputs = network(x, network.known(x) & shown)
     return robust(*network.log_probs(outputs, network.layout.jitter(x, uniform))).mean()
 
 
@@ -61,14 +120,11 @@ class ConditionalsTraining(nn.Module):
     def start(cls, data: PairedDataModule, critic: bool) -> Self:
         """From Gaussian regressions, which stay unless training does better on the held-out rows."""
         generator, rows = torch.Generator().manual_seed(data.seed), len(data.train)
-        ramps = 16 if rows >= 2000 else 8
         network = Conditionals(
             Layout(data.layout.features),
             data.schema.blank_levels,
             knots=sizing.KNOTS * critic,
-            bins=sizing.histogram_bins(rows, ramps),
-            ramps=ramps,
-            by_level=True,
+            **sizing.conditionals_settings(rows),
         )
         chosen = torch.randperm(rows, generator=generator)[: sizing.INITIALISATION_ROWS]
         network.initialise(data.train[chosen], generator)
@@ -85,18 +141,15 @@ class ConditionalsTraining(nn.Module):
     def improving(self) -> bool:
         return bool(self.stale_checks < PATIENCE)
 
-    def objective(self, rows: Tensor) -> Tensor:
-        """The mean robust log-likelihood of a random batch of the rows, less the price of the links.
+    def objective(self, batch: Batch, rows: int) -> Tensor:
+        """The mean robust log-likelihood of a row's cells, less the price of the links between columns.
 
-        It draws its own batch because its inputs are exact; only its targets are spread over their resolution.
+        The price is set against the likelihood of the whole table, which has this many ``rows``.
         """
         network = self.trained
-        x = rows[torch.randint(len(rows), (sizing.conditionals_batch(len(rows), network.cells),))]
-        x = x.to(network.edges)
-        outputs = network(x, _some_hidden(network.known(x)))
-        targets = network.layout.jitter(x, torch.rand_like(x))
-        likelihood = robust(*network.log_probs(outputs, targets)).sum(1).mean()
-        return likelihood - PRICE * network.complexity() / len(rows)
+        right = network.log_likelihood(network.outputs(batch.inputs), batch.targets)
+        likelihood = robust(right, batch.targets.wrong).sum() / right.shape[1]
+        return likelihood - PRICE / rows * network.complexity()
 
     def check(self, held_out: Tensor, agreed: Callable[[bool], bool]) -> Tensor:
         """The average's held-out likelihood. If all ranks have ``agreed`` that it is the best, keep it."""

@@ -1,9 +1,10 @@
 """All that differs between the methods: how a density starts, and how it is trained."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ddde.density import em, sizing
 from ddde.density.base import Density
@@ -20,8 +21,20 @@ from ddde.training.stepped import SteppedModule
 BLENDED_COMPONENTS = 16
 # In a few dimensions, though, many Gaussians are cheap and often the better model.
 FEW_NUMBERS = 6
-WARM_UP_STEPS = 20
+WARM_UP_STEPS = 8
+# Adam's betas. A fit of a few hundred steps has no time to outlive its early gradients.
+SHORT_MEMORY = (0.8, 0.96)
 PATCH_COMPONENTS, ROWS_A_PATCH_COMPONENT = 16, 200
+
+
+def _groups(
+    parameters: list[list[Tensor]], rates: Sequence[float], options: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """An optimiser's group for each network that there is."""
+    return [
+        {"params": own, "lr": rate} | more
+        for own, rate, more in zip(parameters, rates, options, strict=False)
+    ]
 
 
 class Method:
@@ -36,7 +49,6 @@ class Method:
     epochs, beta, selects, scores = SIZED_EPOCHS, 0.9, True, True
     clip: float | None = 5.0
     critics = ("mlp", "none", "own")
-    conditionals_rate, conditionals_decay = 2e-2, 0.2
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -58,21 +70,32 @@ class Method:
     ) -> dict[str, Density]:
         raise NotImplementedError
 
-    def rate(self, density: Density) -> float:
-        return 4e-3 if isinstance(density, JointDensity) else 1e-2
+    def rates(self, density: Density, rows: int) -> tuple[float, float]:
+        """The peak learning rates of the density and of the conditionals."""
+        usual = {JointDensity: 4e-3, ChainDensity: 1.5e-2}.get(type(density), 1e-2)
+        return self.settings.learning_rate or usual, sizing.conditionals_rate(rows)
 
     def optimiser(
-        self, module: SteppedModule, density: Density, parameters: list[Any], rate: float
+        self, module: SteppedModule, density: Density, parameters: list[list[Tensor]]
     ) -> torch.optim.Optimizer:
-        data: Any = module.data
-        rows, decay = len(data.train), self.settings.weight_decay
-        sized = (
-            0.05 if isinstance(density, JointDensity) else sizing.weight_decay(density.layout, rows)
-        )
-        return Soap(parameters, lr=rate, weight_decay=sized if decay is None else decay)
+        """``parameters`` are the density's and, if there are any, the conditionals'."""
+        rows = len(module.data.train)
+        if isinstance(density, JointDensity):
+            options: dict[str, Any] = {"weight_decay": 0.05}
+        else:
+            options = {"weight_decay": sizing.weight_decay(density.layout, rows)}
+        if isinstance(density, ChainDensity):
+            options |= {"betas": SHORT_MEMORY, "refresh": 20}
+        if self.settings.weight_decay is not None:
+            options["weight_decay"] = self.settings.weight_decay
+        # Rotating the conditionals' gradients costs a fifth of their step, and gains nothing.
+        conditionals = {"weight_decay": 0.2, "betas": SHORT_MEMORY, "refresh": 0}
+        return Soap(_groups(parameters, self.rates(density, rows), [options, conditionals]))
 
     def rate_share(self, module: SteppedModule) -> float:
-        left = 1 - module.global_step / module.trainer.estimated_stepping_batches
+        """A short warm-up, a plateau, and a linear fall over the last 70% of the steps."""
+        # A run that an earlier version began may have gone past the steps that it gets now.
+        left = max(1 - module.global_step / module.trainer.estimated_stepping_batches, 0.0)
         return min((module.global_step + 1) / WARM_UP_STEPS, 1.0, left / 0.7 + 0.01)
 
 
@@ -128,6 +151,8 @@ class Auto(Method):
 class ConditionalsOnly(Method):
     """For tasks that never ask for a row's density, which is left as one Gaussian."""
 
+    epochs = 4
+
     def _parts(
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
     ) -> dict[str, Density]:
@@ -151,7 +176,6 @@ class Paper(Method):
     # It has no early stopping and learns slowly, so sized epochs run for longer.
     epochs, beta, selects, scores, clip = 60, 0.9999, False, False, None
     critics = ("mlp", "conv", "own")
-    conditionals_rate, conditionals_decay = 3e-3, 0.0
     hidden = (512, 512)
 
     def start(self, data: PairedDataModule, critic: nn.Module | None) -> dict[str, Density]:
@@ -180,13 +204,15 @@ class Paper(Method):
             joint.input_centre, joint.input_scale = inputs.mean(0), inputs.std(0).clamp_min(0.01)
         return {"trained": joint}
 
-    def rate(self, density: Density) -> float:
-        return 1e-3
+    def rates(self, density: Density, rows: int) -> tuple[float, float]:
+        return self.settings.learning_rate or 1e-3, 3e-3
 
     def optimiser(
-        self, module: SteppedModule, density: Density, parameters: list[Any], rate: float
+        self, module: SteppedModule, density: Density, parameters: list[list[Tensor]]
     ) -> torch.optim.Optimizer:
-        return module.adam(parameters, rate, self.settings.weight_decay or 0.0)
+        rates = self.rates(density, len(module.data.train))
+        options = [{"weight_decay": self.settings.weight_decay or 0.0}, {}]
+        return module.adam(_groups(parameters, rates, options), rates[0])
 
     def rate_share(self, module: SteppedModule) -> float:
         return module.decayed()

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from ddde.density import catalogue
+from ddde.density import catalogue, sizing
 from ddde.density.base import Density
 from ddde.density.blocks import fast_arithmetic
+from ddde.density.chain import ChainDensity
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
@@ -20,7 +21,7 @@ from ddde.model.fitted import FittedModel
 from ddde.schema.schema import Schema
 from ddde.training import conclusion, pacing
 from ddde.training.batches import StepBatches
-from ddde.training.conditionals import ConditionalsTraining
+from ddde.training.conditionals import ConditionalsTraining, MaskedBatches
 from ddde.training.evaluation import EvaluatedModule
 from ddde.training.loaders import LoaderRows
 from ddde.training.methods import METHODS
@@ -53,7 +54,7 @@ class DDDEModule(EvaluatedModule):
         conditional: One critic output and one moving average for each class in the last column.
         epsilon: The floor of the paper's critic.
         beta: The moving average's memory: 0.9999 for ``paper`` and 0.9 otherwise, by default.
-        learning_rate: By default 0.001 for ``paper``, 0.004 for ``mixture`` and 0.01 for a chain.
+        learning_rate: By default 0.001 for ``paper``, 0.004 for ``mixture`` and 0.015 for a chain.
         adam_betas: For ``paper``.
         weight_decay: By default none for ``paper``, and otherwise sized to the data.
         decay: For ``paper``, the factor on the rate after every ``decay_epochs``.
@@ -197,7 +198,16 @@ class DDDEModule(EvaluatedModule):
         self.data, self.schema, self.seed = data, data.schema, data.seed
         self._stored["images"] = data.image_source
         data.needs_uniforms = isinstance(self.part("trained"), JointDensity)
-        data.trains_conditionals = self.conditionals is not None
+        self._size_steps()
+
+    def _size_steps(self) -> None:
+        rows, width = self.data.train.shape
+        is_chain = isinstance(self.part("trained"), ChainDensity)
+        density = (
+            sizing.chain_steps(rows, width) if is_chain else sizing.schedule(rows, width).steps
+        )
+        conditionals = sizing.conditionals_steps(rows, width) if self.conditionals else 0
+        self.data.sized_steps = density, conditionals
 
     def adopt(self, parts: dict[str, Density]) -> None:
         trained = parts["trained"]
@@ -274,8 +284,8 @@ class DDDEModule(EvaluatedModule):
             self.conditionals = ConditionalsTraining(
                 Conditionals(Layout(layout.features), **settings)
             )
-        if self.data is not None:
-            self.data.trains_conditionals = self.conditionals is not None
+        if hasattr(self.data, "train"):
+            self._size_steps()
         # A checkpoint of format 1 or 2 leaves the schema to its DataModule.
         self.schema = self.data and self.data.schema
         if "schema" in description:
@@ -289,22 +299,14 @@ class DDDEModule(EvaluatedModule):
 
     def configure_optimizers(self) -> Any:
         def built_in(parameters: list[list[Tensor]]) -> torch.optim.Optimizer:
-            own = {"weight_decay": self.method.conditionals_decay}
-            groups: list[Any] = [
-                {"params": parameters[0]},
-                *({"params": each} | own for each in parameters[1:]),
-            ]
-            return self.method.optimiser(self, self.part("trained"), groups, self._rates[0])
+            return self.method.optimiser(self, self.part("trained"), parameters)
 
         return self.optimisers(self._networks(), built_in)
 
-    @property
-    def _rates(self) -> list[float]:
-        rate = self.settings.learning_rate or self.method.rate(self.part("trained"))
-        return [rate, self.method.conditionals_rate][: len(self._networks())]
-
     def learning_rates_now(self) -> list[float]:
-        return [rate * self.method.rate_share(self) for rate in self._rates]
+        rates = self.method.rates(self.part("trained"), len(self.data.train))
+        share = self.method.rate_share(self)
+        return [rate * share for rate in rates[: len(self._networks())]]
 
     def _learning(self) -> tuple[bool, bool]:
         """Whether the density and the conditionals still improve, or the user has said when to stop."""
@@ -328,6 +330,9 @@ class DDDEModule(EvaluatedModule):
             raise InputError(
                 "This Trainer still holds an earlier DataModule; use a new one for train_dataloaders."
             )
+        if self.conditionals:
+            network = self.conditionals.trained
+            self._masked = MaskedBatches(network, self.data.train, self.seed, self.global_rank)
 
     def on_train_end(self) -> None:
         if self.conditionals:
@@ -347,7 +352,9 @@ class DDDEModule(EvaluatedModule):
             metrics = self.objective(self, trained, *(paired or batch))
             gains.append(next(iter(metrics.values())))
         if self.conditionals and self._steps[1] is not None:
-            gains.append(self.conditionals.objective(self.data.train))
+            parts = self.trainer.accumulate_grad_batches
+            masked = self._masked[self._steps[1] * parts + batch_idx % parts]
+            gains.append(self.conditionals.objective(masked, len(self.data.train)))
             metrics = metrics | {"conditional_likelihood": gains[-1]}
         self.log_training(metrics)
         # DDP waits for a gradient from every parameter, so a resting network gives zeros.

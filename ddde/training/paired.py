@@ -54,6 +54,7 @@ class PairedDataModule(RowsDataModule):
         profile: The columns' distributions, for a detector of a table.
         roles, first_rows: What each row of the table was used for, and a mark by which to know it.
         stream: The source of half of each batch, if the table is streamed.
+        sized_steps: The steps that the module's density and its conditionals need for these rows.
         effort: The factor on the steps that the rows are sized for.
     """
 
@@ -86,7 +87,8 @@ class PairedDataModule(RowsDataModule):
         self.batch_size, self.uniform_size = batch_size, uniform_size
         self.steps_per_epoch = steps_per_epoch
         self._streamed_steps = 0
-        self.needs_uniforms, self.trains_conditionals = True, False
+        self.needs_uniforms = True
+        self.sized_steps: tuple[int, int] | None = None
 
     def split(
         self,
@@ -132,11 +134,8 @@ class PairedDataModule(RowsDataModule):
         """The steps an epoch that the density and the conditionals are sized for; equal if the user sized it."""
         if self.batch_size or self.steps_per_epoch:
             return 1, 1
-        density = sizing.schedule(*self.train.shape).steps
-        conditionals = sizing.conditionals_steps(*self.train.shape) * self.trains_conditionals
-        first, second = (
-            math.ceil(self.effort * (n // SIZED_EPOCHS)) for n in (density, conditionals)
-        )
+        steps = self.sized_steps or (sizing.schedule(*self.train.shape).steps, 0)
+        first, second = (math.ceil(self.effort * (n // SIZED_EPOCHS)) for n in steps)
         return max(first, self._streamed_steps), second
 
     def train_dataloader(self) -> StepBatches:

@@ -32,6 +32,7 @@ class SteppedModule(LightningModule):
     """
 
     settings: Any
+    data: Any
     monitored: str
     seed = 0
 

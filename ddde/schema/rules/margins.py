@@ -92,9 +92,12 @@ def _bound(values: Array) -> float:
 
 def _telling_group(values: Array, groups: dict[int, Array]) -> int:
     """The category of which the common values tell the largest share, or -1."""
+    distinct, value = np.unique(values, return_inverse=True)
 
     def gain(levels: Array) -> float:
-        counts = pd.crosstab(values, levels).to_numpy()
+        _, level = np.unique(levels, return_inverse=True)
+        counts = np.zeros((len(distinct), level.max() + 1), int)
+        np.add.at(counts, (value, level), 1)
         counts = counts[counts.sum(1) >= COMMON]
         expected = np.outer(counts.sum(1), counts.sum(0)) / max(counts.sum(), 1)
         told = (counts * np.log(counts.clip(1) / expected.clip(1e-9))).sum() - counts.size / 2

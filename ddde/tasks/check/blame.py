@@ -58,9 +58,10 @@ def contests(
             np.arange(len(at))[:, None],
             _suspects(odds, sources and sources(rows[at], hidden[at])),
         )
-        without = np.array(
-            [judge(rows[at], hidden[at] | (np.arange(odds.shape[1]) == k[:, None])) for k in top.T]
-        )
+        # without[k] has the odds with each row's k-th suspect hidden too.
+        also_hidden = hidden[at] | (np.arange(odds.shape[1]) == top.T[..., None])
+        without = judge(np.tile(rows[at], top.shape[1]), np.concatenate(also_hidden))
+        without = without.reshape(also_hidden.shape)
         # pair[row, j, k] is R_j^k.
         pair = without[:, each, top].transpose(1, 2, 0).clip(LEAST_ODDS, MOST_ODDS)
         pair = np.where(hidden[at][each, top][..., None], 1e-30, pair)

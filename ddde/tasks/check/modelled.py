@@ -65,6 +65,7 @@ class ModelJudge:
         self.schema, place = self.askings[0].schema, self.sheet.place
         variables, self.cells = self.schema.variables, self.askings[0].variables
         self.values = self.schema.values(self.sheet.readings)
+        self._usual_doubt: dict[int, float] = {}
         # Which variables each column's cell enters. A span of time depends on the anchor too.
         self.enters = np.zeros((len(self.sheet.columns), len(variables)), bool)
         for index, variable in enumerate(variables):
@@ -114,13 +115,17 @@ class ModelJudge:
 
     def _dropped(self, index: int, rows: Array, hidden: Array, chance: Array) -> Array:
         """Odds for blanks that the row determines and does not call for; ``chance`` is of their being blank."""
-        nothing = np.full((1, self.values.shape[1]), np.nan)
-        before, after = _doubt(self.askings[0].distribution(nothing, index)), np.empty(len(rows))
-        for own, answer in self.answers(index, rows, hidden):
-            after[own] = _doubt(answer)
         share = np.isnan(self.values[:, index]).mean()
-        uncalled_for = min(share, FEW_BLANKS) / np.maximum(chance, share)
-        return np.asarray(before / after / DETERMINED * uncalled_for**2)
+        expected = np.maximum(chance, share)
+        odds = np.zeros(len(rows))
+        if not len(unexpected := np.flatnonzero(expected < 0.5)):
+            return odds
+        if index not in self._usual_doubt:
+            nothing = np.full((1, self.values.shape[1]), np.nan)
+            self._usual_doubt[index] = _doubt(self.askings[0].distribution(nothing, index))[0]
+        for own, answer in self.answers(index, rows[unexpected], hidden[unexpected]):
+            odds[unexpected[own]] = self._usual_doubt[index] / _doubt(answer) / DETERMINED
+        return np.asarray(odds * (min(share, FEW_BLANKS) / expected) ** 2)
 
     def _most_for_rarity(self, index: int, rows: Array, levels: Array) -> Array:
         """A level that no other fold has is only rare: under even odds, and less if it recurs."""

@@ -17,8 +17,8 @@ from ddde.history.places import Locator
 from ddde.io.arrow import beside
 from ddde.io.tables import Chunk, Table
 from ddde.model import folder as model_folder
-from ddde.model import store
 from ddde.model.fitted import FittedModel
+from ddde.model.manifest import MANIFEST, PENDING, WEIGHTS
 from ddde.schema.cells import Spelling
 from ddde.schema.columns import Column
 from ddde.schema.reader import SURVEYED_CELLS, Reader
@@ -102,7 +102,7 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     if not len(sample):
         raise InputError("The frame has no rows.")
     reader = Reader(model.schema, Table.of(sample))
-    names = (store.MANIFEST, store.PENDING, store.WEIGHTS)
+    names = (MANIFEST, PENDING, WEIGHTS)
     files = {name: (path / name).read_bytes() for name in names if (path / name).exists()}
     digest = hashlib.sha256(b"".join(files.values())).digest()
     judge = Judge(model, reader)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import ddde
-from ddde.model import store
+from ddde.model import manifest, store
 from ddde.schema.inference import History
 from tests.samples import BRIEF, expenses
 
@@ -56,7 +56,7 @@ def edit(path, **changes):
 )
 def test_a_bad_folder_gets_a_clear_error(damage, message):
     folder = Path(shutil.copytree(FORMATS / "1" / "auto", "model"))
-    damage(folder / store.MANIFEST, folder / store.WEIGHTS)
+    damage(folder / manifest.MANIFEST, folder / manifest.WEIGHTS)
     with pytest.raises(ddde.InputError, match=message):
         ddde.load(folder)
 
@@ -111,7 +111,10 @@ def test_an_unfinished_classifier_of_format_2_keeps_its_merged_classes(cli):
     run = copy_of("2", "stopped-classifier")
     for epochs in (2, 3):
         cli("fit", "-o", run, "--resume", f"--trainer.max_epochs={epochs}")
-        assert sorted(json.loads((run / store.MANIFEST).read_text())["classes"]) == ["Cat", "dog"]
+        assert sorted(json.loads((run / manifest.MANIFEST).read_text())["classes"]) == [
+            "Cat",
+            "dog",
+        ]
     assert cli("test", run).startswith("test/error")
 
 

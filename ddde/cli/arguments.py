@@ -282,7 +282,7 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
         add_arguments(command)
         if name in LIGHTNING_COMMANDS:
             _settings(command, args)
-        command.set_defaults(run=run, settings=[])
+        command.set_defaults(run=run, settings=[], table=None)
     options, unknown = parser.parse_known_args(args or ["--help"])
     # argparse gives up on an optional positional once it has passed an option.
     if unknown and not unknown[0].startswith("-") and getattr(options, "data", "") is None:

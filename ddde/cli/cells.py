@@ -6,24 +6,25 @@ from typing import Any
 import numpy as np
 
 from ddde.api import checking
-from ddde.cli.options import check_report, say, spelling_of, table_of
-from ddde.errors import InputError, counted
+from ddde.cli import imports
+from ddde.cli.options import hints_of, say, spelling_of
+from ddde.errors import counted
 from ddde.io import output
 from ddde.io.arrow import from_frame
-from ddde.io.files import check_destination
 from ddde.io.tables import Table
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
-from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader, padded
 from ddde.tasks import filling
 from ddde.tasks.twins import Twins
 
 
 def _saved(options: Namespace) -> FittedModel | None:
-    if options.model and (options.ignore or options.kind):
-        raise InputError("--ignore and --kind cannot change a saved model; give them to ddde fit.")
-    return folder.load(options.model) if options.model else None
+    if options.model:
+        return folder.load(options.model)
+    # Only a fit needs Lightning.
+    imports.load("ddde.api.fitting")
+    return None
 
 
 def _fitted(table: Table, options: Namespace) -> FittedModel:
@@ -43,9 +44,7 @@ def _fitted(table: Table, options: Namespace) -> FittedModel:
 
 
 def fill(options: Namespace) -> None:
-    filling.check_options(options.interval, options.draws)
-    output.check_format(options.out)
-    model, table = _saved(options), table_of(options)
+    model, table = _saved(options), options.table
     asking = (model or _fitted(table, options)).asking
     reader = Reader(asking.schema, padded(table, asking.schema), spelling_of(options))
     output.check_format(options.out, reader.count * (options.draws or 1))
@@ -61,14 +60,8 @@ def fill(options: Namespace) -> None:
 
 
 def check(options: Namespace) -> None:
-    for path in (options.out, options.repaired):
-        output.check_format(path)
-    check_destination(options.repaired, options.data, options.out)
-    if options.report:
-        check_report(options.report, options)
-    model, table = _saved(options), table_of(options)
-    hints = Hints(dict(options.kind or ()), spelling_of(options)).ignoring(options.ignore)
-    checked = checking.check_table(table, model, hints, options.seed, progress=True)
+    model, hints = _saved(options), hints_of(options)
+    checked = checking.check_table(options.table, model, hints, options.seed, progress=True)
     output.write([from_frame(checked.texts)], options.out)
     lines = checked.summary()
     if options.report:

@@ -48,14 +48,7 @@ def _restore(experiment: Experiment, options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     configs = [config_path(name) for name in options.config or ()]
     if options.folder:
-        RunFolder(options.folder).require_run()
-        if configs:
-            raise InputError("Give a run's folder or -c CONFIG, not both.")
         configs = [RunFolder(options.folder).config]
-    if not configs:
-        raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
-    if changed := [setting for setting in options.settings if setting.startswith("--model")]:
-        raise InputError(f"{changed[0]} cannot change a model that is already fitted.")
     # One device gives every row once and in order, however many trained the model.
     single = [
         "--trainer.devices=1",

@@ -18,7 +18,7 @@ from ddde.cli.lightning_cli import Experiment, as_literal, data_settings
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.io.files import locked, replacing
-from ddde.io.image_files import SUFFIXES, holds_images
+from ddde.io.image_files import holds_images
 from ddde.io.tables import STANDARD_INPUT
 from ddde.training import tracking
 from ddde.training.callbacks import AurocCallback, ContourCallback
@@ -51,10 +51,6 @@ def _experiment(options: Namespace) -> Experiment:
         if not names and not data:
             names = [str(folder.config)]
     if not names:
-        if data is None:
-            raise InputError("Give a file or folder to fit, or a config: ddde fit -c paper/gmm.")
-        if data.is_file() and data.suffix.lower() in SUFFIXES:
-            raise InputError(f"{data} is one image; give a folder of them to fit.")
         names = ["images" if holds_images(data) else "table"]
     given = {name: getattr(options, name) for name in DATA_OPTIONS}
     given |= {"path": data and str(data), "kinds": options.kind and dict(options.kind)}
@@ -115,7 +111,12 @@ def _read(experiment: Experiment, options: Namespace) -> None:
         raise InputError("Several processes cannot share standard input; give a file.")
     if options.resume and (checkpoint := RunFolder(options.out).checkpoint).exists():
         data.load_state_dict(experiment.data_state(checkpoint))
+    if options.table is not None:
+        data.table = options.table
     data.setup("fit")
+    if options.table is not None:
+        # Its cells are no longer needed, and could not be sent to another process.
+        data.table = options.table = None
 
 
 def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFolder:

@@ -10,8 +10,8 @@ from ddde.api import example_weights
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
 from ddde.io import output
-from ddde.model import store
 from ddde.model.fitted_classifier import FittedClassifier
+from ddde.model.manifest import MANIFEST
 from ddde.training import weight_log
 from ddde.training.classifier import error_rate
 
@@ -21,7 +21,7 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
     data: Any = experiment.datamodule
     settings = experiment.config_init.weights
     saved = RunFolder(Path(settings.reuse)).density if settings.reuse else None
-    if resume and (folder.density / store.MANIFEST).exists():
+    if resume and (folder.density / MANIFEST).exists():
         saved = folder.density
     if settings.kind == "none":
         return

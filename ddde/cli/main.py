@@ -1,11 +1,11 @@
-"""The entry point: parse, import only the command that was asked for, and report errors in one line."""
+"""The entry point: parse, check, import only the command that was asked for, and report errors in one line."""
 
 import errno
 import io
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
+from ddde.cli import imports
 from ddde.cli.arguments import parse
 from ddde.errors import InputError
 
@@ -18,7 +18,9 @@ def main(args: Sequence[str] | None = None) -> int:
     try:
         options = parse(sys.argv[1:] if args is None else args)
         module, function = options.run.split(":")
-        status = getattr(import_module(f"ddde.cli.{module}"), function)(options)
+        if refuse_early := getattr(imports.load("ddde.cli.preflight"), function, None):
+            refuse_early(options)
+        status = getattr(imports.load(f"ddde.cli.{module}"), function)(options)
     except (InputError, OSError) as error:
         if getattr(error, "errno", None) != errno.EPIPE:
             print(f"ddde: error: {' '.join(str(error).split())}", file=sys.stderr)

@@ -2,13 +2,12 @@
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.files import check_destination
-from ddde.io.tables import Table, open_table
 from ddde.schema.cells import Spelling
+from ddde.schema.inference import Hints
 
 PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
@@ -17,9 +16,8 @@ def spelling_of(options: Namespace) -> Spelling:
     return Spelling(tuple(options.missing or ()), options.decimal, options.date_order)
 
 
-def table_of(options: Namespace) -> Table:
-    check_destination(options.out, options.data)
-    return open_table(options.data, options.encoding, options.sheet)
+def hints_of(options: Namespace) -> Hints:
+    return Hints(dict(options.kind or ()), spelling_of(options)).ignoring(options.ignore)
 
 
 def say(lines: list[str], options: Namespace) -> None:
@@ -27,7 +25,15 @@ def say(lines: list[str], options: Namespace) -> None:
     print("\n".join(lines), file=sys.stdout if options.out else sys.stderr)
 
 
-def check_report(report: Path, options: Namespace) -> None:
+def check_picture(options: Namespace) -> None:
+    check_destination(options.out, options.data)
+    if options.out and options.out.suffix.lower() not in PICTURES:
+        raise InputError(f"{options.out}: name the plot with one of {', '.join(PICTURES)}.")
+
+
+def check_report(options: Namespace) -> None:
+    if (report := options.report) is None:
+        return
     check_destination(report, options.data, options.out)
     name = report.name.lower()
     # A file of another kind, such as the model's, was not meant to be replaced by a page.

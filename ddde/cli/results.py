@@ -66,7 +66,8 @@ def finish_density(
     experiment: Experiment, model: FittedModel, folder: RunFolder, watchers: Sequence[Periodic]
 ) -> None:
     data: Any = experiment.datamodule
-    model.parameters = {"method": experiment.model.settings.method}
+    settings = experiment.model.settings
+    model.parameters = {"method": settings.method, "critic": settings.critic != "none"}
     model_folder.save(model, folder.root)
     for note in model.notes[len(data.notes) :]:
         print(note)

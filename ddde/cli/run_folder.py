@@ -11,13 +11,13 @@ from typing import Any
 import yaml
 
 from ddde.errors import InputError
-from ddde.model import store
+from ddde.model import manifest
 
 DETECTION_PLOTS = ("roc.png", "scores.png", "extremes.png", "overlays.png")
 
 
 def _model_in(folder: Path) -> list[Path]:
-    return [folder / store.MANIFEST, folder / store.WEIGHTS]
+    return [folder / manifest.MANIFEST, folder / manifest.WEIGHTS]
 
 
 @dataclass(frozen=True)
@@ -119,15 +119,31 @@ class RunFolder:
         files, model = set(), {*_model_in(self.root)}
         if settings := self._settings():
             files = self._existing("weights" in settings) - model
-        return files | model if store.holds_model(self.root) else files
+        return files | model if manifest.holds_model(self.root) else files
 
-    def refuse_if_used(self, classifies: bool, overwrite: bool, data: Path | None) -> None:
-        """``overwrite`` allows replacing an earlier run's files, and never any other, or the data."""
-        earlier, existing = self._earlier(), self._existing(classifies)
-        if earlier and not overwrite:
+    def refuse_if_holds_run(self, overwrite: bool) -> None:
+        if self._earlier() and not overwrite:
             raise InputError(
                 f"{self.root} already holds a run; add --resume or --overwrite, or choose another -o."
             )
+
+    def refuse_for_update(self, source: Path, overwrite: bool) -> None:
+        """Refuse to take the model that ``ddde update`` makes of the one in ``source``."""
+        if self.root.exists() and self.root.samefile(source):
+            raise InputError(f"An update leaves {source} as it is; choose another -o.")
+        if self.config.exists():
+            raise InputError(
+                f"{self.root} holds a run, whose model belongs to it; choose another -o."
+            )
+        if manifest.holds_model(self.root) and not overwrite:
+            raise InputError(
+                f"{self.root} already holds a model; add --overwrite, or choose another -o."
+            )
+
+    def refuse_if_used(self, classifies: bool, overwrite: bool, data: Path | None) -> None:
+        """``overwrite`` allows replacing an earlier run's files, and never any other, or the data."""
+        self.refuse_if_holds_run(overwrite)
+        earlier, existing = self._earlier(), self._existing(classifies)
         for path in sorted(existing | earlier):
             if path not in earlier or (
                 data and data.exists() and path.exists() and path.samefile(data)

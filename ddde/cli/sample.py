@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ddde.cli.options import check_report, say, spelling_of
+from ddde.cli.options import say, spelling_of
 from ddde.errors import InputError, counted
 from ddde.io import output
 from ddde.io.arrow import from_frame
-from ddde.io.files import check_destination
 from ddde.io.tables import open_table
 from ddde.model import folder
 from ddde.schema.reader import Reader
@@ -21,20 +20,6 @@ from ddde.tasks.drawing.draw import Sampler
 DEFAULT_ROWS = 1000
 
 
-def _check(options: Namespace) -> None:
-    check_destination(options.out, options.data, options.given)
-    output.check_format(options.out, options.n or 0)
-    if (options.report is None) != (options.data is None):
-        raise InputError(
-            "A report sets drawn rows beside real ones, which a model does not hold: "
-            "ddde sample DIR DATA --report HTML."
-        )
-    if options.report and (options.where or options.given):
-        raise InputError("The report is of plain draws; leave out --where and --given.")
-    if options.report:
-        check_report(options.report, options)
-
-
 def _cells(frame: pd.DataFrame, typed: bool) -> pa.Table:
     """As text, dates without a time of day are written without one."""
     times = () if typed else frame.select_dtypes("datetime").columns
@@ -42,7 +27,6 @@ def _cells(frame: pd.DataFrame, typed: bool) -> pa.Table:
 
 
 def sample(options: Namespace) -> None:
-    _check(options)
     model, rng, sizes = folder.load(options.folder), np.random.default_rng(options.seed), []
     model.for_job((options.n or DEFAULT_ROWS) * len(model.schema.variables))
     sampler, lines = Sampler(model), []

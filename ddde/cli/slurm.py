@@ -3,14 +3,14 @@
 import os
 import subprocess
 
-from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
-from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
-
 from ddde.errors import InputError, counted
 
 
 def launches() -> bool:
     """Whether SLURM, and not a torchrun within it, starts the ranks."""
+    from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
+    from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+
     return SLURMEnvironment.detect() and not TorchElasticEnvironment.detect()
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ddde.cli.options import PICTURES, check_report, say, spelling_of, table_of
+from ddde.cli import imports
+from ddde.cli.options import hints_of, say, spelling_of
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import beside, from_frame
-from ddde.io.files import check_destination, replacing
+from ddde.io.files import replacing
 from ddde.io.overlap import ahead
+from ddde.io.tables import open_table
 from ddde.model import folder, store
 from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
@@ -37,29 +39,15 @@ SCORE_OPTIONS = (
 
 
 def _source(options: Namespace, model: Any) -> Source:
-    check_destination(options.out, options.data)
-    output.check_format(options.out)
     if model.images is not None:
         return Images(options.data, model.images)
-    reader = Reader(model.schema, table_of(options), spelling_of(options))
+    table = open_table(options.data, options.encoding, options.sheet)
+    reader = Reader(model.schema, table, spelling_of(options))
     output.check_format(options.out, reader.count)
     return reader
 
 
 def _check_extras(options: Namespace, model: FittedModel) -> None:
-    if options.report:
-        check_report(options.report, options)
-    output.check_format(options.events)
-    check_destination(options.events, options.data, options.out)
-    check_destination(options.summary, options.data, options.folder / store.MANIFEST)
-    if options.summary and options.summary.suffix.lower() != ".json":
-        raise InputError(f"{options.summary}: the summary is JSON; name it with .json.")
-    if (
-        options.summary
-        and options.summary.name == store.MANIFEST
-        and store.holds_model(options.summary.parent)
-    ):
-        raise InputError(f"{options.summary} belongs to a model; choose another name.")
     if options.events and model.images is not None:
         raise InputError("--events is for tables; images do not follow each other.")
     if options.heatmaps and model.patches is None:
@@ -106,13 +94,7 @@ def score(options: Namespace) -> int:
 
 def predict(options: Namespace) -> None:
     if options.data is None:
-        from ddde.cli.evaluate import evaluate
-
-        return evaluate(options)
-    if options.settings or options.config:
-        raise InputError(
-            "A config or its settings cannot change a saved model's predictions on DATA."
-        )
+        return imports.load("ddde.cli.evaluate").evaluate(options)  # type: ignore[no-any-return]
     if store.kind(options.folder) != "classifier":
         score(Namespace(**vars(options), **dict.fromkeys(SCORE_OPTIONS)))
         return None
@@ -132,8 +114,6 @@ def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
     from ddde.reports import figures
 
     path = given or figures.unclaimed(default)
-    if path.suffix.lower() not in PICTURES:
-        raise InputError(f"{path}: name the plot with one of {', '.join(PICTURES)}.")
     figures.save(figure, path)
     print(f"Wrote {path}")
 
@@ -141,13 +121,11 @@ def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
 def plot(options: Namespace) -> None:
     from ddde.reports import conditional_plots, density_plots
 
-    if (options.column is None) != (options.given is None):
-        raise InputError("--column and --given go together, as in --column fare --given distance.")
     model, values = folder.load(options.folder), None
     if model.images is not None:
         raise InputError("A density of image features has no useful plot; use ddde score --report.")
     if options.data:
-        reader = Reader(model.schema, table_of(options), spelling_of(options))
+        reader = Reader(model.schema, options.table, spelling_of(options))
         values = np.nan_to_num(reader.sampled_values(), nan=np.nan, posinf=np.nan, neginf=np.nan)
         print(*(f"{note}\n" for note in reader.notes), sep="", end="")
     if options.column is None:
@@ -161,10 +139,8 @@ def plot(options: Namespace) -> None:
 def compare(options: Namespace) -> None:
     from ddde.api import compare as comparing
     from ddde.reports import density_plots
-    from ddde.schema.inference import Hints
 
-    table = table_of(options)
-    hints = Hints(dict(options.kind or ()), spelling_of(options)).ignoring(options.ignore)
+    table, hints = options.table, hints_of(options)
     rows = comparing.numeric_rows(table.sample(COMPARED_CELLS, options.seed)[0], hints)
     result = comparing.compare(rows, options.seed)
     title = f"{len(result.rows):,} complete rows of {', '.join(rows.columns)}; a fifth held out, in nats a row:"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from filelock import FileLock, Timeout
 
@@ -28,12 +29,22 @@ def visible_files(root: Path) -> list[Path]:
     return sorted(filter(Path.is_file, found))
 
 
+def check_writable(path: Path) -> None:
+    """Try to make a file where this one would go, or in the nearest folder above it that exists."""
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    try:
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
+
+
 def check_destination(path: Path | None, *inputs: Path | None) -> None:
-    """Refuse to replace a folder, an input, or a file in a folder that is an input."""
+    """Refuse a file that cannot be written, or that would replace a folder, an input or part of one."""
     if path is None:
         return
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file to write.")
+    check_writable(path)
     for source in filter(None, inputs):
         same = path.resolve() == source.resolve()
         if path.exists() and source.exists():

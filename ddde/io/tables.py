@@ -148,12 +148,16 @@ def _spooled(batches: Iterable[pa.Table], notes: list[str]) -> Table:
     return table
 
 
+def check_exists(path: Path) -> None:
+    if str(path) != STANDARD_INPUT and not path.exists():
+        raise InputError(f"{path}: There is no such file or folder.")
+
+
 def open_table(path: Path, encoding: str | None = None, sheet: str | None = None) -> Table:
     """A file, a folder of Parquet files, a pipe, or "-" for standard input."""
+    check_exists(path)
     piped = str(path) == STANDARD_INPUT
     with _blaming(path), TemporaryDirectory() as scratch:
-        if not piped and not path.exists():
-            raise InputError("There is no such file.")
         if piped and sys.stdin.isatty():
             raise InputError("Pipe a table into this command.")
         file = File(path, encoding, sheet)

@@ -12,19 +12,11 @@ from torch import Tensor, nn
 
 from ddde.errors import InputError
 from ddde.io.files import replacing
+from ddde.model.manifest import MANIFEST, PENDING, WEIGHTS, holds_model, require_model
 
 # Each setting that a format added has a default that gives earlier ones their meaning, except for
 # the schema's columns, which ``schema.migration`` makes.
 FORMAT = 5
-MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
-# Two files cannot be replaced at once. The new manifest waits under this name while the weights
-# are replaced, so that whenever a save is killed, one of the two manifests matches the weights.
-PENDING = "model.json.new"
-
-
-def holds_model(folder: Path) -> bool:
-    manifests = filter(Path.is_file, (folder / PENDING, folder / MANIFEST))
-    return any(b'"ddde_format"' in path.read_bytes() for path in manifests)
 
 
 def write(folder: Path, manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -60,19 +52,10 @@ def _matching(folder: Path, weights: bytes, settle: bool = False) -> dict[str, A
     return None
 
 
-def _why_empty(folder: Path) -> str:
-    if folder.is_file():
-        return "it is a file, and the model's folder comes first"
-    if (folder / "config.yaml").exists():
-        return f"its run did not finish. Carry on with ddde fit -o {folder} --resume"
-    return f"there is no {MANIFEST}" if folder.exists() else "there is no such folder"
-
-
 @contextmanager
 def reading(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """Yield the manifest and the tensors; what does not fit them becomes one clear error."""
-    if not (folder / MANIFEST).is_file() and not (folder / PENDING).is_file():
-        raise InputError(f"{folder} holds no model: {_why_empty(folder)}.")
+    require_model(folder)
     try:
         weights = (folder / WEIGHTS).read_bytes() if (folder / WEIGHTS).exists() else b""
         manifest = _matching(folder, weights)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.arrays import Array
-from ddde.errors import InputError, counted
+from ddde.errors import counted
 from ddde.io.arrow import beside
 from ddde.io.tables import Chunk
 from ddde.model.asking import Asking
@@ -123,12 +123,3 @@ class Filling:
         passed = [name for name in kinds if name not in self.blank and kinds[name] != "ignore"]
         lines += [f"Not modelled, so never filled: {', '.join(passed[:8])}."] * bool(passed)
         return [*lines, *self.reader.notes]
-
-
-def check_options(interval: float | None, draws: int | None) -> None:
-    if interval is not None and not 0 < interval < 1:
-        raise InputError(
-            f"An interval covers a share between 0 and 1, such as 0.9; got {interval:g}."
-        )
-    if draws is not None and draws < 1:
-        raise InputError(f"The number of draws must be at least 1, not {draws}.")

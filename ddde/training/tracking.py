@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from ddde.errors import InputError
 from ddde.io.files import replacing
-from ddde.model import store
+from ddde.model import manifest
 
 # The only data settings that say nothing about a user's file.
 SHAREABLE_DATA_SETTINGS = ("batch_size", "uniform_size", "steps_per_epoch", "contamination", "seed")
@@ -125,6 +125,6 @@ def log_pictures(trainer: Trainer, pictures: dict[str, Path]) -> None:
 
 def log_model(run: Any, folder: Path) -> None:
     artifact = wandb.Artifact(f"model-{run.id}", type="model")
-    for name in (store.MANIFEST, store.WEIGHTS):
+    for name in (manifest.MANIFEST, manifest.WEIGHTS):
         artifact.add_file(str(folder / name))
     run.log_artifact(artifact)

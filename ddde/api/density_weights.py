@@ -21,10 +21,10 @@ def density_weights(X: Any, y: Any, random_state: Any = None) -> Array:
     Use it as ``sample_weight``. X is an array (images are flattened), a tensor or a frame. The
     label of a row with an unreadable cell is taken as given.
     """
-    cells, hints = from_frame(X), Hints(numeric_times=False)
+    cells, hints = from_frame(X), Hints(numeric_times=False, anonymous=False)
     if cells is None:
         rows = flat_rows(X)
-        cells, hints = array_cells(rows), Hints(otherwise="continuous")
+        cells, hints = array_cells(rows), Hints(otherwise="continuous", anonymous=False)
     given = np.asarray(y.cpu() if isinstance(y, Tensor) else y, dtype=object)
     labels = pd.factorize(given.ravel())[0]
     if len(labels) != len(cells) or (labels < 0).any():

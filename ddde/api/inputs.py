@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 from sklearn.utils.validation import check_array
@@ -27,6 +28,9 @@ def seed_from(random_state: Any) -> int:
 def plain_array(X: Any) -> Any:
     if isinstance(X, str | PathLike):
         raise InputError(f"Pass rows, not the path {str(X)!r}; the ddde command reads files.")
+    if isinstance(X, pd.Series | pd.DataFrame):
+        # NumPy cannot turn pd.NA among objects into a float.
+        return X.mask(X.isna(), np.nan) if np.any(X.dtypes == np.dtype(object)) else X
     return X.detach().cpu().double().numpy() if isinstance(X, torch.Tensor) else X
 
 

@@ -124,10 +124,10 @@ def fill_error(truth: pd.DataFrame, filled: pd.DataFrame, removed: Array) -> flo
 
 
 def missing(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
-    truth = _without_names(path)
+    # A row without any cell would be an empty line of the file, so there must be none.
+    truth = _without_names(path).dropna(how="all").reset_index(drop=True)
     chosen = np.random.default_rng(seed).random(truth.shape) < REMOVED_SHARE
     removed = chosen & truth.notna().to_numpy()
-    # A row without any cell would be an empty line of the file.
     removed[truth.mask(removed).isna().all(axis=1)] = False
     holed = truth.mask(removed)
     if method == "DDDE":

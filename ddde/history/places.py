@@ -17,6 +17,7 @@ from ddde.schema.columns import Column, Numbers, Timestamps
 from ddde.schema.structure import Structure
 
 NO_KEY = 0
+SECONDS_IN = {"week": timestamps.WEEK, "hour": 3600, "minute": 60, "second": 1}
 
 
 class Places(NamedTuple):
@@ -42,16 +43,24 @@ def digests(codes: Array, keys: pd.Index, salt: str) -> Array:
     return np.append(np.frombuffer(b"".join(h.digest() for h in each), "<i8"), NO_KEY)[codes]
 
 
+def _calendar_seconds(parts: Mapping[str, Array]) -> Array:
+    """Seconds since 1970 from a year of any size, such as 91, and any finer parts. NaN for no date."""
+    year, month, day = np.broadcast_arrays(
+        parts["year"], parts.get("month", 1), parts.get("day", 1)
+    )
+    valid = (np.abs(year) < 10_000) & (month >= 1) & (month <= 12) & (day >= 1)
+    months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("datetime64[M]")
+    start, end = (each.astype("datetime64[s]").astype(float) for each in (months, months + 1))
+    midnight = start + (day - 1) * timestamps.DAY
+    later = sum(seconds * parts.get(name, 0) for name, seconds in SECONDS_IN.items())
+    return np.where(valid & (midnight < end), midnight + later, np.nan)
+
+
 def times_of(clock: Mapping[str, str], readings: Mapping[str, Reading]) -> Array:
     """Seconds, or the clock's own numbers; NaN where a part is blank or unreadable."""
     parts = {name: np.where(np.isinf(v := readings[name].values), np.nan, v) for name in clock}
     if "year" in clock.values():
-        frame = pd.DataFrame({"month": 1, "day": 1} | {clock[n]: parts[n] for n in clock})
-        weeks = frame.pop("week") if "week" in frame else 0
-        found = pd.to_datetime(frame.where(frame.abs() < 10_000), errors="coerce")
-        return np.asarray(
-            (found - pd.Timestamp(0)) / pd.Timedelta(seconds=1) + weeks * timestamps.WEEK, float
-        )
+        return _calendar_seconds({role: parts[name] for name, role in clock.items()})
     first, *others = clock
     if others:
         return timestamps.joined(Reading(parts[first]), Reading(parts[others[0]])).values

@@ -109,14 +109,16 @@ class Survey:
             if (name := self._named(self.wishes.entity)) not in self.keys:
                 raise InputError(f"Column {name!r} has only one value, so it names no entities.")
             return name
+        personal = self.history.identifiers
         sizes = {
             name: len(keys)
-            for name, (_, keys) in self.keys.items()
+            for name, (codes, keys) in self.keys.items()
             if len(keys) >= MIN_ENTITIES
+            # A column that is mostly empty does not say whose most rows are.
+            and (name in personal or (codes >= 0).mean() > 0.5)
             and name not in self.calendar
             and (self.columns[name].kind == "id" or arrivals.get(name, 0) >= ARRIVING)
         }
-        personal = self.history.identifiers
         return min(sizes, key=lambda name: (name not in personal, sizes[name]), default=None)
 
     def _is_sorted_by(self, order: Sequence, name: str) -> bool:

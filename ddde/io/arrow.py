@@ -105,6 +105,14 @@ def decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
+def python_values(cells: pa.ChunkedArray) -> list[Any]:
+    """The cells as Python's own values, or as text if a date lies outside its years 1 to 9999."""
+    try:
+        return list(cells.to_pylist())
+    except OverflowError:
+        return list(cells.cast(pa.string()).to_pylist())
+
+
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Any column as text that keeps every digit. A cell's text depends on no other cell."""
     cells = decoded(cells)
@@ -120,7 +128,7 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         text = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+([-+Z]|$)", r"\1")
         text = pc.replace_substring(text, "Z", "+0000")
         return pc.replace_substring_regex(text, r"(:[\d.]+[+-]\d\d)(\d\d)$", r"\1:\2")
-    return pa.chunked_array([pa.array(map(text_of, cells.to_pylist()), pa.large_string())])
+    return pa.chunked_array([pa.array(map(text_of, python_values(cells)), pa.large_string())])
 
 
 def beside(inputs: pa.Table, added: pd.DataFrame) -> pa.Table:

@@ -1,5 +1,6 @@
 """Lines of text as rows of cells, split by whatever they agree on."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
@@ -9,6 +10,7 @@ from ddde.io.grid import Grid, Row
 from ddde.io.notation import VALUES, usual_look
 
 HEAD_LINES = 500
+QUOTED = re.compile(r'"[^"\n]*"')
 
 
 def _whole(lines: Iterable[str]) -> Iterator[Row]:
@@ -21,10 +23,11 @@ def grid_of(lines: Callable[[], Iterator[str]]) -> Grid:
     head = list(islice(lines(), HEAD_LINES))
     if sum("\0" in line for line in head) > len(head) / 2 and "\0" in head[0]:
         raise InputError("This is not text. If it is, name its encoding with --encoding.")
+    unquoted = QUOTED.sub("", "".join(head))
     found = {
         each: separated.splitter_for(head, each)
         for each in separated.SEPARATORS
-        if each in "".join(head)
+        if each in unquoted
     }
     ranked = sorted((each for each in found if found[each][0]), key=lambda each: -found[each][0])
     splitters = [(" ", spaced.splitter_for(head)), *((each, found[each][1]) for each in ranked)]

@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+from itertools import dropwhile, groupby, pairwise, zip_longest
 from typing import NamedTuple
 
 from ddde.errors import InputError
 from ddde.io.notation import UNIT, VALUES, look, usual_look
 
 PROBED_ROWS, PROBED_COLUMNS = 50, 40
+LEAST_TABLE_ROWS = 10
 COLUMN_UNIT = re.compile(rf"[(\[]?({UNIT}|[$€£¥%]|utc)[)\]]?|\[[a-z][^\]]*\]")
 RULE = re.compile(r"[-=+:|\s\u2500-\u257f]*")
 YEAR = re.compile(r"(19|20)\d\d")
@@ -147,6 +148,18 @@ def _with_row_names(names: Cells, body: Sequence[Cells]) -> list[str]:
     )
 
 
+def _refuse_table_above(above: Sequence[Cells], data_rows: int) -> None:
+    """Rows that would be skipped as titles must not hold a larger table than the one that is read."""
+    for is_content, group in groupby(above, has_content):
+        block = [*dropwhile(lambda row: filled(row) < 3, group)]
+        named = is_content and block and not {*map(look, block[0])} & {*VALUES}
+        if named and len(block) > max(data_rows + 1, LEAST_TABLE_ROWS):
+            raise InputError(
+                f"It seems to hold several tables, one of them under {', '.join(trimmed(block[0]))[:60]!r}. "
+                "Save each in a file of its own."
+            )
+
+
 def locate(rows: Sequence[Cells]) -> Header:
     """Skip titles, comments, empty rows and units. A table without a header gets the names 0, 1, ..."""
     used = [i for i, row in enumerate(rows) if has_content(row)]
@@ -154,6 +167,7 @@ def locate(rows: Sequence[Cells]) -> Header:
         raise InputError("It is empty.")
     start = _first_wide_row(rows, used)
     row, body = rows[start], [rows[i] for i in used if i > start]
+    _refuse_table_above(rows[:start], len(body))
     width = max(commonest([len(each) for each in body]), len(row))
     above = next((i for i in range(start)[::-1] if filled(rows[i]) and not is_rule(rows[i])), None)
     remark = above is not None and is_comment(rows[above])

@@ -13,7 +13,7 @@ from ddde.io.notation import VALUES, look
 
 MARKED, PHRASE = (
     re.compile(r"^([#(\[*©`]|//|-- |(?i:end|eof)\b)|:(\s|$)"),
-    re.compile(r"\S+ +\S+ +\S"),
+    re.compile(r"\S +\S+ +\S"),
 )
 SUMMARY = re.compile(
     r"(grand |sub-?)?(totals?|totaal|totale|totaux|sum|summe|somme|suma|gesamt\w*|合計|合计|итого|all"

@@ -10,7 +10,9 @@ import pyarrow as pa
 from charset_normalizer import from_bytes
 
 PROBED_BYTES = 2**24
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Any bytes are valid Latin-1, also the five that Windows-1252 leaves out.
+GUESSES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
+ENCODINGS = ["utf_8", "utf_16", "utf_32", *GUESSES]
 
 
 @dataclass
@@ -36,7 +38,7 @@ class File:
                 whole, steps=1, chunk_size=1, threshold=9, cp_isolation=ENCODINGS
             ).best()
             self.encoding = guess.encoding if guess else "utf_8"
-            if self.encoding == "cp1252":
-                self.notes.append("Read as Windows-1252; --encoding names another.")
+            if self.encoding in GUESSES:
+                self.notes.append(f"Read as {GUESSES[self.encoding]}; --encoding names another.")
         with io.TextIOWrapper(self.open(), self.encoding, newline="") as text:
             yield from (line.removeprefix("\ufeff") or "\n" for line in text)

@@ -1,5 +1,6 @@
 """A table as an .xlsx sheet. Whatever a spreadsheet's own types would change is written as text."""
 
+import io
 import math
 import re
 from datetime import date, datetime, time, timedelta
@@ -12,7 +13,7 @@ import pyarrow as pa
 import xlsxwriter
 
 from ddde.errors import InputError
-from ddde.io.arrow import UNTYPED, as_text, decoded
+from ddde.io.arrow import UNTYPED, as_text, decoded, python_values
 from ddde.io.notation import BLANKS
 
 MAX_TEXT, DIGITS = 32_767, 15
@@ -53,11 +54,14 @@ def _fits(cell: Any) -> bool:
 
 
 def write(table: pa.Table, path: Path) -> None:
-    book = xlsxwriter.Workbook(path)
+    # The library would wrap a full disk's error in its own, and leave the archive open.
+    book = xlsxwriter.Workbook(archive := io.BytesIO(), {"in_memory": True})
     sheet, styled = book.add_worksheet(), cache(lambda code: book.add_format({"num_format": code}))
     for place, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
         texts = as_text(column).to_pylist()
-        cells = _numbers_among(texts) if field.metadata == UNTYPED else decoded(column).to_pylist()
+        cells = (
+            _numbers_among(texts) if field.metadata == UNTYPED else python_values(decoded(column))
+        )
         for row, (cell, text) in enumerate(zip([None, *cells], [field.name, *texts], strict=True)):
             if not text:
                 continue
@@ -82,3 +86,4 @@ def write(table: pa.Table, path: Path) -> None:
                 code = next(code for kind, code in FORMATS.items() if isinstance(cell, kind))
                 sheet.write_datetime(row, place, cell, styled(code))
     book.close()
+    path.write_bytes(archive.getbuffer())

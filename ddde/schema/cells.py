@@ -1,6 +1,7 @@
 """What every kind of column needs of its cells: their cleaned text, their keys and their reading."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -17,9 +18,14 @@ from ddde.io.notation import BLANKS
 # The value of a cell that is neither blank nor of its column's kind.
 UNREADABLE = math.inf
 PROBE_ROWS = 5000
-BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), "false"
-)
+# Each way of writing truth values: its spellings of true, and of false.
+TRUTH_NOTATIONS = ((("true", "t"), ("false", "f")), (("yes", "y"), ("no", "n")), (("1",), ("0",)))
+BOOLEANS = {
+    spelling: value
+    for notation in TRUTH_NOTATIONS
+    for value, spellings in zip(("true", "false"), notation, strict=True)
+    for spelling in spellings
+}
 
 
 @dataclass(frozen=True)
@@ -105,9 +111,11 @@ def probe_of(column: pd.Series) -> pd.Series:
 
 def text(column: pd.Series, blanks: Sequence[str]) -> pd.Series:
     """Lower-case text with single spaces; empty for a blank."""
-    cleaned = column.astype("str").fillna("").str.normalize("NFKC").str.lower()
+    codes, distinct = pd.factorize(column.astype("str").fillna(""))
+    cleaned = distinct.str.normalize("NFKC").str.lower()
     cleaned = cleaned.str.replace(r"\s+", " ", regex=True).str.strip()
-    return cleaned.mask(cleaned.isin([*BLANKS, *(each.strip().lower() for each in blanks)]), "")
+    blank = cleaned.isin([*BLANKS, *(each.strip().lower() for each in blanks)])
+    return pd.Series(cleaned.where(~blank, "").take(codes), column.index, name=column.name)
 
 
 def keys(column: pd.Series, blanks: Sequence[str]) -> pd.Series:
@@ -133,3 +141,23 @@ def recurring(strays: pd.Series, rows: int) -> pd.Series:
     """The counts of those cells that come too often, among this many rows, to be slips."""
     counts = strays.value_counts()
     return counts[counts > max(2, min(0.04 * rows, 10), 0.01 * rows)]
+
+
+def are_truth_values(keys: pd.Series) -> bool:
+    """Whether these filled cells all spell true or false.
+
+    The N of T, F and N is a third category: it recurs beside another spelling of false, and
+    nothing says yes.
+    """
+    present = set(keys.unique())
+    if not present <= BOOLEANS.keys():
+        return False
+    unpaired = [
+        spelling
+        for true, false in TRUTH_NOTATIONS
+        if present.isdisjoint(true) or present.isdisjoint(false)
+        for spelling in (*true, *false)
+    ]
+    spellings = Counter(BOOLEANS[key] for key in present)
+    frequent = recurring(keys[keys.isin(unpaired)], len(keys)).index
+    return all(spellings[BOOLEANS[key]] == 1 for key in frequent)

@@ -145,8 +145,14 @@ class Categories(Column):
         )
 
     def learn(self, reading: Reading, anchor: Reading | None, atoms: bool) -> list[Variable]:
-        truth = {reading.keys[int(i)] for i in set(reading.values[np.isfinite(reading.values)])}
-        keys = _as_truth(reading.keys) if truth <= set(cells.BOOLEANS) else reading.keys
+        filled = pd.Series(reading.keys).take(
+            reading.values[np.isfinite(reading.values)].astype(int)
+        )
+        # A column that was declared boolean is one, however its spellings pair up.
+        declared = self.kind == "boolean" and filled.isin(cells.BOOLEANS).all()
+        keys = (
+            _as_truth(reading.keys) if declared or cells.are_truth_values(filled) else reading.keys
+        )
         return [fit_category(self.name, reading._replace(keys=keys))]
 
     def values(self, variable: Any, reading: Reading, anchor: Reading | None) -> Array:

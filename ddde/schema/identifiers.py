@@ -91,9 +91,11 @@ def in_text(name: str, keys: pd.Series) -> bool:
     coded = keys.str.contains(r"\d").mean() > 0.5
     named = parts[-1].endswith(("name", "nom")) and head in NAMES | PEOPLE - {"name"}
     contact = bool({*parts} & CONTACTS) and (coded or head in ("username", "login", "address"))
+    # Codes of one digit, such as R1 to R3, number the groups of this table and reach no one.
+    issued = coded and keys.str.contains(r"\d\d").any()
     least = (
         FEW
-        if named or contact or (coded and head in PEOPLE | PERHAPS_PEOPLE)
+        if named or contact or (issued and head in PEOPLE | PERHAPS_PEOPLE)
         else MANY
         if head in PEOPLE
         else VERY_MANY

@@ -22,6 +22,8 @@ WEAK_ID_WORDS = {
     "key", "no", "nr", "number", "index", "idx", "serial", "seq", "ref", "invoice", "order",
     "ticket", "batch",
 }  # fmt: skip
+# Whole numbers under these names are labels, whose order and distances mean nothing.
+CODE_WORDS = {"code", "postcode", "zip", "zipcode"}
 TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "created", "updated"}
 
 
@@ -85,7 +87,8 @@ def cell_type(name: str, probe: pd.Series, blanks: Sequence[str], unit: str | No
     truth = filled.isin(cells.BOOLEANS)
     both = filled[truth].map(cells.BOOLEANS).nunique() == 2
     rare = (filled[~truth].value_counts() <= 3).all()
-    return "truth" if both and rare and _mostly(filled, truth) else "text"
+    paired = cells.are_truth_values(filled[truth])
+    return "truth" if both and paired and rare and _mostly(filled, truth) else "text"
 
 
 def in_order(values: Array) -> bool:
@@ -170,6 +173,8 @@ def of_numbers(name: str, values: Array, numeric_times: bool) -> Kind:
         return "continuous"
     if named_as_id(name) and len(distinct) <= 50:
         return "category"
+    if words(name)[-1] in CODE_WORDS and "of" not in words(name):
+        return "category" if len(distinct) <= 50 else "id"
     return "count" if np.abs(distinct).max() < 2**53 else "continuous"
 
 
@@ -181,7 +186,7 @@ def of_text(name: str, keys: pd.Series) -> Kind:
         return "id"
     if len(counts) <= 1:
         return "constant"
-    if set(counts.index) <= set(cells.BOOLEANS):
+    if cells.are_truth_values(keys[keys != ""]):
         return "boolean"
     wordy = counts.index[:1000].str.count(" ").to_numpy().mean() >= 3
     mostly_new = len(counts) > max(10, counts.sum() / 3) or (counts == 1).all()

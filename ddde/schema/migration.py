@@ -90,7 +90,11 @@ def released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> 
             written = cells.text(probe, blanks)
             text = written[written != ""].str.fullmatch(TIME).mean() < 0.9
         if held == "truth" or (held != "text" and text):
-            stated[name] = kinds.of_text(name, cells.keys(column, blanks))
+            keys = cells.keys(column, blanks)
+            kind = kinds.of_text(name, keys)
+            # Any mixture of the spellings of true and false was boolean.
+            truth = kind == "category" and keys.isin(["", *cells.BOOLEANS]).all()
+            stated[name] = "boolean" if truth else kind
         elif held == "number":
             numeric.append(Numbers(name, "continuous", unit=unit))
     for column in reader.settle(numeric, found, hints.spelling):

@@ -15,6 +15,7 @@ from pandas.tseries.api import guess_datetime_format
 from ddde.io.arrow import as_text, decoded, is_text
 from ddde.schema import dates, units, zones
 from ddde.schema.columns import Column, Numbers, Timestamps
+from ddde.schema.number_format import NumberFormat
 
 EXAMPLES = 200
 # Formats that pandas cannot guess.
@@ -31,28 +32,14 @@ DAYS = (
     "",
 )
 CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "")
-DIGITS = r"(?P<before>[^\d+(-]*)(?P<digits>\d(?:[\d.,]*\d)?)(?P<after>[^\d)-]*)"
 
 
 def _numbers(column: Numbers, values: pd.Series, examples: pd.Series) -> list[str]:
-    """With the examples' decimal mark, decimal places, and currency or unit."""
+    """In the examples' notation."""
     if column.unit == units.SECONDS and examples.str.contains(":").any():
         return [f"{s // 3600}:{s // 60 % 60:02d}:{s % 60:02d}" for s in values.round().astype(int)]
-    mark = column.decimal or "."
-    parts = examples.str.extract(f"^{DIGITS}$").dropna()
-    before, after = (parts[["before", "after"]].value_counts().index[:1].tolist() or [("", "")])[0]
-    after = "" if re.search(r"(?i)[cd]r", after) else after
-    places = parts["digits"].str.partition(mark).get(2, pd.Series()).str.len()
-    least = int(places.min()) if len(places) else 0
-    shown = values.astype(float) * (100 if "%" in after else 1)
-    texts = (
-        np.format_float_positional(float(f"{v:.15g}"), min_digits=least, trim="k")
-        for v in shown.abs()
-    )
-    return [
-        f"{'-' * (value < 0)}{before}{text.rstrip('.').replace('.', mark)}{after}"
-        for value, text in zip(shown, texts, strict=True)
-    ]
+    notation = NumberFormat.of(examples, column.read(examples).values, column.decimal or ".")
+    return [notation.format(value) for value in values.astype(float)]
 
 
 def as_numbers(times: pd.Series, example: float) -> pd.Series:

@@ -221,9 +221,7 @@ class TableDataModule(PairedDataModule):
     def _without_copies(self, history: History, chunk: Chunk, rows: Array) -> Array:
         kept = dividing.without_copies(history, chunk, rows)
         if len(kept) < len(rows):
-            self.notes.append(
-                f"Left out {counted(len(rows) - len(kept), 'row')} that only repeat others."
-            )
+            self.notes.append(f"Left out {counted(len(rows) - len(kept), 'repeated row')}.")
         return kept
 
     def _anomalous(self, chunk: Chunk, name: str, rows: Array) -> Array:

@@ -131,10 +131,9 @@ def _carried(
 def continued(earlier: FittedModel, data: LaterRows) -> tuple[DDDEModule, int | None]:
     """A module that starts from the earlier weights if they fit the rows, and the epochs it then needs."""
     network, parameters = earlier.asking.network, earlier.parameters
-    module = DDDEModule(
-        parameters.get("method") or "auto",
-        critic="mlp" if parameters.get("critic", True) else "none",
-    )
+    # Only a fit without a critic leaves its conditionals without knots.
+    has_critic = network.settings["knots"] > 0
+    module = DDDEModule(parameters.get("method") or "auto", critic="mlp" if has_critic else "none")
     module.earlier = earlier
     data.setup()
     if not growth.only_grew(layout_of(earlier.schema), data.layout):

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.errors import counted
-from ddde.io.arrow import as_text, decoded
+from ddde.io.arrow import as_text, decoded, python_values
 from ddde.schema import spelt
 from ddde.tasks.check.sheet import Finding, Sheet
 
@@ -56,7 +56,10 @@ class Checked:
                 "row": np.array([f.row for f in found], int),
                 "column": pd.Series([self.sheet.names[f.column] for f in found], dtype="str"),
                 "value": pd.Series(
-                    [table[self.sheet.names[f.column]][int(f.row)].as_py() for f in found],
+                    [
+                        python_values(table[self.sheet.names[f.column]].slice(f.row, 1))[0]
+                        for f in found
+                    ],
                     dtype=object,
                 ),
                 "suggestion": pd.Series([f.suggestion for f in found], dtype=object),

@@ -1,6 +1,7 @@
 """The evidence that needs no fit: dependencies between columns, typos, patterns and far dates."""
 
 from dataclasses import replace
+from datetime import MAXYEAR
 from typing import Any
 
 import numpy as np
@@ -159,15 +160,16 @@ class TextJudge:
         )
 
     def _misdated(self, finding: Finding) -> Finding:
-        first, last = (
-            pd.Timestamp(int(end), unit="s").date() for end in self.spans[finding.column]
-        )
+        # NumPy's days, because a typed column may hold years past Python's 9999.
+        first, last = self.spans[finding.column].astype("datetime64[s]").astype("datetime64[D]")
         time = self.sheet.value(finding.row, finding.column)
-        years = [time + pd.DateOffset(year=year) for year in sorted({first.year, last.year})]
-        fitting = [each for each in years if first <= each.date() <= last]
+        years = sorted({pd.Timestamp(first).year, pd.Timestamp(last).year})
+        movable = years[-1] - years[0] <= 1 and all(1 <= y <= MAXYEAR for y in (*years, time.year))
+        moved = [time + pd.DateOffset(year=year) for year in years] if movable else []
+        fitting = [each for each in moved if first <= np.datetime64(each.date()) <= last]
         return replace(
             finding,
-            suggestion=fitting[0] if len(fitting) == 1 and last.year - first.year <= 1 else None,
+            suggestion=fitting[0] if len(fitting) == 1 else None,
             sure=0.5,
             cause="far from the other dates",
             reason=f"nearly all others lie between {first} and {last}",

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -302,3 +304,16 @@ def test_a_breach_of_one_groups_custom_is_listed_though_it_recurs():
         found["reason"].str.startswith("496 of the 500 rows with payment 'cash' have tip 0")
     ]
     assert set(breaches["row"]) == {0, 3, 6, 9}
+
+
+@pytest.mark.parametrize("unit", ["s", "D"])
+def test_a_typed_date_past_the_year_9999_is_listed_and_kept(cli, unit):
+    days = np.datetime64("2020-01-01") + np.arange(25)
+    days[7] = np.datetime64("12020-01-08")
+    pq.write_table(
+        pa.table({"day": days.astype(f"datetime64[{unit}]"), "n": [1, 2] * 12 + [1]}), "in.parquet"
+    )
+    cli("check", "in.parquet", "-o", "cells.csv", "--repaired", "out.xlsx")
+    listed = pd.read_csv("cells.csv").iloc[0]
+    assert (listed["row"], listed["value"][:11]) == (8, "12020-01-08")
+    assert pd.read_excel("out.xlsx", engine="calamine")["day"][7].startswith("12020-01-08")

@@ -162,3 +162,25 @@ def test_a_model_trained_on_a_gpu_loads_on_a_cpu(method):
 def test_bad_arrays_raise_the_packages_error(bad):
     with pytest.raises(ddde.InputError):
         ddde.DDDE().fit(bad)
+
+
+def test_pandas_own_missing_value_is_a_blank(few_steps):
+    rows = normal(120, 2)
+    model = ddde.DDDE(random_state=0).fit(rows)
+    holed = pd.DataFrame({"a": pd.Series([pd.NA, 1.0], dtype=object), "b": [0.0, 0.0]})
+    expected = model.score_samples([[np.nan, 0.0], [1.0, 0.0]])
+    np.testing.assert_array_equal(model.score_samples(holed), expected)
+    answer = model.conditional(rows[:2], 0)
+    np.testing.assert_array_equal(answer.log_prob(holed["a"]), answer.log_prob([np.nan, 1.0]))
+
+
+def test_measures_that_save_nothing_keep_columns_that_look_personal():
+    rng = np.random.default_rng(0)
+    who = rng.integers(4, size=400)
+    people = pd.DataFrame(
+        {"noise": rng.normal(size=400), "email": [f"{i}@example.org" for i in who]}
+    )
+    assert ddde.mutual_information(people, 5 * who + rng.normal(size=400), 0).value > 1
+    labels = np.where(np.arange(400) < 8, (who + 1) % 4, who)
+    weights = ddde.density_weights(people, labels, 0)
+    assert weights[:8].max() < 0.5 < np.median(weights)

@@ -15,8 +15,10 @@ from ddde.density import growth
 from ddde.density.chain import ChainDensity
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import Feature, Layout
+from ddde.history.places import times_of
 from ddde.history.tail import Tail
 from ddde.io import tables
+from ddde.schema.cells import Reading
 from ddde.training.table_data import TableDataModule
 from tests.samples import shop, table_of
 
@@ -154,6 +156,33 @@ def test_calendar_columns_are_a_clock():
     )
     structure = found(rows)
     assert list(structure.clock) == ["year", "month", "day", "hour"] and structure.series == []
+
+
+@pytest.mark.parametrize("year", [91, 1500, 2024])
+def test_a_year_of_any_size_orders_the_rows(year):
+    clock = {"y": "year", "m": "month", "d": "day"}
+    parts = {"y": [year, year + 1, year, year], "m": [12, 1, 2, 13], "d": [31, 1, 30, 1]}
+    times = times_of(clock, {name: Reading(np.array(each, float)) for name, each in parts.items()})
+    assert (
+        times[1] == np.datetime64(f"{year + 1:04d}-01-01", "s").astype(float) == times[0] + 86_400
+    )
+    assert np.isnan(times[2:]).all()
+    assert found(shop(300).assign(year=year + np.arange(300) // 100)).clock == {"year": "year"}
+
+
+def test_a_column_that_is_mostly_empty_names_no_entities():
+    lots = pd.Series(np.arange(600) % 60).map("lot-{}".format)
+    assert found(shop(600).assign(lot_id=lots)).entity == "lot_id"
+    assert found(shop(600).assign(lot_id=lots.where(lots.index < 180))).entity is None
+
+
+def test_an_update_adds_no_critic_to_a_model_without_one(cli):
+    shop(150).to_csv("shop.csv", index=False)
+    cli("fit", "shop.csv", "-o", "model", "--model.method=mixture", "--model.critic=none")
+    cli("update", "model", "shop.csv", "-o", "newer")
+    newer = ddde.load("newer")
+    assert newer.critic is False
+    assert not any("critic" in note for note in newer.notes_)
 
 
 def test_new_patients_pass_and_known_ones_are_held_to_their_habits():

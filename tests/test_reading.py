@@ -294,3 +294,27 @@ def test_a_large_file_is_sampled_evenly_whatever_its_chunks(monkeypatch):
     assert rows.mean() == pytest.approx(10_000, abs=500)
     monkeypatch.setattr(tables, "CHUNK_CELLS", 1000)
     np.testing.assert_array_equal(table.sample(20_000, 0)[0].rows, rows)
+
+
+@pytest.mark.parametrize(
+    ("cell", "read_as", "note"),
+    [(b"\x80 5", "€ 5", "Windows-1252"), (b"Zo\xeb\x81", "Zoë\x81", "Latin-1")],
+)
+def test_a_guessed_encoding_is_named(cell, read_as, note):
+    table = read(b"name,n\n" + cell + b",1\n")
+    assert frame_of(table)["name"].tolist() == [read_as]
+    assert note in table.notes[0]
+
+
+@pytest.mark.parametrize("inner", [";", "|", "\t"])
+def test_a_separator_inside_quotes_splits_nothing(inner):
+    rows = "".join(f'"{i}","a{inner}b{inner}c"\n' for i in range(9))
+    frame = frame_of(read('"n","tags","unused"\n' + rows))
+    assert frame["tags"].tolist() == [f"a{inner}b{inner}c"] * 9
+
+
+def test_a_small_table_never_replaces_a_larger_one_above_it():
+    first = "office,club,purpose,,,,\n" + "".join(f",Club {i},,,,,\n" for i in range(20))
+    second = "office,place,by,staff,guests,nights,cost\nNorth,Lyon,air,2,0,1,310\n"
+    with pytest.raises(InputError, match=r"several tables.*office, club, purpose"):
+        read(first + ",,,,,,\n" + second + "South,Graz,rail,1,1,3,420\n")

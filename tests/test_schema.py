@@ -44,6 +44,13 @@ def slipped(values, *slips):
         ("version", RNG.choice(["1.2.10", "2.0.15"], ROWS), "category"),
         ("zip", RNG.choice(["02134", "94110"], ROWS), "category"),
         ("ok", RNG.choice(["Yes", "no", ""], ROWS), "boolean"),
+        ("ok", np.resize(["Yes", "No", "N", "true", "false"], ROWS), "boolean"),
+        ("answer", np.resize(["T", "F", "N"], ROWS), "category"),
+        ("answer", np.resize(["Y", "N", "F"], ROWS), "category"),
+        ("Postal Code", 10_000 + (ORDER % 200) ** 2, "id"),
+        ("status_code", np.resize([200, 404, 500], ROWS), "category"),
+        ("lines of code", 10 + (ORDER % 200) ** 2, "count"),
+        ("rep", np.resize(["R1", "R2", "R3"], ROWS), "category"),
         ("remark", [f"called back about order {i}" for i in range(ROWS)], "text"),
         ("price", [f"USD {abs(x):.2f}{'-' * (x < 0)}" for x in NOISE.tolist()], "continuous"),
         ("weight", [f"{70 + x:.1f} kg" for x in NOISE], "continuous"),
@@ -278,3 +285,8 @@ def test_samples_keep_the_recorded_grid(grid, precision):
     recorded = (np.arange(-2000, 2000) * grid).round(3)
     schema = schema_of(x=recorded[1900 + ORDER % 200].astype(precision))
     assert np.isin(schema.decode(RNG.normal(size=(200, 2)))[:, 0], recorded).all()
+
+
+def test_a_third_answer_keeps_its_own_level():
+    schema = schema_of(answer=np.resize(["T", "F", "N"], ROWS))
+    assert len({*parse(schema, answer=["T", "F", "N"])[:, 0]}) == 3

@@ -107,7 +107,7 @@ def conditionals_rate(rows: int) -> float:
 def conditionals_steps(rows: int, width: int) -> int:
     """Fewer than a density's, but a small table needs more: it must teach every column from the others."""
     least = max(200 * min(1.0, 40 / width) ** 0.5, 100)
-    return 10 * round(max(0.4 * schedule(rows, width).steps, least) / 10)
+    return 10 * round(min(max(0.4 * schedule(rows, width).steps, least), 1200) / 10)
 
 
 def conditionals_batch(rows: int, cells: int) -> int:

@@ -44,11 +44,13 @@ class Method:
         selects: Whether weights are averaged, and the best on held-out rows are kept.
         scores: Whether a detector gets an anomaly score of its own, in place of -log p.
         clip: The largest norm of a gradient.
+        conditionals_refresh: :class:`~ddde.density.soap.Soap`'s ``refresh`` for the conditionals.
     """
 
     epochs, beta, selects, scores = SIZED_EPOCHS, 0.9, True, True
     clip: float | None = 5.0
     critics = ("mlp", "none", "own")
+    conditionals_refresh = 20
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -88,8 +90,8 @@ class Method:
             options |= {"betas": SHORT_MEMORY, "refresh": 20}
         if self.settings.weight_decay is not None:
             options["weight_decay"] = self.settings.weight_decay
-        # Rotating the conditionals' gradients costs a fifth of their step, and gains nothing.
-        conditionals = {"weight_decay": 0.2, "betas": SHORT_MEMORY, "refresh": 0}
+        refresh = self.conditionals_refresh
+        conditionals = {"weight_decay": 0.2, "betas": SHORT_MEMORY, "refresh": refresh}
         return Soap(_groups(parameters, self.rates(density, rows), [options, conditionals]))
 
     def rate_share(self, module: SteppedModule) -> float:
@@ -152,6 +154,8 @@ class ConditionalsOnly(Method):
     """For tasks that never ask for a row's density, which is left as one Gaussian."""
 
     epochs = 4
+    # Rotating gradients sharpens predicted densities, but finds and fills no more cells.
+    conditionals_refresh = 0
 
     def _parts(
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None

@@ -36,6 +36,8 @@ from ddde.training.stepped import (
 )
 
 PATIENCE = 2
+# The factor on the conditionals' usual steps, in a fit that also trains a density.
+CONDITIONALS_EFFORT = 1.3
 
 
 class DDDEModule(EvaluatedModule):
@@ -206,8 +208,8 @@ class DDDEModule(EvaluatedModule):
         density = (
             sizing.chain_steps(rows, width) if is_chain else sizing.schedule(rows, width).steps
         )
-        conditionals = sizing.conditionals_steps(rows, width) if self.conditionals else 0
-        self.data.sized_steps = density, conditionals
+        conditionals = round(CONDITIONALS_EFFORT * sizing.conditionals_steps(rows, width))
+        self.data.sized_steps = density, conditionals if self.conditionals else 0
 
     def adopt(self, parts: dict[str, Density]) -> None:
         trained = parts["trained"]

@@ -308,10 +308,10 @@ def test_a_breach_of_one_groups_custom_is_listed_though_it_recurs():
 
 @pytest.mark.parametrize("unit", ["s", "D"])
 def test_a_typed_date_past_the_year_9999_is_listed_and_kept(cli, unit):
-    days = np.datetime64("2020-01-01") + np.arange(25)
+    days = np.datetime64("2020-01-01") + np.arange(100)
     days[7] = np.datetime64("12020-01-08")
     pq.write_table(
-        pa.table({"day": days.astype(f"datetime64[{unit}]"), "n": [1, 2] * 12 + [1]}), "in.parquet"
+        pa.table({"day": days.astype(f"datetime64[{unit}]"), "n": [1, 2] * 50}), "in.parquet"
     )
     cli("check", "in.parquet", "-o", "cells.csv", "--repaired", "out.xlsx")
     listed = pd.read_csv("cells.csv").iloc[0]

@@ -181,6 +181,8 @@ def test_measures_that_save_nothing_keep_columns_that_look_personal():
         {"noise": rng.normal(size=400), "email": [f"{i}@example.org" for i in who]}
     )
     assert ddde.mutual_information(people, 5 * who + rng.normal(size=400), 0).value > 1
-    labels = np.where(np.arange(400) < 8, (who + 1) % 4, who)
-    weights = ddde.density_weights(people, labels, 0)
-    assert weights[:8].max() < 0.5 < np.median(weights)
+    labels = np.where(np.arange(400) % 50 == 0, (who + 1) % 4, who)
+    letters = people.assign(email=np.array([*"abcd"])[who]).rename(columns={"email": "letter"})
+    weights, expected = (ddde.density_weights(each, labels, 0) for each in (people, letters))
+    np.testing.assert_allclose(weights, expected)
+    assert weights[0] < 0.2

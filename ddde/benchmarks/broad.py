@@ -4,7 +4,7 @@ The files of a collection are sorted by name. Defaults may be tuned on every oth
 the first, so the rest are reported apart.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,3 +59,21 @@ def report(
     if failed:
         bench.show("Failures", pd.DataFrame(failed).set_index("set"))
     print(f"\n{len(failed)} of {len(cells)} cells failed.")
+
+
+def run(
+    bench: Bench,
+    measure: Callable[..., dict[str, Any]],
+    names: Sequence[str],
+    methods: Iterable[str],
+    measures: Mapping[str, int],
+) -> None:
+    """Call ``measure(set, method, seed)`` for every chosen set and method, and report the results."""
+    chosen = bench.methods(methods)
+    cells = [
+        bench.attempt(measure, set=name, method=method, seed=seed)
+        for seed in bench.seeds(1)
+        for name in bench.sets(names)
+        for method in chosen
+    ]
+    report(bench, cells, names, measures)

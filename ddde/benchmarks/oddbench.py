@@ -36,10 +36,4 @@ def run(bench: Bench) -> None:
             "seconds": seconds,
         }
 
-    cells = [
-        bench.attempt(measure, set=name, method=method, seed=seed)
-        for seed in bench.seeds(1)
-        for name in bench.sets(list(files))
-        for method in bench.methods(METHODS)
-    ]
-    broad.report(bench, cells, list(files), MEASURES)
+    broad.run(bench, measure, list(files), METHODS, MEASURES)

@@ -95,10 +95,4 @@ def run(bench: Bench) -> None:
         (scores, flags), seconds = timed(METHODS[method], rows[is_history], rows[~is_history], seed)
         return judged(faulty, scores, flags) | {"seconds": seconds}
 
-    cells = [
-        bench.attempt(measure, set=name, method=method, seed=seed)
-        for seed in bench.seeds(1)
-        for name in bench.sets(list(files))
-        for method in bench.methods(METHODS)
-    ]
-    broad.report(bench, cells, list(files), MEASURES)
+    broad.run(bench, measure, list(files), METHODS, MEASURES)

@@ -20,9 +20,9 @@ from ddde.tasks.twins import Twins
 
 
 def _saved(options: Namespace) -> FittedModel | None:
+    """Open the model of ``--model``. Without one, import Lightning for the fit that follows."""
     if options.model:
         return folder.load(options.model)
-    # Only a fit needs Lightning.
     imports.load("ddde.api.fitting")
     return None
 

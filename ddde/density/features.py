@@ -63,7 +63,6 @@ class Layout(nn.Module):
             self.register_buffer(name, value, persistent=False)
         self.total_levels = int(sizes.sum())
         self.has_counts = any(f.whole for f in features)
-        self.has_continuous = any(not (f.whole or f.levels) for f in features)
         self.unsettled = [i for i, f in enumerate(features) if f.whole or f.gate >= 0]
 
     def __len__(self) -> int:

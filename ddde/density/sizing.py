@@ -101,11 +101,15 @@ def conditionals_settings(rows: int) -> dict[str, Any]:
 
 
 def conditionals_rate(rows: int) -> float:
+    """Return the conditionals' peak learning rate, which is higher for a small table's short fit."""
     return 0.02 if rows >= MANY_ROWS else 0.04
 
 
 def conditionals_steps(rows: int, width: int) -> int:
-    """Fewer than a density's, but a small table needs more: it must teach every column from the others."""
+    """Return the conditionals' training steps: two fifths of the schedule's, within bounds.
+
+    A small table gets more than that, because every column must be learned from all the others.
+    """
     least = max(200 * min(1.0, 40 / width) ** 0.5, 100)
     return 10 * round(min(max(0.4 * schedule(rows, width).steps, least), 1200) / 10)
 

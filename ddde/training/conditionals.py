@@ -41,6 +41,8 @@ def _evenly_drawn(rows: int, count: int, seed: int) -> Tensor:
 
 
 class Batch(NamedTuple):
+    """One training step's masked inputs, and the targets whose likelihood it maximises."""
+
     inputs: Inputs
     targets: Targets
 

@@ -30,7 +30,7 @@ PATCH_COMPONENTS, ROWS_A_PATCH_COMPONENT = 16, 200
 def _groups(
     parameters: list[list[Tensor]], rates: Sequence[float], options: Sequence[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """An optimiser's group for each network that there is."""
+    """Make one parameter group for each network. Surplus rates and options are ignored."""
     return [
         {"params": own, "lr": rate} | more
         for own, rate, more in zip(parameters, rates, options, strict=False)

@@ -36,3 +36,8 @@ def decimal_grid(values: Array) -> float:
         if np.allclose(values.round(places), values, rtol=noise, atol=0):
             return float(np.gcd.reduce(np.rint(values * 10**places).astype(np.int64)) / 10**places)
     return 0.0
+
+
+def on_grid(values: Array, grid: float) -> Array:
+    """Say which values are multiples of ``grid``."""
+    return np.asarray(np.abs(values / grid - np.rint(values / grid)) < 1e-6)

@@ -13,21 +13,22 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.errors import InputError
-from ddde.history.places import Locator
 from ddde.io.arrow import beside
 from ddde.io.tables import Chunk, Table
 from ddde.model import folder as model_folder
 from ddde.model.fitted import FittedModel
 from ddde.model.manifest import MANIFEST, PENDING, WEIGHTS
-from ddde.schema.cells import Spelling
+from ddde.schema.cells import ParseOptions
 from ddde.schema.columns import Column
 from ddde.schema.reader import SURVEYED_CELLS, Reader
 from ddde.schema.structure import Structure
-from ddde.tasks import detect
-from ddde.tasks.drift import Drift
-from ddde.tasks.judging import Judge
+from ddde.structure.row_index import RowIndexer
+from ddde.tasks.score import flags
+from ddde.tasks.score.drift import Drift
+from ddde.tasks.score.row_scorer import RowScorer
 
-ORDER, KEY = "__ddde_order", "__ddde_key"
+ORDER = "__ddde_order"
+KEY = "__ddde_key"
 ADDED = ("double", "double", "double", "boolean", "string", "string")
 _loaded: dict[bytes, FittedModel] = {}
 
@@ -55,12 +56,13 @@ class _Job:
     def scored(self, cells: pa.Table) -> pa.Table:
         model = self._model()
         reader = Reader(model.schema, Table.of(cells), columns=self.columns)
-        judge = Judge(model, reader)
-        judge.drifts, structure = self.drifts, model.schema.structure or Structure()
-        judge.locator = Locator(
+        scorer = RowScorer(model, reader)
+        scorer.drifts = self.drifts
+        structure = model.schema.structure or Structure()
+        scorer.indexer = RowIndexer(
             structure, model.schema.columns, reader.sample, reader.given, self.clock
         )
-        added = pd.concat([detect.detect(model, judged, self.threshold) for judged in judge])
+        added = pd.concat([flags.detect(scorer, scored, self.threshold) for scored in scorer])
         result = beside(cells, added)
         for place, kind in enumerate(ADDED, cells.num_columns):
             result = result.set_column(
@@ -78,7 +80,7 @@ class _Job:
         structure = replace(schema.structure or Structure(), clock={})
         for batch in filter(len, batches):
             chunk = Chunk(pa.table(batch), np.arange(len(batch)))
-            keys = Locator(structure, schema.columns, chunk, Spelling())(chunk).series
+            keys = RowIndexer(structure, schema.columns, chunk, ParseOptions())(chunk).series
             yield batch.append_column(KEY, pa.array(keys))
 
     def series(self, cells: pa.Table) -> pa.Table:
@@ -96,7 +98,7 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     model = model_folder.load(path)
     if model.images is not None:
         raise InputError("Spark scores tables; this model was fitted on images.")
-    threshold = detect.threshold(model, false_alarm_rate, None, list)  # type: ignore[arg-type]
+    threshold = flags.threshold(model, false_alarm_rate, None, list)  # type: ignore[arg-type]
     rows = SURVEYED_CELLS // max(len(frame.columns), 10)
     sample = frame.orderBy(functions.rand(0)).limit(rows).toArrow()
     if not len(sample):
@@ -105,8 +107,8 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     names = (MANIFEST, PENDING, WEIGHTS)
     files = {name: (path / name).read_bytes() for name in names if (path / name).exists()}
     digest = hashlib.sha256(b"".join(files.values())).digest()
-    judge = Judge(model, reader)
-    job = _Job(files, digest, reader.columns, judge.locator.clock, judge.drifts, threshold)
+    scorer = RowScorer(model, reader)
+    job = _Job(files, digest, reader.columns, scorer.indexer.clock, scorer.drifts, threshold)
     kinds = {
         "double": types.DoubleType(),
         "boolean": types.BooleanType(),

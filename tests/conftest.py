@@ -11,7 +11,7 @@ import pytest
 from ddde import AnomalyDetector
 from ddde.cli.main import main
 from ddde.density import sizing
-from ddde.training import quiet
+from ddde.training import trainer
 from tests.samples import expenses, shop
 
 
@@ -27,16 +27,15 @@ def _own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _brief_conditionals(request, monkeypatch):
-    marker = request.node.get_closest_marker("full_fit")
-    if steps := marker.kwargs.get("steps") if marker else 10:
-        monkeypatch.setattr(sizing, "conditionals_steps", lambda rows, width: steps)
+def _conditionals_steps(request, monkeypatch):
+    if marker := request.node.get_closest_marker("conditionals_steps"):
+        monkeypatch.setattr(sizing, "conditionals_steps", lambda rows, width: marker.args[0])
 
 
 @pytest.fixture
 def few_steps(monkeypatch):
     """For tests of an interface, which fit many times and ask nothing of the fit."""
-    monkeypatch.setitem(quiet.TRAINER_DEFAULTS, "max_steps", 2)
+    monkeypatch.setitem(trainer.TRAINER_DEFAULTS, "max_steps", 2)
 
 
 @pytest.fixture

@@ -1,15 +1,30 @@
 """Small made-up data for the tests."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+from hypothesis import HealthCheck, Phase, settings
 from PIL import Image
 
+import ddde
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Table
-from ddde.schema.cells import Spelling
-from ddde.schema.inference import Hints, History
+from ddde.schema.cells import ParseOptions
+from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.reader import Reader
+from ddde.training import TableDataModule
 
+ROOT = Path(__file__).parents[1]
+FORMATS = ROOT / "tests" / "formats"
+seeded = settings(
+    max_examples=25,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 BRIEF = ("--trainer.max_epochs=2", "--data.steps_per_epoch=5")
 
 
@@ -76,18 +91,18 @@ def table_of(frame):
     return Table.of(from_frame(frame))
 
 
-def history_of(frame, hints=None):
-    return History.infer(table_of(frame).sample(10**9, 0)[0], hints or Hints())
+def parse_table(frame, hints=None):
+    return ParsedTable.infer(table_of(frame).sample(10**9, 0)[0], hints or Hints())
 
 
 def learned(frame, **kinds):
-    history = history_of(frame, Hints(kinds))
+    history = parse_table(frame, Hints(kinds))
     return history.schema(history.readable)
 
 
 def values_of(schema, rows, **spelling):
     table = rows if isinstance(rows, Table) else table_of(rows)
-    return Reader(schema, table, Spelling(**spelling)).values()
+    return Reader(schema, table, ParseOptions(**spelling)).values()
 
 
 def write_plates(folder, count, seed, masks=None):
@@ -104,3 +119,70 @@ def write_plates(folder, count, seed, masks=None):
             if place:
                 place.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(pixels.astype(np.uint8)).save(place / f"{number:03d}{name}.png")
+
+
+def invoices(count=1200):
+    rng = np.random.default_rng(0)
+    town, pieces = rng.integers(0, 40, count), rng.integers(1, 9, count)
+    rows = pd.DataFrame({"town": [f"T{t}" for t in town], "region": [f"R{t % 7}" for t in town]})
+    rows = rows.assign(pieces=pieces, price=rng.lognormal(3, 0.4, count).round(2))
+    rows["goods"] = (rows["pieces"] * rows["price"]).round(2)
+    rows["tax"] = (0.19 * rows["goods"]).round(2)
+    rows["post"] = np.where(rng.random(count) < 0.9, 0, rng.uniform(3, 9, count).round(2))
+    rows["rebate"] = rng.uniform(0, 5, count).round(2)
+    fee = rng.choice([0.3, 0.8, 2.5], count)
+    rows["total"] = (rows.eval("goods + tax + post - rebate") + fee).round(2)
+    rows["paid"] = (rows["total"] * rng.beta(6, 1, count)).round(2)
+    return rows
+
+
+def assert_valid(rows):
+    assert (rows["region"] == "R" + (rows["town"].str[1:].astype(int) % 7).astype(str)).all()
+    np.testing.assert_allclose(rows["goods"], rows["pieces"] * rows["price"], atol=0.006)
+    np.testing.assert_allclose(rows["tax"], 0.19 * rows["goods"], atol=0.006)
+    assert set(rows.eval("total - goods - tax - post + rebate").round(2)) <= {0.3, 0.8, 2.5}
+    assert (rows["paid"] <= rows["total"]).all() and rows["rebate"].between(0, 5.1).all()
+
+
+TOWNS = {
+    "Lyon": "France",
+    "Paris": "France",
+    "Porto": "Portugal",
+    "Turin": "Italy",
+    "Milan": "Italy",
+}
+
+
+def claims(rows=900):
+    """Meals cost about 25. One kind is rare, and right."""
+    rng = np.random.default_rng(0)
+    kind = np.where(
+        np.arange(rows) % 150 == 149, "visa", rng.choice(["meal", "taxi", "hotel", "flight"], rows)
+    )
+    typical = pd.Series(kind).map({"meal": 25, "taxi": 40, "hotel": 220, "flight": 600, "visa": 80})
+    amount = (typical * rng.lognormal(0, 0.3, rows)).round(2)
+    town = pd.Series(rng.choice(list(TOWNS), rows))
+    return pd.DataFrame(
+        {
+            "claim": [f"EX-{i:05d}" for i in range(rows)],
+            "kind": kind,
+            "amount": amount,
+            "tax": (amount / 5).round(2),
+            "town": town,
+            "country": town.map(TOWNS),
+        }
+    ).set_axis(range(1000, 1000 + rows))
+
+
+def quick_detector(rows, /, **options):
+    return ddde.AnomalyDetector(0, method="mixture", critic=False, **options).fit(rows)
+
+
+def loaded(rows, /, **options):
+    data = TableDataModule(**options)
+    data.setup_from(table_of(rows))
+    return data
+
+
+def structure_of(rows, /, **options):
+    return loaded(rows, **options).schema.structure

@@ -1,13 +1,11 @@
 import re
 import shlex
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from tests.samples import expenses, write_photos
+from tests.samples import ROOT, expenses, write_photos
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -20,7 +18,6 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.full_fit
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.samples import shop
-
-ROOT = Path(__file__).parents[1]
+from tests.samples import ROOT, shop
 
 
 @pytest.mark.slow

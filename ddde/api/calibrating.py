@@ -4,14 +4,14 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.errors import counted
-from ddde.history.context import Context
-from ddde.history.places import NO_KEY
-from ddde.history.tail import Tail
-from ddde.model.calibration import DEFAULT_RATE, Calibration, Combined
+from ddde.model.anomaly_score import AnomalyScore
+from ddde.model.calibration import DEFAULT_RATE, Calibration, ContextCalibration
 from ddde.model.fitted import FittedModel
-from ddde.model.scorer import Scorer
+from ddde.structure.context_score import Context
+from ddde.structure.row_index import NO_KEY
+from ddde.structure.tail_probability import Tail
 from ddde.training.paired import PairedDataModule
-from ddde.training.updating import LaterRows
+from ddde.training.updating import UpdateDataModule
 
 # More rows than this share are the history's nature, and no errors.
 MOST_ERRORS = 0.1
@@ -30,8 +30,8 @@ def _row_scores(model: FittedModel, data: PairedDataModule) -> Array:
     """
     _, scores, log_odds = model.row_scores(data.test_values)
     structure = model.schema.structure
-    as_they_are = data.contamination or (structure and structure.series is not None)
-    if isinstance(model.scorer, Scorer) and log_odds is not None and not as_they_are:
+    as_they_are = data.options.contamination or (structure and structure.series is not None)
+    if isinstance(model.scorer, AnomalyScore) and log_odds is not None and not as_they_are:
         wrong = model.scorer.errors(model.row_log_odds(data.test_values, log_odds))
         if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
             scores = np.where(wrong, np.median(scores), scores)
@@ -47,7 +47,7 @@ def _topped_up(tail: Tail, earlier: FittedModel, data: PairedDataModule) -> Tail
 
     After an abrupt change they would dull the threshold, and its own calibration scores serve instead.
     """
-    assert earlier.calibration is not None and isinstance(data, LaterRows)
+    assert earlier.calibration is not None and isinstance(data, UpdateDataModule)
     own = (
         earlier.context.tails["row"] if earlier.context else Tail.plain(earlier.calibration.scores)
     )
@@ -59,32 +59,38 @@ def _topped_up(tail: Tail, earlier: FittedModel, data: PairedDataModule) -> Tail
 
 def _row_tail(model: FittedModel, scores: Array, data: PairedDataModule, context: Context) -> Tail:
     assert data.past is not None and model.schema.structure is not None
-    places = data.past.places.at(data.past.held_out)
+    row_index = data.past.row_index.at(data.past.held_out)
     tail = Tail.of(
-        scores[np.lexsort((places.times, places.series, places.entities))], data.contamination
+        scores[np.lexsort((row_index.times, row_index.series, row_index.entities))],
+        data.options.contamination,
     )
     # Entities that differ count as one row each, however alike the few that are held out happen to be.
     if (
-        context.habits
-        and len(context.habits.variables)
+        context.baselines
+        and len(context.baselines.variables)
         and model.schema.structure.split == "entities"
     ):
-        distinct = len(np.unique(places.entities)) + np.count_nonzero(places.entities == NO_KEY)
+        distinct = len(np.unique(row_index.entities)) + np.count_nonzero(
+            row_index.entities == NO_KEY
+        )
         tail.independent = min(tail.independent, float(distinct))
     return tail
 
 
-def calibrate(model: FittedModel, data: PairedDataModule, earlier: FittedModel | None) -> None:
-    """``earlier`` is the model that this one updates."""
-    scores, past, model.profile = _row_scores(model, data), data.past, data.profile
-    model.calibration = Calibration.of(scores, data.contamination)
+def calibrate(model: FittedModel, data: PairedDataModule) -> None:
+    """Give the model its calibration, and its context where rows depend on each other."""
+    earlier = data.earlier if isinstance(data, UpdateDataModule) else None
+    scores = _row_scores(model, data)
+    past = data.past
+    model.profile = data.profile
+    model.calibration = Calibration.of(scores, data.options.contamination)
     if past is None or (len(scores) < 2 and not earlier):
         return
     if earlier is None:
-        context = Context.fit(model.schema, past.values, past.places, data.contamination)
+        context = Context.fit(model.schema, past.values, past.row_index, data.options.contamination)
     elif earlier.context and earlier.profile:
         share = len(past.values) / (len(past.values) + earlier.profile.rows)
-        context = earlier.context.updated(past.values, past.places, share, UPDATED_ROWS)
+        context = earlier.context.updated(past.values, past.row_index, share, UPDATED_ROWS)
     else:
         model.calibration = Calibration(_topped_up(Tail.plain(scores), earlier, data).scores)
         return
@@ -93,9 +99,10 @@ def calibrate(model: FittedModel, data: PairedDataModule, earlier: FittedModel |
     if (
         earlier
         or context.sensors
-        or context.habits
+        or context.baselines
         or tail.independent < INDEPENDENT * len(tail.scores)
     ):
-        model.context, context.tails["row"] = context, tail
+        model.context = context
+        context.tails["row"] = tail
         # Only their number and their histogram are used.
-        model.calibration = Combined(context.score(tail.scores, None)[0])
+        model.calibration = ContextCalibration(context.score(tail.scores, None)[0])

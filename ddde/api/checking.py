@@ -10,24 +10,22 @@ import numpy as np
 import pandas as pd
 
 from ddde.api.inputs import array_cells, checked_array, seed_from
+from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Chunk, Table
 from ddde.model import folder
-from ddde.model.asking import Asking
 from ddde.model.fitted import FittedModel
 from ddde.schema import reader
-from ddde.schema.inference import Hints, History
-from ddde.schema.rules import finding
-from ddde.tasks.check import forms
-from ddde.tasks.check.findings import Checker
-from ddde.tasks.check.results import Checked
-from ddde.tasks.check.sheet import Sheet
+from ddde.schema.inference import Hints, ParsedTable
+from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.inspection import Inspection
+from ddde.tasks.errors.result import CheckResult
+from ddde.tasks.errors.search import Search, mask_malformed
+from ddde.training.data.options import FOR_CHECKING
 
 MAX_CELLS = 20_000_000
 FOLDS = 3
-# Wrong cells stand out well before the conditionals are as sharp as they can be.
-EFFORT = 0.8
 # With fewer rows, the conditionals could not tell a wrong cell from their own ignorance.
 MIN_FITTED_ROWS = 30
 
@@ -44,43 +42,47 @@ def _whole(table: Table) -> Chunk:
     return table.sample(2**62, 0)[0]
 
 
-def _by_model(table: Table, model: FittedModel, hints: Hints, moves: bool) -> Checked:
+def _by_model(table: Table, model: FittedModel, hints: Hints, moves: bool) -> CheckResult:
     """A program's own model never ``moves`` to a GPU unasked."""
-    asking, chunk = model.asking, _whole(table)
+    conditional_model = model.conditional_model
+    chunk = _whole(table)
     if moves:
         model.for_job(len(chunk.rows) * len(model.schema.variables))
-    sheet = Sheet.read(chunk, reader.Reader(model.schema, table, hints.spelling))
-    forms.doubt(sheet)
-    return Checked(
-        sheet, Checker(sheet, [asking], np.zeros(len(sheet), int)).findings(), table.notes
+    cells = CellTable.read(chunk, reader.Reader(model.schema, table, hints.parse_options))
+    malformed = mask_malformed(cells)
+    values = model.schema.values(cells.parsed)
+    inspection = Inspection(
+        cells, model.schema, values, model.constraints, [conditional_model], model=model
     )
+    return CheckResult(cells, Search(inspection).findings(malformed), table.notes)
 
 
 def check_table(
     table: Table, model: FittedModel | None, hints: Hints, seed: int, progress: bool = False
-) -> Checked:
+) -> CheckResult:
     """Without a model, fit the table itself in folds. ``progress`` shows a bar, as the command does."""
     if model is not None:
         return _by_model(table, model, hints, progress)
     chunk = _whole(table)
-    history = History.infer(chunk, replace(hints, anonymous=False))
-    sheet = Sheet.of(chunk, history.columns, history.readings)
-    forms.doubt(sheet)
-    history.readings = sheet.readings
-    schema = history.any_schema(np.arange(len(sheet)))
-    notes = [*table.notes, *(note for note in history.notes if note.startswith("Took"))]
-    fold, askings = np.zeros(len(sheet), int), list[Asking]()
-    if len(sheet) < MIN_FITTED_ROWS:
+    parsed_table = ParsedTable.infer(chunk, replace(hints, anonymous=False))
+    cells = CellTable.of(chunk, parsed_table.columns, parsed_table.parsed_columns)
+    malformed = mask_malformed(cells)
+    parsed_table.parsed_columns = cells.parsed
+    schema = parsed_table.any_schema(np.arange(len(cells)))
+    values = schema.values(cells.parsed) if schema.variables else np.zeros((len(cells), 0))
+    inspection = Inspection(cells, schema, values, seed=seed)
+    inspection.constraints = ConstraintSet.discover(inspection.records)
+    notes = [*table.notes, *(note for note in parsed_table.notes if note.startswith("Took"))]
+    if len(cells) < MIN_FITTED_ROWS:
         notes.append(
             f"With fewer than {MIN_FITTED_ROWS} rows, only form, spelling and rules are checked."
         )
     elif schema.features:
         from ddde.api.fitting import fit_folds
 
-        values = schema.values(sheet.readings)
-        schema.rules = finding.find(schema.variables, values, np.arange(len(values)))
-        fold, askings = fit_folds(schema, values, FOLDS, seed, EFFORT, progress)
-    return Checked(sheet, Checker(sheet, askings, fold).findings(), notes)
+        fitted = fit_folds(schema, values, FOLDS, seed, FOR_CHECKING, progress)
+        inspection.fold, inspection.conditional_models = fitted
+    return CheckResult(cells, Search(inspection).findings(malformed), notes)
 
 
 def check(
@@ -92,7 +94,7 @@ def check(
     kinds: Mapping[str, str] | None = None,
     missing: Sequence[Any] | None = None,
 ) -> pd.DataFrame:
-    """The suspect cells, the likeliest first: row, column, value, suggestion, probability and reason.
+    """List the suspect cells, the likeliest first, each with a suggestion, its probability and a reason.
 
     Args:
         table: A frame, records or an array. ``row`` is a frame's index label, and otherwise a position.
@@ -126,7 +128,7 @@ def check(
         result["row"] = table.index.to_flat_index()[result["row"]]
     if isinstance(table, pd.DataFrame) and table.columns.dtype != "str":
         result["column"] = result["column"].map(
-            dict(zip(checked.sheet.table.column_names, table.columns, strict=True))
+            dict(zip(checked.cells.table.column_names, table.columns, strict=True))
         )
     result.attrs["notes"] = checked.notes
     return result

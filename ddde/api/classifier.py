@@ -21,7 +21,8 @@ class Classifier:
     """Takes frames by column name, and arrays of the modelled columns in order."""
 
     def __init__(self, model: FittedClassifier) -> None:
-        self.model_, self.classes_ = model, np.array(model.classes, dtype=object)
+        self.model_ = model
+        self.classes_ = np.array(model.classes, dtype=object)
 
     def predict_proba(self, X: Any) -> Array:
         """p(y | x) for each of ``classes_``, (n, classes)."""

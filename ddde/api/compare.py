@@ -15,8 +15,8 @@ from ddde.baselines.histogram import MAX_COLUMNS
 from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.schema.columns import MEASURED
-from ddde.schema.inference import Hints, History
-from ddde.training import splits
+from ddde.schema.inference import Hints, ParsedTable
+from ddde.structure import splits
 
 MAX_ROWS = 50_000
 
@@ -31,11 +31,11 @@ class Comparison(NamedTuple):
 
 def numeric_rows(chunk: Chunk, hints: Hints) -> pd.DataFrame:
     """The complete rows of the columns that hold measurements."""
-    history = History.infer(chunk, replace(hints, numeric_times=False))
-    names = [column.name for column in history.columns if column.kind in MEASURED]
+    parsed_table = ParsedTable.infer(chunk, replace(hints, numeric_times=False))
+    names = [column.name for column in parsed_table.columns if column.kind in MEASURED]
     if not names:
         raise InputError("There are no numeric columns to compare on.")
-    rows = pd.DataFrame({name: history.readings[name].values for name in names})
+    rows = pd.DataFrame({name: parsed_table.parsed_columns[name].values for name in names})
     return rows[np.isfinite(rows).all(axis=1)]
 
 
@@ -63,9 +63,13 @@ def compare(numeric: pd.DataFrame, seed: int = 0) -> Comparison:
     rng = np.random.default_rng(seed)
     numeric = numeric.iloc[np.sort(rng.permutation(len(numeric))[:MAX_ROWS])]
     rows = numeric.to_numpy()
-    train, test = (rows[part] for part in splits.hold_out(len(rows), max(len(rows) // 5, 2), rng))
+    train, test = (
+        rows[part] for part in splits.Splitter(len(rows), rng).holdout(max(len(rows) // 5, 2))
+    )
     test = test + column_units(train)[2] * rng.uniform(-0.5, 0.5, test.shape)
-    estimators, results, best = _candidates(np.concatenate([train, test]), seed), {}, None
+    estimators = _candidates(np.concatenate([train, test]), seed)
+    results = {}
+    best = None
     for name, estimator in estimators.items():
         start = time.perf_counter()
         estimator.fit(train)

@@ -19,11 +19,13 @@ from ddde.errors import InputError
 from ddde.io.files import locked
 from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
-from ddde.schema.cells import Spelling
-from ddde.schema.columns import Numbers
-from ddde.tasks import detect
-from ddde.tasks.drawing.draw import Sampler
-from ddde.tasks.judging import Judge
+from ddde.schema.cells import ParseOptions
+from ddde.schema.columns import NumericColumn
+from ddde.tasks.sampling.completion import completions
+from ddde.tasks.sampling.sampler import Sampler
+from ddde.tasks.score import flags
+from ddde.tasks.score.row_scorer import RowScorer
+from ddde.training.data.options import FitOptions
 
 
 class DensityEstimator(TableEstimator):
@@ -34,17 +36,17 @@ class DensityEstimator(TableEstimator):
     logger: Any
     _sampler: Sampler | None = None
 
-    def _fit(self, X: Any, calibrates: bool, **table_options: Any) -> Self:
+    def _fit(self, X: Any, options: FitOptions, **table_options: Any) -> Self:
         # Imported here, so that loading and scoring never load Lightning.
         from ddde.api.fitting import fit_quietly
         from ddde.training.module import DDDEModule
 
         module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
-        data = self._data(X, calibrates, **table_options)
+        data = self._data(X, options, **table_options)
         model = fit_quietly(module, data, logger=self.logger or False)
         parameters = self.get_params(deep=False) | {"logger": None}
         model.parameters = json.loads(json.dumps(parameters, default=lambda _: None))
-        return self._adopt(model, data)
+        return self._adopt(model)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Take in later rows, without the earlier ones. An estimator that is not fitted yet is fitted."""
@@ -52,8 +54,9 @@ class DensityEstimator(TableEstimator):
 
         if not hasattr(self, "model_"):
             return self.fit(X)  # type: ignore[no-any-return]
-        seed, logger = seed_from(self.random_state), self.logger or False
-        return self._adopt(update(self.model_, self._table(X), Spelling(), seed, logger=logger))
+        seed = seed_from(self.random_state)
+        logger = self.logger or False
+        return self._adopt(update(self.model_, self._table(X), ParseOptions(), seed, logger=logger))
 
     def score_samples(self, X: Any) -> Array:
         """The normalised log-density of each row, in the data's own units, (n,)."""
@@ -64,7 +67,7 @@ class DensityEstimator(TableEstimator):
         """:meth:`score_samples` for a tensor (n, columns), differentiable in x."""
         check_is_fitted(self)
         self.model_.require_normalised()
-        if not all(isinstance(column, Numbers) for column in self.model_.schema.columns):
+        if not all(isinstance(column, NumericColumn) for column in self.model_.schema.columns):
             raise InputError(
                 "log_prob needs a model of numbers alone; use score_samples for a table."
             )
@@ -99,7 +102,9 @@ class DensityEstimator(TableEstimator):
         elif where:
             raise InputError("Give where or given, not both; a condition can be a column of given.")
         else:
-            parts = self._sampler.completions(self._table(given, partial=True), Spelling(), n, rng)
+            parts = completions(
+                self._sampler, self._table(given, partial=True), ParseOptions(), n, rng
+            )
             frame = pd.concat((part.to_pandas() for part in parts), ignore_index=True)
         if self.model_.from_array:
             return frame.apply(pd.to_numeric).to_numpy(float, na_value=np.nan)
@@ -134,12 +139,16 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         missing: Sequence[Any] | None = None,
         logger: Any = None,
     ) -> None:
-        self.method, self.critic = method, critic
-        self.random_state, self.logger = random_state, logger
-        self.ignore, self.kinds, self.missing = ignore, kinds, missing
+        self.method = method
+        self.critic = critic
+        self.random_state = random_state
+        self.logger = logger
+        self.ignore = ignore
+        self.kinds = kinds
+        self.missing = missing
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        return self._fit(X, calibrates=False)
+        return self._fit(X, FitOptions(conditionals=True))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-density."""
@@ -172,17 +181,22 @@ class AnomalyDetector(DensityEstimator):
         missing: Sequence[Any] | None = None,
         logger: Any = None,
     ) -> None:
-        self.method, self.critic = method, critic
-        self.random_state, self.logger = random_state, logger
-        self.ignore, self.kinds, self.missing = ignore, kinds, missing
-        self.contamination, self.time_split = contamination, time_split
-        self.entity, self.rows = entity, rows
+        self.method = method
+        self.critic = critic
+        self.random_state = random_state
+        self.logger = logger
+        self.ignore = ignore
+        self.kinds = kinds
+        self.missing = missing
+        self.contamination = contamination
+        self.time_split = time_split
+        self.entity = entity
+        self.rows = rows
 
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._fit(
             X,
-            calibrates=True,
-            contamination=self.contamination,
+            FitOptions(conditionals=True, calibrated=True, contamination=self.contamination),
             time_split=self.time_split,
             entity=self.entity,
             rows=self.rows,
@@ -191,7 +205,7 @@ class AnomalyDetector(DensityEstimator):
     def anomaly_score(self, X: Any) -> Array:
         """Higher for stranger rows, (n,)."""
         reader = self._reader(X)
-        return Judge(self.model_, reader).scores()
+        return RowScorer(self.model_, reader).scores()
 
     @property
     def _calibration(self) -> calibration.Calibration:
@@ -211,14 +225,14 @@ class AnomalyDetector(DensityEstimator):
         ``is_anomaly`` is blank. ``attrs["notes"]`` says so, and says what in X has drifted.
         """
         reader = self._reader(X)
-        judge = Judge(self.model_, reader)
-        threshold = detect.threshold(
-            self.model_, false_alarm_rate, false_discovery_rate, judge.scores
+        scorer = RowScorer(self.model_, reader)
+        threshold = flags.threshold(
+            self.model_, false_alarm_rate, false_discovery_rate, scorer.scores
         )
-        parts = [detect.detect(self.model_, judged, threshold) for judged in judge]
+        parts = [flags.detect(scorer, scored, threshold) for scored in scorer]
         result = pd.concat(parts, ignore_index=True) if parts[1:] else parts[0]
-        result.attrs["notes"] = reader.notes + detect.notes(
-            judge, threshold, result["score"].to_numpy()
+        result.attrs["notes"] = reader.notes + flags.notes(
+            scorer, threshold, result["score"].to_numpy()
         )
         return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 

@@ -15,10 +15,11 @@ from ddde.errors import InputError
 from ddde.io.arrow import beside
 from ddde.model import folder, store
 from ddde.model.fitted import FittedModel
-from ddde.schema.columns import Categories
+from ddde.schema.columns import CategoricalColumn
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Category
-from ddde.tasks.label_check import LabelCheck, check_labels, normalised
+from ddde.tasks.label_noise.posterior import LabelCheck, check_labels, normalised
+from ddde.training.data.options import FitOptions
 from ddde.training.labelled_data import LabelledDataModule
 from ddde.training.module import DDDEModule
 from ddde.training.paired import PairedDataModule
@@ -48,16 +49,18 @@ class _JointRows(PairedDataModule):
     def __init__(self, data: LabelledDataModule, steps_per_epoch: int | None) -> None:
         super().__init__(32, 64, steps_per_epoch, data.seed)
         self.source = data
-        self.unit_cube = self.of_images = data.image_shape is not None
+        images = data.image_shape is not None
+        self.options = FitOptions(images=images, unit_cube=images)
 
     def load(self) -> None:
         data = self.source
-        inputs = Schema.plain(data.values.shape[1]) if self.unit_cube else data.schema
+        inputs = Schema.plain(data.values.shape[1]) if self.options.unit_cube else data.schema
         label = Category(
             "(label)", levels=[str(i) for i in range(len(data.classes))], labels=data.classes
         )
         schema = Schema(
-            [*inputs.columns, Categories(label.column, "category")], [*inputs.variables, label]
+            [*inputs.columns, CategoricalColumn(label.column, "category")],
+            [*inputs.variables, label],
         )
         rows = _with_labels(data)[data.trains]
         self.keep(schema, rows, rows[:512], rows[:0])
@@ -91,7 +94,7 @@ def _paper_density(
     return model
 
 
-def judge(
+def log_weights(
     weighting: Weighting,
     data: LabelledDataModule,
     saved: Path | None = None,
@@ -118,7 +121,7 @@ def judge(
     if saved is None:
         check = check_labels(data.schema, data.values, data.labels, data.trains, data.seed)
     else:
-        with store.reading(saved) as (manifest, tensors):
+        with store.opened(saved) as (manifest, tensors):
             if any(manifest.get(key, value) != value for key, value in identity.items()):
                 raise InputError(
                     f"{saved} does not hold posterior weights for these rows and labels."

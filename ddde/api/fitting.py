@@ -14,39 +14,40 @@ from lightning.pytorch import Trainer
 from ddde.api import calibrating, photo_fitting
 from ddde.arrays import Array
 from ddde.density import sizing
-from ddde.density.blocks import fast_arithmetic
+from ddde.density.blockwise import fast_arithmetic
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT
 from ddde.errors import InputError
 from ddde.io.tables import Table
-from ddde.model.asking import Asking
-from ddde.model.chain_scorer import ChainScorer
+from ddde.model.anomaly_score import AnomalyScore
+from ddde.model.conditional_model import ConditionalModel
+from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel
-from ddde.model.image_scorer import ImageScorer
-from ddde.model.scorer import Scorer
-from ddde.schema.cells import Spelling
+from ddde.model.image_score import ImageScore
+from ddde.schema.cells import ParseOptions
 from ddde.schema.schema import Schema
-from ddde.training import splits
+from ddde.structure.splits import Splitter
+from ddde.training.data.options import FitOptions
 from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, GivenRows, PairedDataModule
+from ddde.training.paired import SIZED_EPOCHS, PairedDataModule, ValuesDataModule
 from ddde.training.processes import in_processes
 from ddde.training.progress import Progress
-from ddde.training.quiet import quiet_trainer, train
-from ddde.training.updating import LaterRows, continued
+from ddde.training.trainer import quiet_trainer, train
+from ddde.training.updating import UpdateDataModule, continued
 
 
 def default_epochs(module: Any) -> int:
-    return int(module.method.epochs) if isinstance(module, DDDEModule) else SIZED_EPOCHS
+    return int(module.networks.method.epochs) if isinstance(module, DDDEModule) else SIZED_EPOCHS
 
 
-def _scorer(model: FittedModel, data: PairedDataModule) -> Scorer | ChainScorer | ImageScorer:
+def _scorer(model: FittedModel, data: PairedDataModule) -> AnomalyScore | DensityScore | ImageScore:
     x = torch.cat([data.train, data.validation.clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()])
     if model.conditionals:
-        return Scorer.fit(model.density, model.asking, x, data.seed)
-    if not data.of_images:
-        return ChainScorer.fit(model.density, x, data.seed)
-    return ImageScorer.fit(data.schema, x, data.image_shape, data.seed)
+        return AnomalyScore.fit(model.density, model.conditional_model, x, data.seed)
+    if not data.options.images:
+        return DensityScore.fit(model.density, x, data.seed)
+    return ImageScore.fit(data.schema, x, data.image_shape, data.seed)
 
 
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
@@ -54,25 +55,22 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
     with fast_arithmetic():
         data.setup()
         module.prepare(data)
-        density, notes = module.cpu().conclude()
-        model = FittedModel(
-            data.schema,
-            density,
-            copy.deepcopy(module.conditionals.chosen()).float() if module.conditionals else None,
-            notes=[*data.notes, *notes],
-            images=data.image_source,
-            fingerprint=data.fingerprint()
-            | ({"first": data.first_rows} if data.first_rows else {}),
-            roles=data.roles,
+        model = module.cpu().networks.model(final=True)
+        model.conditionals = model.conditionals and copy.deepcopy(model.conditionals).float()
+        model.notes = [*data.notes, *model.notes]
+        model.fingerprint = data.fingerprint() | (
+            {"first": data.first_rows} if data.first_rows else {}
         )
+        model.roles = data.roles
+        model.from_array = data.options.from_array
         if photos := getattr(data, "photos", None):
-            return photo_fitting.finish(model, photos, data.contamination, data.seed)
-        if (module.method.scores and (data.calibrates or data.of_images)) or (
-            data.calibrates and data.of_images
+            return photo_fitting.finish(model, photos, data.options.contamination, data.seed)
+        if (module.networks.method.scores and (data.options.calibrated or data.options.images)) or (
+            data.options.calibrated and data.options.images
         ):
             model.scorer = _scorer(model, data)
-    if data.calibrates:
-        calibrating.calibrate(model, data, module.earlier)
+    if data.options.calibrated:
+        calibrating.calibrate(model, data)
     return model
 
 
@@ -90,7 +88,7 @@ def fit(
     data.setup()
     if trainer.is_global_zero:
         module.prepare(data)
-    if trainer.world_size > 1 or module.needs_training:
+    if trainer.world_size > 1 or module.networks.needs_training:
         train(trainer, module, data, checkpoint)
     return assemble(module, data) if trainer.is_global_zero else None
 
@@ -113,48 +111,51 @@ def fit_quietly(
     return model
 
 
-def fit_conditionals(data: PairedDataModule, effort: float = 1.5, **options: Any) -> FittedModel:
-    """For tasks that ask only about cells. ``options`` are the Trainer's.
-
-    Args:
-        effort: The factor on the usual steps. Some of the time that a density would take is free.
-    """
+def fit_conditionals(data: PairedDataModule, **options: Any) -> FittedModel:
+    """Fit a table for tasks that ask only about its cells. ``options`` are the Trainer's."""
     module = DDDEModule()
-    module.method = ConditionalsOnly(module.settings)
-    data.is_table, data.calibrates, data.is_saved = True, False, False
+    module.networks.method = ConditionalsOnly(module.settings)
     data.setup()
-    steps = effort * sizing.conditionals_steps(*data.train.shape)
-    data.steps_per_epoch = math.ceil(steps / module.method.epochs)
+    steps = data.options.conditionals_effort * sizing.conditionals_steps(*data.train.shape)
+    data.steps_per_epoch = math.ceil(steps / ConditionalsOnly.epochs)
     return fit_quietly(module, data, **options)
 
 
-def _fit_fold(data: GivenRows, effort: float, progress: bool) -> Conditionals:
+def _fit_fold(data: ValuesDataModule, progress: bool) -> Conditionals:
     bars = [Progress("Fitting", metrics=False)] if progress else []
-    return fit_conditionals(data, effort, callbacks=bars).asking.network
+    return fit_conditionals(data, callbacks=bars).conditional_model.network
 
 
 def fit_folds(
-    schema: Schema, values: Array, folds: int, seed: int, effort: float, progress: bool = False
-) -> tuple[Array, list[Asking]]:
+    schema: Schema,
+    values: Array,
+    folds: int,
+    seed: int,
+    options: FitOptions,
+    progress: bool = False,
+) -> tuple[Array, list[ConditionalModel]]:
     """Each row's fold, and for each fold conditionals that saw neither its rows nor their copies."""
     rng = np.random.default_rng(seed)
-    fold = splits.tickets(values, rng).argsort(kind="stable").argsort() * folds // len(values)
+    fold = Splitter.of(values, rng).folds(folds)
     fits: list[Callable[[], Conditionals]] = []
     for k in range(folds):
-        data = GivenRows(schema, rng.permutation(values[fold != k]), seed=seed)
+        data = ValuesDataModule(
+            schema, rng.permutation(values[fold != k]), None, options, seed=seed
+        )
         # The fits run side by side where they can, so the last one's bar stands for all.
-        fits.append(partial(_fit_fold, data, effort, progress and k == folds - 1))
-    return fold, [Asking(schema, network, padded=False) for network in in_processes(fits)]
+        fits.append(partial(_fit_fold, data, progress and k == folds - 1))
+    return fold, [ConditionalModel(schema, network, padded=False) for network in in_processes(fits)]
 
 
 def update(
-    model: FittedModel, table: Table, spelling: Spelling, seed: int, **options: Any
+    model: FittedModel, table: Table, parse_options: ParseOptions, seed: int, **options: Any
 ) -> FittedModel:
     """A new model that has taken in these later rows. ``options`` are the Trainer's."""
     if model.images is not None:
         raise InputError("A model of images cannot be updated; fit the folder again.")
-    data = LaterRows(model, table, spelling, seed)
+    data = UpdateDataModule(model, table, parse_options, seed)
     module, epochs = continued(model, data)
     updated = fit_quietly(module, data, epochs, **options)
-    updated.from_array, updated.parameters = model.from_array, model.parameters
+    updated.from_array = model.from_array
+    updated.parameters = model.parameters
     return updated

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 def _assigned(old: pd.Series, rows: Any, new: pa.ChunkedArray) -> pd.Series:
     """In the column's own dtype wherever that can hold the new cells."""
-    values, column = new.take(np.asarray(rows)).to_pandas(), old.copy()
+    values = new.take(np.asarray(rows)).to_pandas()
+    column = old.copy()
     if old.isna().all() and old.dtype.kind in "OM":
         return new.to_pandas().set_axis(old.index)
     if isinstance(old.dtype, pd.CategoricalDtype):

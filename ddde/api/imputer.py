@@ -1,21 +1,26 @@
 """``ddde.Imputer``."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ddde.api.table_estimator import TableEstimator
+from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.io.arrow import distinct
-from ddde.tasks.twins import Twins
+from ddde.structure import neighbours
+from ddde.tasks.impute.imputation import ImputationModel
+from ddde.training.data.options import FOR_FILLING
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: ignore[misc]
     """Fills blanks with :meth:`impute`. It fits the conditionals alone, so it has no density.
 
-    If the fitted table repeats rows, it is kept, to fill a copy from its twin.
+    It keeps the fitted rows, or a sample of a large table, as the neighbours of the rows to fill.
 
     Args:
         keep: Columns whose blanks mean "does not apply", and stay.
@@ -32,16 +37,29 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
     ) -> None:
-        self.random_state, self.keep = random_state, keep
-        self.ignore, self.kinds, self.missing = ignore, kinds, missing
+        self.random_state = random_state
+        self.keep = keep
+        self.ignore = ignore
+        self.kinds = kinds
+        self.missing = missing
 
     def fit(self, X: Any, y: Any = None) -> Self:
         from ddde.api.fitting import fit_conditionals
 
-        data = self._data(X, calibrates=False)
-        twins = Twins(self._adopt(fit_conditionals(data), data)._values(X))
-        self._twins = twins if twins.copied.any() else None
+        data = self._data(X, FOR_FILLING)
+        self._adopt(fit_conditionals(data))
+        model = ImputationModel(self.model_.conditional_model, ConstraintSet(), seed=data.seed)
+        records = self._imputation(X, model, self.keep)[1].records
+        rows = np.arange(len(records))
+        self.model_.constraints = ConstraintSet.fit(records, rows)
+        imputation = self._imputation(
+            X, replace(super()._imputation_model(), seed=data.seed), None
+        )[1]
+        self._pool = imputation.pool(rows[:: len(neighbours.blocks(*imputation.solved.shape))])
         return self
+
+    def _imputation_model(self) -> ImputationModel:
+        return replace(super()._imputation_model(), pool=self._pool)
 
     def transform(self, X: Any) -> Any:
         """X with its blanks filled. It must have the columns that ``fit`` had."""

@@ -15,22 +15,24 @@ from torch import Tensor
 from ddde.api.fitting import fit_folds, fit_quietly
 from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
-from ddde.density.blocks import in_blocks
+from ddde.density.blockwise import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.conditionals import Outputs
 from ddde.density.ratio import LogRatio
 from ddde.errors import InputError, counted
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Table
-from ddde.model.asking import Asking
+from ddde.model.conditional_model import ConditionalModel
 from ddde.model.fitted import standardised
 from ddde.schema.columns import UNMODELLED
-from ddde.schema.inference import Hints, History
+from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
+from ddde.structure.splits import Splitter
+from ddde.training.data.options import FOR_INFORMATION
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, GivenRows
-from ddde.training.quiet import train_quietly
+from ddde.training.paired import SIZED_EPOCHS, ValuesDataModule
+from ddde.training.trainer import train_quietly
 
 FOLDS = 3
 MIN_ROWS = 30
@@ -78,7 +80,8 @@ def _read(
     parts: Mapping[str, tuple[pa.Table, dict[str, str]]], atoms: bool
 ) -> tuple[Schema, Array]:
     """One schema over the arguments side by side, each column named "ARGUMENT: NAME"; and its values."""
-    columns, kinds = {}, {}
+    columns = {}
+    kinds = {}
     for argument, (table, stated) in parts.items():
         if len(table) < MIN_ROWS:
             raise InputError(
@@ -86,21 +89,22 @@ def _read(
             )
         whole = Table.of(table).sample(2**62, 0)[0]
         hints = Hints(stated, numeric_times=False, anonymous=False)
-        found = History.infer(whole, hints).columns
+        found = ParsedTable.infer(whole, hints).columns
         # An id among other columns is passed over, but alone it must be what was meant.
         only_ids = all(column.kind in UNMODELLED for column in found)
         for column, cells in zip(found, whole.cells.columns, strict=True):
             name = f"{argument}: {column.name}"
-            columns[name], kinds[name] = cells, "category" if only_ids else column.kind
+            columns[name] = cells
+            kinds[name] = "category" if only_ids else column.kind
     if len(lengths := {len(table) for table, _ in parts.values()}) > 1:
         raise InputError(
             f"{' and '.join(parts)} must have as many rows, not {' and '.join(map(str, lengths))}."
         )
-    history = History.infer(Table.of(pa.table(columns)).sample(2**62, 0)[0], Hints(kinds))
-    if len(history.readable) < len(history.rows):
-        raise InputError(history.notes[-1].removesuffix(" Those rows are not fitted."))
-    schema = history.any_schema(history.readable, atoms)
-    return schema, schema.values(history.readings)
+    parsed_table = ParsedTable.infer(Table.of(pa.table(columns)).sample(2**62, 0)[0], Hints(kinds))
+    if len(parsed_table.readable) < len(parsed_table.rows):
+        raise InputError(parsed_table.notes[-1].removesuffix(" Those rows are not fitted."))
+    schema = parsed_table.any_schema(parsed_table.readable, atoms)
+    return schema, schema.values(parsed_table.parsed_columns)
 
 
 def _mean(terms: Array) -> Estimate:
@@ -113,13 +117,15 @@ def _near_ceiling(value: float, rows: int) -> bool:
 
 def entropy(X: Any, random_state: Any = None) -> Estimate:
     """-E[log p(x)] under held-out DDDE fits. A model's error can only raise it."""
-    part, seed = _cells(X), seed_from(random_state)
+    part = _cells(X)
+    seed = seed_from(random_state)
     schema, values = _read({"X": part}, atoms=not part[1])
     if not schema.features:
         return NOTHING
-    fold, surprise = np.random.default_rng(seed).permutation(len(values)) % FOLDS, []
+    fold = Splitter.of(values, np.random.default_rng(seed)).folds(FOLDS)
+    surprise = []
     for k in range(FOLDS):
-        model = fit_quietly(DDDEModule(), GivenRows(schema, values[fold != k], seed=seed))
+        model = fit_quietly(DDDEModule(), ValuesDataModule(schema, values[fold != k], seed=seed))
         surprise.append(-model.log_density(values[fold == k]))
     return _mean(np.concatenate(surprise))
 
@@ -129,16 +135,18 @@ def _critics(schema: Schema, p: list[Array], q: list[Array], seed: int) -> list[
 
     Training stops on the second.
     """
-    data = GivenRows(schema, *p, batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed)
+    data = ValuesDataModule(
+        schema, p[0], p[1], batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed
+    )
     data.setup()
     q_train, q_stop = (standardised(schema, rows) for rows in q)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         untrained = LogRatio(data.layout, data.train, q_train, data.validation, q_stop)
     module = DDDEModule("mixture")
-    module.adopt({"trained": copy.deepcopy(untrained)})
+    module.networks.adopt(copy.deepcopy(untrained))
     train_quietly(module, data, SIZED_EPOCHS)
-    trained = module.cpu().part("best")
+    trained = module.cpu().networks.averaged.best
     assert isinstance(trained, LogRatio)
     # The held-out bound is noisy, and the best of ten checks flatters it: ask for a clear gain.
     before, after = (_held_out(critic, data.validation, q_stop) for critic in (untrained, trained))
@@ -156,12 +164,13 @@ def _stderr(on_p: Array, on_q: Array) -> float:
     return math.sqrt(on_p.var() / len(on_p) + on_q.var() / len(on_q))
 
 
-def _parts(rows: Array, fold: int, rng_seed: int) -> list[Array]:
-    """One fold's training, stopping and scored rows."""
-    shuffled = np.random.default_rng(rng_seed).permutation(rows)
-    scored = np.arange(len(rows)) % FOLDS == fold
-    rest = shuffled[~scored]
-    return [rest[len(rest) // 5 :], rest[: len(rest) // 5], shuffled[scored]]
+def _parts(rows: Array, fold: int, seed: int) -> list[Array]:
+    """Return one fold's training, validation and scored rows."""
+    rng = np.random.default_rng(seed)
+    scored = Splitter(len(rows), rng).folds(FOLDS) == fold
+    rest = rows[~scored]
+    train, validation = Splitter(len(rest), rng).holdout(len(rest) // 5)
+    return [rest[train], rest[validation], rows[scored]]
 
 
 def _bound(pairs: Iterable[tuple[Array, Array]]) -> Array:
@@ -170,7 +179,9 @@ def _bound(pairs: Iterable[tuple[Array, Array]]) -> Array:
 
 def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     """KL(P || Q) from rows of each, by the Donsker-Varadhan bound. Frames' columns match by name."""
-    (first, kinds), (second, other_kinds), seed = _cells(P), _cells(Q), seed_from(random_state)
+    (first, kinds) = _cells(P)
+    (second, other_kinds) = _cells(Q)
+    seed = seed_from(random_state)
     if first.num_columns != second.num_columns:
         raise InputError(f"P has {first.num_columns} columns and Q has {second.num_columns}.")
     if set(first.column_names) == set(second.column_names):
@@ -192,10 +203,12 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
         replace(v, step=0.0, exact_mass=False) if isinstance(v, Number) else v
         for v in schema.variables
     ]
-    schema, (p, q) = replace(schema, variables=exact), np.split(values, [len(first)])
+    schema = replace(schema, variables=exact)
+    (p, q) = np.split(values, [len(first)])
     results = []
     for fold in range(FOLDS):
-        p_parts, q_parts = _parts(p, fold, seed), _parts(q, fold, seed)
+        p_parts = _parts(p, fold, seed)
+        q_parts = _parts(q, fold, seed)
         scored = [torch.as_tensor(schema.encode(parts[2]).x) for parts in (p_parts, q_parts)]
         critics = _critics(schema, p_parts[:2], q_parts[:2], seed + fold)
         results.append([_held_out(critic, *scored) for critic in critics])
@@ -209,16 +222,19 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     return Estimate(min(value, math.log(len(q))), _stderr(on_p, on_q), _near_ceiling(value, len(q)))
 
 
-def _log_prob(asking: Asking, x: Tensor, targets: Tensor, cell: int, hidden: list[int]) -> Array:
+def _log_prob(
+    conditional_model: ConditionalModel, x: Tensor, targets: Tensor, cell: int, hidden: list[int]
+) -> Array:
     """log p(the cell's target | the cells that are not hidden), (n,)."""
-    network, mask = asking.network, torch.zeros(len(x), asking.network.cells, dtype=torch.bool)
+    network = conditional_model.network
+    mask = torch.zeros(len(x), conditional_model.network.cells, dtype=torch.bool)
     mask[:, hidden] = True
 
     def pick(outputs: Outputs, _: Tensor, rows: Tensor) -> Tensor:
         right, wrong = network.log_probs(outputs, targets[rows].to(network.device))
         return torch.logaddexp(right, wrong + math.log(WILD))[:, cell]
 
-    return torch.cat(asking.passes(x, pick, mask))[: len(x)].cpu().numpy()
+    return torch.cat(conditional_model.passes(x, pick, mask))[: len(x)].cpu().numpy()
 
 
 def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any = None) -> Estimate:
@@ -231,17 +247,20 @@ def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any =
     if not schema.features:
         return NOTHING
     seed = seed_from(random_state)
-    fold, askings = fit_folds(schema, values, FOLDS, seed, effort=2.0)
-    names = [schema.variables[index].column for index in askings[0].variables]
+    fold, conditional_models = fit_folds(schema, values, FOLDS, seed, FOR_INFORMATION)
+    names = [schema.variables[index].column for index in conditional_models[0].variables]
     sides = ([cell for cell, name in enumerate(names) if name.startswith(side)] for side in "YX")
     predicted, other = sorted(sides, key=len)
-    gain, generator = np.zeros(len(values)), torch.Generator().manual_seed(seed)
-    for k, asking in enumerate(askings):
+    gain = np.zeros(len(values))
+    generator = torch.Generator().manual_seed(seed)
+    for k, conditional_model in enumerate(conditional_models):
         x = torch.as_tensor(schema.encode(values[fold == k]).x)
-        targets = asking.network.layout.jitter(x, torch.rand(x.shape, generator=generator))
+        targets = conditional_model.network.layout.jitter(
+            x, torch.rand(x.shape, generator=generator)
+        )
         for place, cell in enumerate(predicted):
             informed, alone = (
-                _log_prob(asking, x, targets, cell, predicted[place:] + more)
+                _log_prob(conditional_model, x, targets, cell, predicted[place:] + more)
                 for more in ([], other)
             )
             gain[fold == k] += informed - alone

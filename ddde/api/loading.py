@@ -42,13 +42,14 @@ def load(
     A file never says what code to run, so for a network of your own, pass one of the same shape.
     """
     # The weights go into copies, so that one network can open several models.
-    path, (critic, density, classifier) = Path(path), copy.deepcopy((critic, density, classifier))
+    path = Path(path)
+    (critic, density, classifier) = copy.deepcopy((critic, density, classifier))
     if path.suffix == ".ckpt" and path.is_file():
         from ddde.training.checkpoints import read_checkpoint
         from ddde.training.classifier import WeightedClassifierModule
         from ddde.training.module import DDDEModule
 
-        of_density = "parts" in read_checkpoint(path).get("ddde", ())
+        of_density = "features" in read_checkpoint(path).get("ddde", ())
         given = {"critic": critic, "density": density} if of_density else {"classifier": classifier}
         own: dict[str, Any] = {
             name: network for name, network in given.items() if network is not None

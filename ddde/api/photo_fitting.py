@@ -9,26 +9,32 @@ import torch
 from ddde.arrays import Array
 from ddde.density import em
 from ddde.errors import counted
-from ddde.history.copies import groups_of
 from ddde.model.calibration import Calibration
 from ddde.model.fitted import FittedModel, standardised
-from ddde.model.image_scorer import ImageScorer
+from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema, whole_share, worst
+from ddde.structure.duplicates import groups_of
+from ddde.structure.splits import Splitter
+from ddde.training.data.photos import Photos
 from ddde.training.methods import Patches
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, GivenRows
-from ddde.training.photos import Photos
-from ddde.training.quiet import train_quietly
+from ddde.training.paired import SIZED_EPOCHS, ValuesDataModule
+from ddde.training.trainer import train_quietly
 
-FOLDS, RUN, MAX_CALIBRATION = 5, 5, 1000
+FOLDS = 5
+RUN = 5
+MAX_CALIBRATION = 1000
 MAX_WIDTH = 384
-CRITIC_ROWS, MARGIN, OUTLINED = 2048, 1.5, 0.1
+CRITIC_ROWS = 2048
+MARGIN = 1.5
+OUTLINED = 0.1
 
 
 def fit_patches(patches: Array, seed: int, held_out: Array | None = None) -> PatchModel:
     """With ``held_out`` patches to stop on, a critic is trained too, and kept whatever it adds."""
     x = torch.tensor(patches).float()
-    centre, basis = x.mean(0), torch.eye(x.shape[1])
+    centre = x.mean(0)
+    basis = torch.eye(x.shape[1])
     if x.shape[1] > MAX_WIDTH:
         basis = torch.linalg.eigh(x.T.cov()).eigenvectors[:, -MAX_WIDTH:]
     x = (x - centre) @ basis
@@ -39,27 +45,31 @@ def fit_patches(patches: Array, seed: int, held_out: Array | None = None) -> Pat
         if held_out is None
         else ((torch.tensor(held_out[:CRITIC_ROWS]).float() - centre) @ basis / scale).numpy()
     )
-    data = GivenRows(patch_schema(x.shape[1]), values, stopping, seed=seed)
+    data = ValuesDataModule(patch_schema(x.shape[1]), values, stopping, seed=seed)
     module = DDDEModule("mixture", critic="none" if held_out is None else "mlp")
-    module.method = Patches(module.settings)
+    module.networks.method = Patches(module.settings)
     data.setup()
     module.prepare(data)
-    if module.needs_training:
+    if module.networks.needs_training:
         train_quietly(module, data, SIZED_EPOCHS)
-    density = module.cpu().part("best") if module.needs_training else module.conclude()[0]
+    density = (
+        module.cpu().networks.averaged.best
+        if module.networks.needs_training
+        else module.networks.finalise()[0]
+    )
     return PatchModel(density, centre, (basis / scale).contiguous())
 
 
-def _folds(rows: Array) -> Array:
+def _folds(rows: Array, seed: int) -> Array:
     """Neighbouring files are often shots of one thing, so short runs of them stay together, as copies do."""
     copies = groups_of([*rows.T])
     run = int(np.clip((copies.max() + 1) // (4 * FOLDS), 1, RUN))
-    return np.asarray(copies // run % FOLDS)
+    return Splitter(len(rows), np.random.default_rng(seed), entities=1 + copies // run).folds(FOLDS)
 
 
 def _fitted(model: FittedModel, photos: Photos, kept: Array, seed: int) -> FittedModel:
     """The scorers of the whole image and of its patches, from the ``kept`` photos."""
-    scorer = ImageScorer.fit(
+    scorer = ImageScore.fit(
         model.schema, standardised(model.schema, photos.rows[kept][: em.MAX_ROWS]), None, seed
     )
     return replace(
@@ -71,9 +81,11 @@ def _cross_fitted(
     model: FittedModel, photos: Photos, kept: Array, chosen: Array, seed: int
 ) -> Array:
     """For the chosen photos, by scorers that did not see them: (n, whole, worst, highest and median patch)."""
-    fold, found = _folds(photos.rows), np.zeros((len(chosen), 4))
+    fold = _folds(photos.rows, seed)
+    found = np.zeros((len(chosen), 4))
     for number in np.unique(fold[chosen]):
-        own, others = fold[chosen] == number, kept & (fold != number)
+        own = fold[chosen] == number
+        others = kept & (fold != number)
         apart: Any = _fitted(model, photos, others if others.sum() > 1 else kept, seed)
         maps = (apart.patches.surprises(each.patches) for each in photos.again(chosen[own]))
         found[own, 0] = apart.row_scores(photos.rows[chosen[own]].astype(float))[1]
@@ -90,7 +102,8 @@ def _weighed(found: Array, rows: Array) -> dict[str, Any]:
 
 def finish(model: FittedModel, photos: Photos, contamination: float, seed: int) -> FittedModel:
     """The model with its scorers, fitted on every photo, and their calibration."""
-    count, kept = len(photos.rows), np.ones(len(photos.rows), bool)
+    count = len(photos.rows)
+    kept = np.ones(len(photos.rows), bool)
     chosen = np.sort(
         np.random.default_rng(seed).permutation(count)[
             : count if contamination else MAX_CALIBRATION

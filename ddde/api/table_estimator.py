@@ -1,6 +1,7 @@
 """What every estimator shares: reading rows, and questions about their cells."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,18 +15,19 @@ from sklearn.utils.validation import check_is_fitted
 from ddde.api import frames
 from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
 from ddde.arrays import Array
+from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
-from ddde.io.tables import Table
+from ddde.io.tables import Chunk, Table
 from ddde.model.distributions import Distribution, LevelDistribution
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import find_column, listed
 from ddde.schema.reader import Reader, padded
+from ddde.structure.splits import MIN_ROWS
 from ddde.tasks.conditional import conditional
-from ddde.tasks.fill import Blanks
-from ddde.tasks.filling import with_cells
-from ddde.tasks.twins import Twins
-from ddde.training.splits import MIN_ROWS
+from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
+from ddde.tasks.impute.job import with_cells
+from ddde.training.data.options import FitOptions
 
 
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
@@ -36,7 +38,6 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     kinds: Any
     missing: Any
     model_: FittedModel
-    _twins: Twins | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -58,19 +59,21 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return rows
 
-    def _data(self, X: Any, calibrates: bool, **options: Any) -> Any:
-        from ddde.training.table_data import TableDataModule
+    def _data(self, X: Any, options: FitOptions, **settings: Any) -> Any:
+        """Wrap the rows to fit. Outside a detector, an array's columns are all continuous."""
+        from ddde.training.table_data import FrameDataModule
 
-        cells, seed = from_frame(X), seed_from(self.random_state)
-        data = TableDataModule(None, self.ignore, self.kinds, self.missing, seed=seed, **options)
-        data.from_array = cells is None
-        data.table = Table.of(array_cells(self._array(X, reset=True)) if cells is None else cells)
-        data.calibrates, data.all_continuous = calibrates, data.from_array and not calibrates
-        return data
+        cells = from_frame(X)
+        if cells is None:
+            cells = array_cells(self._array(X, reset=True))
+            options = replace(options, continuous=not options.calibrated, from_array=True)
+        settings |= {"ignore": self.ignore, "kinds": self.kinds, "missing": self.missing}
+        return FrameDataModule(
+            Table.of(cells), options, seed=seed_from(self.random_state), **settings
+        )
 
-    def _adopt(self, model: FittedModel, data: Any = None) -> Self:
+    def _adopt(self, model: FittedModel) -> Self:
         self.model_ = model
-        model.from_array |= data is not None and data.from_array
         self.n_features_in_ = len(model.schema.kinds)
         self.__dict__.pop("feature_names_in_", None)
         if not model.from_array:
@@ -112,19 +115,37 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         X's own ``column`` is ignored. Blank cells, and columns that X lacks, count as unknown.
         """
         check_is_fitted(self)
-        asking, names = self.model_.asking, list(self.model_.schema.by_name)
+        conditional_model = self.model_.conditional_model
+        names = list(self.model_.schema.by_name)
         by_position = isinstance(column, Integral) and str(column) not in names
         name = names[column] if by_position and abs(column + 0.5) < len(names) else str(column)
         name = find_column(name, names)
         if from_frame(X) is None and np.ndim(X) == 2 and np.shape(X)[1] == len(names) - 1:
             X = np.insert(np.array(plain_array(X), float), names.index(name), np.nan, axis=1)
-        reader = Reader(asking.schema, padded(self._table(X, partial=True), asking.schema, name))
+        reader = Reader(
+            conditional_model.schema,
+            padded(self._table(X, partial=True), conditional_model.schema, name),
+        )
         if not reader.count:
             raise InputError("X has no rows.")
-        found = conditional(asking, reader.whole(), name)
+        found = conditional(conditional_model, reader.whole(), name)
         if isinstance(found, LevelDistribution) and isinstance(X, pd.DataFrame):
             found.index = X.index
         return found
+
+    def _imputation_model(self) -> ImputationModel:
+        """Each row is filled by itself, whatever rows come with it."""
+        constraints = [each for each in self.model_.constraints if not each.spans_rows]
+        return ImputationModel(self.model_.conditional_model, ConstraintSet(constraints))
+
+    def _imputation(self, X: Any, model: ImputationModel, keep: Any) -> tuple[Reader, Imputation]:
+        schema = self.model_.schema
+        reader = Reader(schema, padded(self._table(X, partial=True), schema))
+        cells = pa.concat_tables(reader.table.batches())
+        policy = FillPolicy([find_column(name, schema.by_name) for name in listed(keep)])
+        return reader, Imputation(
+            model, Chunk(cells, np.arange(len(cells))), reader.whole(), policy
+        )
 
     def impute(self, X: Any, *, keep: Sequence[str] | None = None) -> Any:
         """A copy of X with each blank's best guess, and with any modelled column that X lacks.
@@ -133,10 +154,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             keep: Columns whose blanks stay.
         """
         check_is_fitted(self)
-        asking = self.model_.asking
-        reader = Reader(asking.schema, padded(self._table(X, partial=True), asking.schema))
-        new = Blanks(asking, reader.whole(), listed(keep), twins=self._twins).guesses()
-        cells = with_cells(reader, pa.concat_tables(reader.table.batches()), new)
+        reader, imputation = self._imputation(X, self._imputation_model(), keep)
+        new = imputation.cells(imputation.guessed)
+        new = {name: values for name, values in new.items() if len(values)}
+        cells = with_cells(reader, imputation.chunk.cells, new)
         if from_frame(X) is None:
             return frames.as_array(cells)
         changed = {find_column(name, cells.column_names): new[name].index for name in new}

@@ -38,7 +38,9 @@ class Gaussian(Baseline):
             self.factor_ = np.linalg.cholesky(covariance)
         except np.linalg.LinAlgError:
             raise InputError("The covariance is singular, so there is no density.") from None
-        self.mean_, self.covariance_, self.n_features_in_ = mean, covariance, len(mean)
+        self.mean_ = mean
+        self.covariance_ = covariance
+        self.n_features_in_ = len(mean)
 
     def _fit(self, rows: Array) -> None:
         estimators = {

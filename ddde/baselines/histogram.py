@@ -29,7 +29,8 @@ class Histogram(Baseline):
         if width > MAX_COLUMNS:
             raise InputError(f"Histogram takes at most {MAX_COLUMNS} columns, not {width}.")
         step = column_units(rows)[2]
-        self.low_, self.span_ = rows.min(0) - step / 2, np.ptp(rows, axis=0) + step
+        self.low_ = rows.min(0) - step / 2
+        self.span_ = np.ptp(rows, axis=0) + step
         finest = np.rint(np.minimum(self.span_ / step, MAX_CELLS)).astype(int)
         self.tail_ = stats.cauchy(self.low_ + self.span_ / 2, self.span_ / 2)
 
@@ -50,7 +51,8 @@ class Histogram(Baseline):
     def _count(self, rows: Array, shape: Array) -> None:
         self.shape_ = shape
         counts = np.bincount(self._cell(rows), minlength=shape.prod())
-        self.mass_, self.tail_share_ = counts / len(rows), 1 / (len(rows) + 1)
+        self.mass_ = counts / len(rows)
+        self.tail_share_ = 1 / (len(rows) + 1)
 
     def _cell(self, rows: Array) -> Array:
         index = (np.clip((rows - self.low_) / self.span_, 0, 1) * self.shape_).astype(int)

@@ -27,7 +27,8 @@ class KDE(Baseline):
     def __init__(
         self, bandwidth: float | Sequence[float] = BANDWIDTHS, scaled: bool = True
     ) -> None:
-        self.bandwidth, self.scaled = bandwidth, scaled
+        self.bandwidth = bandwidth
+        self.scaled = scaled
 
     def _fit(self, rows: Array) -> None:
         self.centre_, scale, step = column_units(rows)

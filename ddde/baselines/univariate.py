@@ -28,10 +28,8 @@ class Bernoulli(Baseline):
 
     def kl_divergence(self, other: "Bernoulli") -> float:
         """p log(p / p') + (1 - p) log((1 - p) / (1 - p'))."""
-        ones, zeros = (
-            special.rel_entr(self.p_, other.p_),
-            special.rel_entr(1 - self.p_, 1 - other.p_),
-        )
+        ones = special.rel_entr(self.p_, other.p_)
+        zeros = special.rel_entr(1 - self.p_, 1 - other.p_)
         return float((ones + zeros).sum())
 
 

@@ -23,10 +23,12 @@ def split(path: Path, seed: int) -> tuple[Array, Array, Array]:
     """Half of the normal rows to train on; the other half and the anomalies, with their labels."""
     rng = np.random.default_rng(seed)
     with np.load(path) as file:
-        rows, labels = file["X"].astype(float), file["y"]
+        rows = file["X"].astype(float)
+        labels = file["y"]
     normal, odd = (rng.permutation(rows[labels == label]) for label in (0, 1))
     if len(rows) > MAX_ROWS:
         odd = odd[: max(round(MAX_ROWS * len(odd) / len(rows)), MIN_ANOMALIES)]
         normal = normal[: MAX_ROWS - len(odd)]
-    train, rest = normal[: len(normal) // 2], normal[len(normal) // 2 :]
+    train = normal[: len(normal) // 2]
+    rest = normal[len(normal) // 2 :]
     return train, np.concatenate([rest, odd]), np.repeat([0, 1], [len(rest), len(odd)])

@@ -13,7 +13,8 @@ import pandas as pd
 from ddde.benchmarks.bench import Bench
 from ddde.errors import InputError
 
-HIGHER, LOWER = 1, -1
+HIGHER = 1
+LOWER = -1
 
 
 def collection(root: Path, folder: str, suffix: str) -> dict[str, Path]:

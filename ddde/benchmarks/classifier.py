@@ -24,13 +24,16 @@ PUBLISHED = dict(
 )
 VALIDATION_ROWS = 10_000
 QUICK = {"learning_rate": 5e-4, "decay": 0.6, "decay_epochs": 1}
-QUICK_EPOCHS, QUICK_CHOOSING_EPOCHS, QUICK_DENSITY_STEPS = 5, 2, 2000
+QUICK_EPOCHS = 5
+QUICK_CHOOSING_EPOCHS = 2
+QUICK_DENSITY_STEPS = 2000
 
 
 def run(bench: Bench) -> None:
     def measure(method: str, strength: float, stage: str, seed: int) -> dict[str, Any]:
         settings, arguments, trainer = recipe("paper/classifier-conditional")
-        choosing, setting = stage == "validation", METHODS[method][0]
+        choosing = stage == "validation"
+        setting = METHODS[method][0]
         data = ImageSetDataModule(
             **arguments,
             root=str(bench.data_root),
@@ -42,12 +45,13 @@ def run(bench: Bench) -> None:
             weights = example_weights.Weighting(
                 setting, strength, QUICK_DENSITY_STEPS if bench.quick else None
             )
-            example_weights.apply(weights, example_weights.judge(weights, data), data)
+            example_weights.apply(weights, example_weights.log_weights(weights, data), data)
         elif strength:
             settings[setting] = strength
         epochs = trainer["max_epochs"]
         if bench.quick:
-            settings, epochs = settings | QUICK, QUICK_CHOOSING_EPOCHS if choosing else QUICK_EPOCHS
+            settings = settings | QUICK
+            epochs = QUICK_CHOOSING_EPOCHS if choosing else QUICK_EPOCHS
         module = trained(settings, data, epochs)
         share = example_weights.effective_size(data.weights) / len(data.weights)
         return {

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ddde.training.classifier import WeightedClassifierModule, error_rate
 from ddde.training.labelled_data import LabelledDataModule
-from ddde.training.quiet import train_quietly
+from ddde.training.trainer import train_quietly
 
 
 def trained(

@@ -12,9 +12,10 @@ from ddde.arrays import Array
 from ddde.benchmarks import planted
 from ddde.benchmarks.bench import Bench, timed, with_error
 from ddde.benchmarks.detectors import peer_scores
-from ddde.training import toys
+from ddde.training.data import toys
 
-SHARE, SURE = 0.03, 0.9
+SHARE = 0.03
+SURE = 0.9
 RIDES = {"rides-6000": 6000, "rides-1000": 1000}
 SIZES = ((10_000, 15), (40_000, 15), (10_000, 60))
 FILES = ("hospital", "beers")
@@ -73,7 +74,8 @@ def _cell_figures(
     name: str, dirty: pd.DataFrame, clean: pd.DataFrame, wrong: Array, found: pd.DataFrame
 ) -> dict[str, Any]:
     chance = chances(dirty, found)
-    listed, hit = chance > 0, (chance > 0) & wrong
+    listed = chance > 0
+    hit = (chance > 0) & wrong
     figures = {
         "cell F1": 2 * hit.sum() / (listed.sum() + wrong.sum()),
         "wrong among cells listed at 0.9": wrong[chance >= SURE].mean(),
@@ -107,7 +109,8 @@ def run(bench: Bench) -> None:
         else:
             dirty, clean, wrong = dirty_file(bench.data_root, set)
         if method in PEERS:
-            scores, figures = _peer(method, set, dirty, seed), {}
+            scores = _peer(method, set, dirty, seed)
+            figures = {}
         else:
             found, seconds = timed(check, dirty, None, seed)
             scores = chances(dirty, found).max(1)

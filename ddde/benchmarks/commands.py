@@ -17,7 +17,8 @@ class Cost(NamedTuple):
 
 def python(*arguments: object, folder: Path | None = None) -> Cost:
     """The wall time and peak resident memory of a fresh interpreter, started in ``folder``."""
-    command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    start = time.perf_counter()
     streams: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=folder, **streams) as process:
         assert process.stderr is not None

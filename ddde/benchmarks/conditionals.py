@@ -7,9 +7,11 @@ import numpy as np
 from ddde.api.estimators import DDDE
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench, with_error
-from ddde.training import toys
+from ddde.training.data import toys
 
-COLUMNS, ROWS, TEST_ROWS = 8, 20_000, 4000
+COLUMNS = 8
+ROWS = 20_000
+TEST_ROWS = 4000
 GIVEN = {"none": 0, "half": 4, "all": 7}
 
 
@@ -23,7 +25,8 @@ def _log_marginal(truth: toys.Blobs, rows: Array, columns: Array) -> Any:
 def _measure(seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
     truth = toys.random_mixture(COLUMNS, rng)
-    model, test = DDDE(random_state=seed).fit(truth.sample(ROWS, rng)), truth.sample(TEST_ROWS, rng)
+    model = DDDE(random_state=seed).fit(truth.sample(ROWS, rng))
+    test = truth.sample(TEST_ROWS, rng)
     gaps: dict[str, list[float]] = {name: [] for name in GIVEN}
     for column in range(COLUMNS):
         others = rng.permutation(np.delete(np.arange(COLUMNS), column))

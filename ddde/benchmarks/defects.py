@@ -18,30 +18,33 @@ from ddde.api.photo_fitting import fit_patches
 from ddde.benchmarks import patchcore
 from ddde.benchmarks.bench import Bench, median_seconds, timed
 from ddde.benchmarks.one_class import cifar, source
-from ddde.io import image_sets, inspection_sets
-from ddde.io.backbone import Backbone
-from ddde.io.image_files import ImageFolder
-from ddde.io.patches import fast_precision, step_of
+from ddde.io.images import image_sets, inspection_sets
+from ddde.io.images.backbone import Backbone
+from ddde.io.images.image_files import ImageFolder
+from ddde.io.images.patches import fast_precision, step_of
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
 from ddde.model.patch_model import worst
-from ddde.tasks.localisation import Agreement
-from ddde.tasks.scoring import Scoring
-from ddde.tasks.sources import Images
+from ddde.tasks.score.job import ScoreJob
+from ddde.tasks.score.localisation import LabelAgreement
+from ddde.tasks.score.sources import ImageSource
 from ddde.training.callbacks import auroc
-from ddde.training.image_data import ImageFolderDataModule, PhotoDataModule
+from ddde.training.data.photos import Photos
+from ddde.training.image_data import GivenImagesDataModule, ImageFolderDataModule
 from ddde.training.module import DDDEModule
-from ddde.training.photos import Photos
 
-FEW, TURNS, NOVEL = 8, 5, "novel-objects"
-OBJECT_ROWS, OBJECT_SIDE = (200, 60), 112
+FEW = 8
+TURNS = 5
+NOVEL = "novel-objects"
+OBJECT_ROWS = (200, 60)
+OBJECT_SIDE = 112
 
 
 def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> float:
     """The time to read and score a folder with an empty cache, over the bare network's on as many untiled images."""
     import timm
 
-    source = Images(good, model.images or {})
+    source = ImageSource(good, model.images or {})
     network = timm.create_model(
         source.backbone.name, pretrained=True, num_classes=0, dynamic_img_size=True
     ).eval()
@@ -51,7 +54,7 @@ def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> floa
 
     def ours() -> None:
         with TemporaryDirectory() as scratch, mock.patch.dict(os.environ, DDDE_CACHE=scratch):
-            list(Scoring(model, source, None, None))
+            list(ScoreJob(model, source, None, None))
 
     def bare() -> None:
         with torch.inference_mode(), fast_precision(pixels.device):
@@ -66,11 +69,10 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
     data.most_photos = photos or data.most_photos
     model, seconds = timed(fit_quietly, DDDEModule(), data)
     assert model.patches is not None and model.calibration is not None and data.photos is not None
-    test, sample = ImageFolder(inspection_sets.to_score(root)), data.photos
-    seen, apart = (
-        [*data.backbone.seen(data.backbone.images(test), len(test.paths))],
-        sample.owners % 8 == 0,
-    )
+    test = ImageFolder(inspection_sets.to_score(root))
+    sample = data.photos
+    seen = [*data.backbone.seen(data.backbone.images(test), len(test.paths))]
+    apart = sample.owners % 8 == 0
     whole = model.row_scores(np.array([each.whole for each in seen], float))[1]
     mappers = {"DDDE": model.patches.surprises}
     if photos is None:
@@ -93,8 +95,10 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
             model, test.root / "good", seen[0].patches.shape
         )
     for name, mapper in mappers.items():
-        maps, agreement = [mapper(each.patches) for each in seen], Agreement(test.root)
-        agreement.usual, scores = float(np.median(maps[0])), np.array([*map(worst, maps)])
+        maps = [mapper(each.patches) for each in seen]
+        agreement = LabelAgreement(test.root)
+        agreement.usual = float(np.median(maps[0]))
+        scores = np.array([*map(worst, maps)])
         scores = model.patches.joined(whole, scores) if name == "DDDE" else scores
         for path, score, surprises in zip(test.paths, scores, maps, strict=True):
             agreement.add(path, score, surprises)
@@ -102,7 +106,8 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
             f"{name}: {kind} AUROC": 100 * value for kind, value in agreement.measures().items()
         }
         if name == "DDDE" and photos is None:
-            bad, p_values = np.array(agreement.defective), model.calibration.p_values(scores)
+            bad = np.array(agreement.defective)
+            p_values = model.calibration.p_values(scores)
             result["the whole image alone: image AUROC"] = 100 * auroc(whole, bad)
             for rate in (0.01, 0.05):
                 result[f"good photos flagged at {rate:.0%}, %"] = (
@@ -121,17 +126,18 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
 def _novel_objects(bench: Bench, digit: int, seed: int) -> dict[str, Any]:
     """One class of CIFAR-10 against the others: the default score, and the whole image's alone."""
     sets = image_sets.load(source(bench, cifar(bench)), bench.data_root)
-    backbone, seen, labels = Backbone(side=OBJECT_SIDE, tiled=OBJECT_SIDE), [], []
+    backbone = Backbone(side=OBJECT_SIDE, tiled=OBJECT_SIDE)
+    seen = []
+    labels = []
     for split, count, classes in zip(sets, OBJECT_ROWS, ([digit], range(10)), strict=True):
         rows = np.concatenate([np.flatnonzero(split.labels == each)[-count:] for each in classes])
         pictures = (Image.fromarray(np.moveaxis(image, 0, -1)) for image in split.images[rows])
         seen.append([*backbone.seen(pictures, len(rows))])
         labels = split.labels[rows]
-    data = PhotoDataModule(seed=seed)
-    data.photos = Photos.of(
-        seen[0], len(seen[0]), lambda rows: (seen[0][row] for row in rows), seed
+    photos = Photos.of(seen[0], len(seen[0]), lambda rows: (seen[0][row] for row in rows), seed)
+    model = fit_quietly(
+        DDDEModule("mixture", critic="none"), GivenImagesDataModule(photos, seed=seed)
     )
-    model = fit_quietly(DDDEModule("mixture", critic="none"), data)
     assert model.patches is not None
     whole = model.row_scores(np.array([each.whole for each in seen[1]], float))[1]
     local = np.array([worst(model.patches.surprises(each.patches)) for each in seen[1]])

@@ -18,7 +18,8 @@ PEERS = ("kNN", "IForest", "ECOD", "Gaussian mixture")
 def peer_scores(peer: str, train: Array, test: Array, seed: int) -> Array:
     """Anomaly scores, on features standardised by the training rows."""
     scaler = StandardScaler().fit(train)
-    train, test = scaler.transform(train), scaler.transform(test)
+    train = scaler.transform(train)
+    test = scaler.transform(test)
     if peer == "Gaussian mixture":
         return -GaussianMixture(seed).fit(train).score_samples(test)
     if peer == "KCM":

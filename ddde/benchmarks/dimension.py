@@ -8,7 +8,7 @@ import pandas as pd
 from ddde.api.estimators import DDDE
 from ddde.benchmarks.bench import Bench, timed
 from ddde.reports import figures
-from ddde.training import toys
+from ddde.training.data import toys
 
 SETS = ("mixture-2", "mixture-8", "mixture-32", "bananas-20")
 METHODS: dict[str, dict[str, Any]] = {
@@ -29,7 +29,8 @@ def _measure(set: str, method: str, seed: int) -> dict[str, Any]:
         if kind == "bananas"
         else toys.random_mixture(int(dimension), rng)
     )
-    train, test = truth.sample(ROWS, rng), truth.sample(ROWS // 2, rng)
+    train = truth.sample(ROWS, rng)
+    test = truth.sample(ROWS // 2, rng)
     model, seconds = timed(
         DDDE(random_state=np.random.default_rng(seed), **METHODS[method]).fit, train
     )

@@ -11,7 +11,8 @@ from ddde.arrays import Array
 # Transforms, hidden width, bins and the highest rate.
 Shape = tuple[int, int, int, float]
 SHAPES: tuple[Shape, ...] = ((4, 128, 8, 3e-3), (2, 64, 16, 1e-2), (4, 128, 16, 1e-2))
-BATCH, STEPS = 256, 2500
+BATCH = 256
+STEPS = 2500
 CHECK_EVERY = 100
 # Usually its fastest for scoring on two cores, of the powers of two from 1,024 to 16,384.
 BLOCK = 8192
@@ -21,19 +22,23 @@ class SplineFlow:
     """AdamW with a one-cycle rate, and the best validation weights."""
 
     def __init__(self, seed: int, steps: int | None = None, shape: Shape = SHAPES[0]) -> None:
-        self.seed, self.steps, self.shape = seed, steps or STEPS, shape
+        self.seed = seed
+        self.steps = steps or STEPS
+        self.shape = shape
 
     def fit(self, rows: Array) -> Self:
         torch.manual_seed(self.seed)
         data = torch.as_tensor(rows, dtype=torch.float32)
-        validation, train = data[: len(data) // 10], data[len(data) // 10 :]
+        validation = data[: len(data) // 10]
+        train = data[len(data) // 10 :]
         transforms, width, bins, rate = self.shape
         self.flow = zuko.flows.NSF(
             data.shape[1], bins=bins, transforms=transforms, hidden_features=(width, width)
         )
         optimiser = torch.optim.AdamW(self.flow.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=self.steps)
-        best, weights = -torch.inf, self.flow.state_dict()
+        best = -torch.inf
+        weights = self.flow.state_dict()
         for step in range(1, self.steps + 1):
             batch = train[torch.randint(len(train), (BATCH,))]
             optimiser.zero_grad()
@@ -44,7 +49,8 @@ class SplineFlow:
             if step % CHECK_EVERY == 0:
                 held_out = float(self.score_samples(validation.numpy()).mean())
                 if held_out > best:
-                    best, weights = held_out, copy.deepcopy(self.flow.state_dict())
+                    best = held_out
+                    weights = copy.deepcopy(self.flow.state_dict())
         self.flow.load_state_dict(weights)
         self.held_out = best
         return self

@@ -12,12 +12,12 @@ from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.one_class import by_class, cifar, knn_scores, source
 from ddde.density.joint import JointDensity
-from ddde.io import image_sets
-from ddde.io.backbone import Backbone
+from ddde.io.images import image_sets
+from ddde.io.images.backbone import Backbone
 from ddde.model.fitted import FittedModel
-from ddde.model.image_scorer import softened
+from ddde.model.image_score import softened
 from ddde.training.callbacks import auroc
-from ddde.training.image_data import ImageRowsDataModule
+from ddde.training.image_data import GivenImagesDataModule
 from ddde.training.module import DDDEModule
 
 FEATURE_ROWS = (1000, 300)
@@ -41,9 +41,8 @@ def run(bench: Bench) -> None:
 
     def measure(set: str, digit: int, seed: int) -> dict[str, Any]:
         (train_rows, rows), (train, test) = inputs(set)
-        data = ImageRowsDataModule(seed=seed)
-        data.rows = train_rows[train.labels == digit]
-        data.image_shape = train.images.shape[1:] if set.startswith("pixels") else None
+        shape = train.images.shape[1:] if set.startswith("pixels") else None
+        data = GivenImagesDataModule(train_rows[train.labels == digit], shape, seed=seed)
         model = fit_quietly(DDDEModule(), data)
         log_density, score = model.evaluate(rows)[:2]
         alone = log_density

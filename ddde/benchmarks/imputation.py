@@ -17,7 +17,10 @@ from ddde.api.imputer import Imputer
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench, timed, with_error
 
-SHARE, QUICK_ROWS, ROUNDS, TREES = 0.2, 3000, 4, 50
+SHARE = 0.2
+QUICK_ROWS = 3000
+ROUNDS = 4
+TREES = 50
 PATTERNS = ("at random", "by another column")
 # Category codes start here, far above any standardised number, so that a forest can tell them.
 CODES = 10_000
@@ -68,7 +71,8 @@ class _Forest(BaseEstimator):  # type: ignore[misc]
 
 
 def _forests(table: pd.DataFrame, seed: int) -> pd.DataFrame:
-    numbers, levels = table.select_dtypes("number"), table.select_dtypes("category")
+    numbers = table.select_dtypes("number")
+    levels = table.select_dtypes("category")
     codes = {
         name: (cells.cat.codes.astype(float) + CODES).where(cells.notna())
         for name, cells in levels.items()
@@ -114,7 +118,8 @@ def error(truth: pd.DataFrame, filled: pd.DataFrame, blank: Array) -> float:
 
 def run(bench: Bench) -> None:
     def measure(set: str, pattern: str, method: str, seed: int) -> dict[str, Any]:
-        rng, table = np.random.default_rng(seed), SETS[set](bench.data_root).dropna()
+        rng = np.random.default_rng(seed)
+        table = SETS[set](bench.data_root).dropna()
         table = table.sample(
             QUICK_ROWS if bench.quick else len(table), random_state=rng, ignore_index=True
         )

@@ -36,10 +36,12 @@ def _measure(measure: str, dimension: int, truth: float, rows: int, seed: int) -
     else:
         half = dimension // 2
         kept = math.exp(-2 * truth / half)
-        x, y = p[:, :half], math.sqrt(1 - kept) * p[:, :half] + math.sqrt(kept) * q[:, :half]
+        x = p[:, :half]
+        y = math.sqrt(1 - kept) * p[:, :half] + math.sqrt(kept) * q[:, :half]
         if measure.endswith("warped"):
             # One-to-one maps keep the information, and hide it from a Gaussian.
-            x, y = np.exp(x), np.where(np.abs(y) < 1, -y, y)
+            x = np.exp(x)
+            y = np.where(np.abs(y) < 1, -y, y)
         result = information.mutual_information(x, y, seed)
     return {"value": result.value, "stderr": result.stderr}
 

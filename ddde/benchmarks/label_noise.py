@@ -18,7 +18,8 @@ from ddde.training.callbacks import auroc
 from ddde.training.labelled_data import ImageSetDataModule
 
 METHODS = ("ERM", "ERM, stopped early", "cleanlab", "DDDE weights")
-EPOCHS, QUICK_ROWS = 24, 20_000
+EPOCHS = 24
+QUICK_ROWS = 20_000
 NOISES: dict[str, tuple[float, tuple[int, int] | None]] = {
     "0% flipped": (0.0, None),
     "20% flipped": (0.2, None),
@@ -27,7 +28,8 @@ NOISES: dict[str, tuple[float, tuple[int, int] | None]] = {
 }
 PATIENCE = 5
 # cleanlab needs out-of-fold probabilities from networks that have not yet memorised the noise.
-CLEANLAB_FOLDS, CLEANLAB_EPOCHS = 4, 4
+CLEANLAB_FOLDS = 4
+CLEANLAB_EPOCHS = 4
 
 
 class _StopEarly(Callback):
@@ -57,14 +59,15 @@ def _out_of_fold(data: ImageSetDataModule) -> Array:
 
 def run(bench: Bench) -> None:
     def measure(set: str, noise: str, method: str, seed: int) -> dict[str, Any]:
-        rows, stops = QUICK_ROWS if bench.quick else 60_000, method == "ERM, stopped early"
+        rows = QUICK_ROWS if bench.quick else 60_000
+        stops = method == "ERM, stopped early"
         data = ImageSetDataModule(
             set, str(bench.data_root), rows, rows // 10 * stops, *NOISES[noise], seed=seed
         )
         data.setup()
         suspicion = None
         if method == "DDDE weights":
-            check = example_weights.judge(example_weights.Weighting(), data)
+            check = example_weights.log_weights(example_weights.Weighting(), data)
             example_weights.apply(example_weights.Weighting(), check, data)
             suspicion = -check.log_right
         elif method == "cleanlab":

@@ -64,7 +64,8 @@ def run(bench: Bench) -> None:
         }
         if bench.quick:
             module_changes, data_changes = quick_schedule("cifar" in set)
-            settings, arguments = settings | module_changes, arguments | data_changes
+            settings = settings | module_changes
+            arguments = arguments | data_changes
         settings["separate_batches"] = batches == BATCHES[1]
         data = OneClassDataModule(**arguments)
         model = fit_quietly(

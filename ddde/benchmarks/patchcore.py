@@ -8,13 +8,16 @@ import torch
 from torchvision.transforms.functional import to_tensor
 
 from ddde.arrays import Array
-from ddde.io import inspection_sets
-from ddde.io.image_files import ImageFolder
-from ddde.tasks.localisation import Agreement
+from ddde.io.images import inspection_sets
+from ddde.io.images.image_files import ImageFolder
+from ddde.tasks.score.localisation import LabelAgreement
 
-CORESET, CORESET_WIDTH, MAX_CORESET = 0.1, 128, 10_000
+CORESET = 0.1
+CORESET_WIDTH = 128
+MAX_CORESET = 10_000
 # anomalib keeps a tenth by default, which is slow to choose on a CPU. The paper also reports a hundredth.
-QUICK_CORESET, FULL_SIZE = 0.01, 4096
+QUICK_CORESET = 0.01
+FULL_SIZE = 4096
 
 
 def nearest_neighbour(patches: Array) -> Callable[[Array], Array]:
@@ -23,7 +26,9 @@ def nearest_neighbour(patches: Array) -> Callable[[Array], Array]:
     view = bank @ torch.randn(
         bank.shape[1], CORESET_WIDTH, generator=torch.Generator().manual_seed(0)
     )
-    chosen, apart, lengths = [0], torch.full((len(bank),), torch.inf), view.square().sum(1)
+    chosen = [0]
+    apart = torch.full((len(bank),), torch.inf)
+    lengths = view.square().sum(1)
     while len(chosen) < min(CORESET * len(bank), MAX_CORESET):
         apart = apart.minimum(lengths + lengths[chosen[-1]] - view @ (2 * view[chosen[-1]]))
         chosen.append(int(apart.argmax()))
@@ -43,7 +48,8 @@ def by_anomalib(root: Path, quick: bool, seed: int) -> dict[str, float]:
 
     torch.manual_seed(seed)
     module = Patchcore()
-    good, test = ImageFolder(root / "train" / "good"), ImageFolder(inspection_sets.to_score(root))
+    good = ImageFolder(root / "train" / "good")
+    test = ImageFolder(inspection_sets.to_score(root))
 
     def inputs(folder: ImageFolder) -> Iterator[torch.Tensor]:
         for image in folder.images(FULL_SIZE, None):
@@ -54,7 +60,7 @@ def by_anomalib(root: Path, quick: bool, seed: int) -> dict[str, float]:
         model(batch)
     model.subsample_embedding(QUICK_CORESET if quick else module.coreset_sampling_ratio)
     found = [*map(model.eval(), inputs(test))]
-    agreement = Agreement(test.root, float(np.median(found[0].anomaly_map.numpy())))
+    agreement = LabelAgreement(test.root, float(np.median(found[0].anomaly_map.numpy())))
     for path, each in zip(test.paths, found, strict=True):
         agreement.add(path, float(each.pred_score), each.anomaly_map[0, 0].numpy())
     return agreement.measures()

@@ -12,7 +12,7 @@ from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.detectors import PEERS, peer_scores
 from ddde.model.calibration import Calibration
-from ddde.training.splits import calibration_size
+from ddde.structure.splits import calibration_size
 
 RATE = 0.01
 EACH = 20
@@ -89,8 +89,10 @@ def for_peers(*frames: pd.DataFrame) -> list[Array]:
     )
     known = rides[: len(frames[0])]
     for end in ("pickup", "dropoff"):
-        zone, borough = f"{end}_zone", f"{end}_borough"
-        counts, pairs = known[zone].value_counts(), known.value_counts([zone, borough])
+        zone = f"{end}_zone"
+        borough = f"{end}_borough"
+        counts = known[zone].value_counts()
+        pairs = known.value_counts([zone, borough])
         together = pairs.reindex(
             pd.MultiIndex.from_frame(rides[[zone, borough]]), fill_value=0
         ).to_numpy()
@@ -108,7 +110,8 @@ def run(bench: Bench) -> None:
         result = {}
         if method == "DDDE":
             found = AnomalyDetector(np.random.default_rng(seed)).fit(train).detect(test, RATE)
-            flagged, hit = found["is_anomaly"], found["is_anomaly"] & (planted != "none")
+            flagged = found["is_anomaly"]
+            hit = found["is_anomaly"] & (planted != "none")
             named = [
                 column in ERRORS[error].columns
                 for column, error in zip(found["column"][hit], planted[hit], strict=True)

@@ -35,11 +35,9 @@ METHODS = {"DDDE": _ddde, "NGBoost": _ngboost}
 def run(bench: Bench) -> None:
     def measure(set: str, method: str, split: int) -> dict[str, Any]:
         with np.load(bench.data_root / "regression" / f"{set}.npz") as file:
-            x, y, test = (
-                file["X"].astype(float),
-                file["y"].astype(float).ravel(),
-                file["test"][split],
-            )
+            x = file["X"].astype(float)
+            y = file["y"].astype(float).ravel()
+            test = file["test"][split]
         train = np.setdiff1d(np.arange(len(x)), test)
         log_prob, mean, (low, high) = METHODS[method](x[train], y[train], x[test], y[test], split)
         return {

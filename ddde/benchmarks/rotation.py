@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ddde.api.fitting import fit_quietly
 from ddde.benchmarks.bench import Bench, recipe
-from ddde.io import image_sets
+from ddde.io.images import image_sets
 from ddde.reports import figures
 from ddde.training.image_data import OneClassDataModule
 from ddde.training.module import DDDEModule

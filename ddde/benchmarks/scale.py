@@ -13,15 +13,18 @@ from ddde.api.inputs import array_cells
 from ddde.benchmarks import commands
 from ddde.benchmarks.bench import Bench, timed
 from ddde.model import folder
-from ddde.training.toys import Bananas
+from ddde.training.data.toys import Bananas
 
-COLUMNS, CHUNK, MILLION = 20, 100_000, 10**6
+COLUMNS = 20
+CHUNK = 100_000
+MILLION = 10**6
 SETS = {"1m": 1, "10m": 10}
 QUIET = ("--wandb.enabled=false", "--trainer.enable_progress_bar=false")
 
 
 def _write(path: Path, rows: int) -> None:
-    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(COLUMNS)]
+    rng = np.random.default_rng(0)
+    names = [f"x{i}" for i in range(COLUMNS)]
     with path.open("wb") as file:
         for start in range(0, rows, CHUNK):
             cells = array_cells(Bananas(COLUMNS).sample(min(CHUNK, rows), rng).round(6), names)
@@ -30,7 +33,8 @@ def _write(path: Path, rows: int) -> None:
 
 def run(bench: Bench) -> None:
     """A checkout of another version under ``baseline`` in the data root is timed on the million rows too."""
-    names, baseline = bench.sets(list(SETS)), bench.data_root / "baseline"
+    names = bench.sets(list(SETS))
+    baseline = bench.data_root / "baseline"
 
     def measure(sets: str) -> dict[str, Any]:
         bench.folder.mkdir(parents=True, exist_ok=True)

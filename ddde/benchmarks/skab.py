@@ -11,13 +11,17 @@ from ddde.api.estimators import AnomalyDetector
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
 
-FREE, FITTED, FITTED_FREE = "anomaly-free", 400, 5000
-FITTED_PATIENTS, SPLITS = 30, 5
+FREE = "anomaly-free"
+FITTED = 400
+FITTED_FREE = 5000
+FITTED_PATIENTS = 30
+SPLITS = 5
 
 
 def _hotelling(past: pd.DataFrame, new: pd.DataFrame, seed: int) -> Array:
     """T² past its 99% limit for a new Gaussian row."""
-    (count, width), centred = past.shape, (new - past.mean()).to_numpy()
+    (count, width) = past.shape
+    centred = (new - past.mean()).to_numpy()
     centred = centred / past.std().to_numpy()
     t2 = (centred @ np.linalg.pinv(past.corr()) * centred).sum(1)
     scale = width * (count**2 - 1) / (count * (count - width))

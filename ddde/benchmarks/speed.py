@@ -17,11 +17,14 @@ from ddde.arrays import Array
 from ddde.benchmarks import commands, step
 from ddde.benchmarks.bench import Bench, median_seconds
 from ddde.benchmarks.flow import SplineFlow
-from ddde.training.toys import Bananas
+from ddde.training.data.toys import Bananas
 
-ROWS, COLUMNS, FITTED_ROWS = 100_000, 10, 10_000
+ROWS = 100_000
+COLUMNS = 10
+FITTED_ROWS = 10_000
 # The neighbour searches cost the same for every row, so they are timed on this many and scaled up.
-SEARCHED_ROWS, REPEATS = 1000, 7
+SEARCHED_ROWS = 1000
+REPEATS = 7
 Ratios = dict[str, tuple[float, float]]
 
 
@@ -31,9 +34,11 @@ def _rows(seed: int) -> Array:
 
 
 def _throughput(_: Bench) -> Ratios:
-    train, test = _rows(0), _rows(1)
+    train = _rows(0)
+    test = _rows(1)
     # How long a flow was trained does not change its speed.
-    model, flow = DDDE(random_state=0).fit(train), SplineFlow(0, steps=100).fit(train)
+    model = DDDE(random_state=0).fit(train)
+    flow = SplineFlow(0, steps=100).fit(train)
     kde = KernelDensity(bandwidth="scott").fit(train)
     knn = KNN(method="mean", n_jobs=torch.get_num_threads()).fit(train)
     scoring, flow_scoring = median_seconds(
@@ -64,7 +69,8 @@ def _step(_: Bench) -> Ratios:
 
 def _commands(_: Bench) -> Ratios:
     with TemporaryDirectory() as scratch:
-        model, out = Path(scratch, "model"), Path(scratch, "out.parquet")
+        model = Path(scratch, "model")
+        out = Path(scratch, "out.parquet")
         history, new = (pd.DataFrame(_rows(seed).round(6)).add_prefix("x") for seed in (0, 1))
         detector = AnomalyDetector(0).fit(history[:FITTED_ROWS])
         detector.save(model)
@@ -79,7 +85,8 @@ def _commands(_: Bench) -> Ratios:
         bare, helping, few, normal, flagged = median_seconds(
             [partial(commands.python, *job) for job in jobs], REPEATS
         )
-    forest, row = IsolationForest(random_state=0).fit(history), wrong[:1]
+    forest = IsolationForest(random_state=0).fit(history)
+    row = wrong[:1]
     alone = median_seconds(
         [partial(each, row) for each in (detector.detect, forest.score_samples)], 20 * REPEATS
     )

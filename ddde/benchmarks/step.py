@@ -12,14 +12,16 @@ from torch import Tensor
 
 from ddde.benchmarks.bench import median_seconds, recipe
 from ddde.density import bound
-from ddde.density.blocks import fast_arithmetic
+from ddde.density.blockwise import fast_arithmetic
 from ddde.density.critics import perceptron
 from ddde.training import tracking
 from ddde.training.module import DDDEModule
 from ddde.training.paired import ToyDataModule
-from ddde.training.quiet import train_quietly
+from ddde.training.trainer import train_quietly
 
-EPOCHS, EPOCH_STEPS, REPEATS = 10, 64, 9
+EPOCHS = 10
+EPOCH_STEPS = 64
+REPEATS = 9
 
 
 class _Bare(LightningModule):
@@ -27,7 +29,8 @@ class _Bare(LightningModule):
 
     def __init__(self) -> None:
         super().__init__()
-        self.critic, self.log_a = perceptron([2, 512, 512, 1]), torch.full((1,), -torch.inf)
+        self.critic = perceptron([2, 512, 512, 1])
+        self.log_a = torch.full((1,), -torch.inf)
 
     def configure_optimizers(self) -> torch.optim.Adam:
         return torch.optim.Adam(self.parameters(), fused=True)

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from ddde.api.estimators import DDDE
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
-from ddde.tasks.drawing import likeness
+from ddde.tasks.sampling import fidelity
 
 PUBLISHED = {"TabSyn": "tabsyn-sample", "TabularARGN": "tabargn-sample", "real rows": "train"}
 SETS = {"adult": None, "adult-500": 500}
@@ -50,18 +50,19 @@ def _judged(drawn: pd.DataFrame, train: pd.DataFrame, test: pd.DataFrame) -> dic
     )
     train_x, unseen = _distinct(train_x, test_x)
     size = min(len(train_x), len(unseen))
-    distances = likeness.nearest(drawn_x[:MEASURED_ROWS], train_x[:size], unseen[:size], categories)
+    distances = fidelity.nearest(drawn_x[:MEASURED_ROWS], train_x[:size], unseen[:size], categories)
     return {
-        "real against drawn, AUROC": likeness.told_apart(test_x, drawn_x, categories),
+        "real against drawn, AUROC": fidelity.told_apart(test_x, drawn_x, categories),
         "income, AUROC": roc_auc_score(test["income"] == ">50K", chances),
         "education pairs": len(drawn.groupby(["education", "education.num"])),
-        "nearer to training, %": 100 * likeness.nearer_share(*distances),
+        "nearer to training, %": 100 * fidelity.nearer_share(*distances),
     }
 
 
 def run(bench: Bench) -> None:
     def measure(set: str, method: str, seed: int) -> dict[str, Any]:
-        train, test = _read(bench, "train"), _read(bench, "test")
+        train = _read(bench, "train")
+        test = _read(bench, "test")
         train, test = (rows.sample(frac=1, random_state=seed) for rows in (train, test))
         if method != "DDDE":
             return _judged(_read(bench, PUBLISHED[method]), train, test)

@@ -8,7 +8,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ddde.arrays import Array
 
-ROUNDS, TREES = 3, 40
+ROUNDS = 3
+TREES = 40
 LEAF_ROWS = 5
 # To a tree, a missing value is one that lies below all others.
 MISSING = -1e9

@@ -15,7 +15,8 @@ from ddde.reports.density_plots import contours
 from ddde.training.module import DDDEModule
 from ddde.training.paired import ToyDataModule
 
-FIGURE_1, FIGURE_2 = ("correlated", "moons", "circles"), ("gaussian", "gmm")
+FIGURE_1 = ("correlated", "moons", "circles")
+FIGURE_2 = ("gaussian", "gmm")
 GRIDS = {
     "KDE, the paper's grid": 2.0 ** np.arange(-5, 6),
     "KDE, finer grid": 2.0 ** np.arange(-7, -2, 0.25),
@@ -67,7 +68,9 @@ def _draw(bench: Bench, names: Sequence[str], seed: int, file: str) -> None:
 
 
 def run(bench: Bench) -> None:
-    names, seeds, cells = bench.sets(FIGURE_2 + FIGURE_1), bench.seeds(5), []
+    names = bench.sets(FIGURE_2 + FIGURE_1)
+    seeds = bench.seeds(5)
+    cells = []
     for name in names:
         for seed in seeds if name in FIGURE_2 else seeds[:1]:
             data, estimators = _estimators(bench, name, seed)

@@ -75,12 +75,14 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
     """On a file that holds few errors or none, little should be listed, and less repaired."""
     if path.parent.name == "wild":
         _text(path).to_csv(path := scratch / "table.csv", index=False)
-    listed, repaired = scratch / "cells.csv", scratch / "repaired.csv"
+    listed = scratch / "cells.csv"
+    repaired = scratch / "repaired.csv"
     seconds = _ddde("check", path, "-o", listed, "--repaired", repaired, "--seed", seed)
     # Written as the repaired copy is, so that only the repairs differ.
     table = open_table(path)
     output.write(table.batches(), scratch / "copy.csv")
-    before, after = _text(scratch / "copy.csv"), _text(repaired)
+    before = _text(scratch / "copy.csv")
+    after = _text(repaired)
     confident = (pd.read_csv(listed)["probability"] >= CONFIDENT).sum()
     return {
         "untouched: cells repaired": (before != after).sum(axis=None),
@@ -162,7 +164,8 @@ def drawn(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
         return {"drawn: copies, %": 100 * copied_share(test, train)}
     if method == "DDDE":
         train.to_csv(scratch / "train.csv", index=False, float_format="%.15g")
-        model, out = scratch / "model", scratch / "drawn.csv"
+        model = scratch / "model"
+        out = scratch / "drawn.csv"
         seconds = _ddde("fit", scratch / "train.csv", "-o", model, "--seed_everything", seed)
         _ddde("sample", model, "-n", len(test), "-o", out, "--seed", seed)
         rows = _read_like(out, table)

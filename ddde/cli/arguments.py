@@ -167,6 +167,13 @@ def _fill(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--interval", type=_share, metavar="SHARE", help="add bounds, such as 0.9")
     add("--draws", type=int, metavar="N", help="write N copies, with joint draws")
+    add(
+        "--min-probability",
+        type=_share,
+        default=0.2,
+        metavar="SHARE",
+        help="leave a category blank unless a value is this likely (default: 0.2)",
+    )
     add("--keep", action="append", metavar="COLUMN", help="leave this column's blanks")
     _columns(parser)
 
@@ -235,8 +242,8 @@ COMMANDS: dict[str, tuple[str, Any, str]] = {
     "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
     "score": ("use:score", _score, "add densities, p-values and reasons to a file"),
     "update": ("update:update", _update, "take later rows into a model"),
-    "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
-    "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
+    "check": ("check_and_fill:check", _check, "list a table's wrong cells, and repair them"),
+    "fill": ("check_and_fill:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("sample:sample", _sample, "draw rows from a model"),
     "plot": ("use:plot", _plot, "draw a model's density"),
     "compare": ("use:compare", _compare, "set DDDE beside classical estimators on a file"),

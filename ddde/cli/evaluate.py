@@ -9,20 +9,23 @@ import torch
 
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
+from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import from_frame
 from ddde.io.files import check_destination
 from ddde.model import folder as model_folder
+from ddde.model import migrations
 from ddde.model.fitted import FittedModel
 from ddde.model.fitted_classifier import FittedClassifier
 from ddde.training.configs import config_path
-from ddde.training.quiet import lightning_hushed
+from ddde.training.trainer import lightning_hushed
 
 
 def _restore(experiment: Experiment, options: Namespace) -> None:
     """Give the module a checkpoint's weights, or the folder's finished model."""
-    module, data = experiment.model, experiment.datamodule
+    module = experiment.model
+    data = experiment.datamodule
     if experiment.config.ckpt_path:
         data.load_state_dict(experiment.data_state(Path(experiment.config.ckpt_path)))
         return
@@ -35,14 +38,17 @@ def _restore(experiment: Experiment, options: Namespace) -> None:
         )
         module.adopt(model.network)
     else:
-        model = model_folder.load(options.folder, module.own_network)
-        module.conclusion = (model.density, model.notes)
+        model = model_folder.load(options.folder, module.networks.own_network)
+        module.networks.final = (model.density, model.notes)
     # Before format 3, only the checkpoint told which rows were the run's.
-    state, checkpoint = model.fingerprint, RunFolder(options.folder).checkpoint
+    state = model.fingerprint
+    checkpoint = RunFolder(options.folder).checkpoint
     if not state and checkpoint.exists():
         state = experiment.data_state(checkpoint)
-    learned = {"schema": model.schema.to_json(), "images": model.images}
-    data.load_state_dict(state | learned | {"classes": getattr(model, "classes", None)})
+    learned: dict[str, Any] = {"schema": model.schema.to_json(), "images": model.images}
+    learned["classes"] = getattr(model, "classes", None)
+    learned["constraints"] = getattr(model, "constraints", ConstraintSet()).to_json()
+    data.load_state_dict(migrations.stamped(state | learned))
 
 
 def evaluate(options: Namespace) -> None:
@@ -64,7 +70,8 @@ def evaluate(options: Namespace) -> None:
         _restore(experiment, options)
         run = getattr(experiment.trainer, options.command)
         arguments: dict[str, Any] = {} if options.command == "predict" else {"verbose": False}
-        module, data = experiment.model, experiment.datamodule
+        module = experiment.model
+        data = experiment.datamodule
         outputs = run(
             module,
             datamodule=data,

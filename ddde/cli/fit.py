@@ -13,18 +13,19 @@ import yaml
 from lightning.pytorch import Trainer
 
 from ddde.api import fitting
-from ddde.cli import fit_classifier, ranks, results, slurm
+from ddde.cli import fit_classifier, fit_results, ranks, slurm
 from ddde.cli.lightning_cli import Experiment, as_literal, data_settings
 from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.io.files import locked, replacing
-from ddde.io.image_files import holds_images
+from ddde.io.images.image_files import holds_images
 from ddde.io.tables import STANDARD_INPUT
 from ddde.training import tracking
 from ddde.training.callbacks import AurocCallback, ContourCallback
 from ddde.training.checkpoints import Interrupted, Resumable
 from ddde.training.configs import config_path
-from ddde.training.quiet import lightning_hushed, train
+from ddde.training.table_data import TableDataModule
+from ddde.training.trainer import lightning_hushed, train
 
 DATA_OPTIONS = (
     "ignore", "missing", "decimal", "date_order", "label", "contamination", "time_split", "backbone",
@@ -38,12 +39,14 @@ def _name(options: Namespace) -> str:
 
 
 def _experiment(options: Namespace) -> Experiment:
-    names, data = options.config or [], options.data
+    names = options.config or []
+    data = options.data
     if options.out is None and slurm.was_requeued():
         options.out = RunFolder.left_by(slurm.job_id(), _name(options))
     folder = options.out and RunFolder(options.out)
     if slurm.was_requeued() and folder and folder.is_run_of(slurm.job_id()):
-        options.resume, options.overwrite = True, False
+        options.resume = True
+        options.overwrite = False
     if options.resume:
         if folder is None:
             raise InputError("--resume needs the run's folder: -o DIR.")
@@ -81,7 +84,8 @@ def _agrees(before: Any, now: Any) -> bool:
 
 def _refuse_changes(experiment: Experiment, folder: RunFolder) -> None:
     """A checkpoint's state belongs to its settings. Only the trainer's and W&B's may change."""
-    before, now = yaml.safe_load(folder.config.read_bytes()), yaml.safe_load(_as_yaml(experiment))
+    before = yaml.safe_load(folder.config.read_bytes())
+    now = yaml.safe_load(_as_yaml(experiment))
     for section in ("seed_everything", "model", "data", "weights"):
         if not _agrees(before.get(section), now.get(section)):
             raise InputError(
@@ -111,12 +115,11 @@ def _read(experiment: Experiment, options: Namespace) -> None:
         raise InputError("Several processes cannot share standard input; give a file.")
     if options.resume and (checkpoint := RunFolder(options.out).checkpoint).exists():
         data.load_state_dict(experiment.data_state(checkpoint))
-    if options.table is not None:
-        data.table = options.table
+    if isinstance(data, TableDataModule) and options.table is not None:
+        data.setup_from(options.table)
+    # Its cells are no longer needed.
+    options.table = None
     data.setup("fit")
-    if options.table is not None:
-        # Its cells are no longer needed, and could not be sent to another process.
-        data.table = options.table = None
 
 
 def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFolder:
@@ -126,8 +129,9 @@ def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFo
     folder = folder or _claim(experiment, options, held)
     if options.resume and not folder.checkpoint.exists():
         print("The run stopped before its first checkpoint, so training starts again.")
-    data, settings = experiment.datamodule, experiment.config_init.wandb
-    results.describe(data)
+    data = experiment.datamodule
+    settings = experiment.config_init.wandb
+    fit_results.describe(data)
     if not experiment.classifies:
         experiment.model.prepare(data)
     if options.overwrite:
@@ -176,7 +180,8 @@ def _stopping_cleanly(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
 
 def _run(options: Namespace, held: ExitStack) -> None:
     experiment = _experiment(options)
-    trainer, first = experiment.trainer, ranks.is_first()
+    trainer = experiment.trainer
+    first = ranks.is_first()
     if slurm.launches():
         slurm.check_tasks(trainer.num_devices, trainer.num_nodes)
     if trainer.is_global_zero and not first:
@@ -195,7 +200,8 @@ def _run(options: Namespace, held: ExitStack) -> None:
     )
     warning = [signal.SIGUSR1] if slurm.job_id() else []
     trainer.callbacks += [*watchers, Resumable(folder.checkpoint, warning)]  # type: ignore[attr-defined]
-    checkpoint, model = folder.checkpoint if options.resume else None, None
+    checkpoint = folder.checkpoint if options.resume else None
+    model = None
     with _stopping_cleanly(trainer, folder):
         if experiment.classifies:
             train(trainer, experiment.model, experiment.datamodule, checkpoint)
@@ -205,8 +211,8 @@ def _run(options: Namespace, held: ExitStack) -> None:
         if model is None:
             fit_classifier.finish(experiment, folder)
         else:
-            results.finish_density(experiment, model, folder, watchers)
-        results.finish_tracking(experiment, folder)
+            fit_results.finish_density(experiment, model, folder, watchers)
+        fit_results.finish_tracking(experiment, folder)
 
 
 def fit(options: Namespace) -> None:

@@ -12,7 +12,7 @@ from ddde.cli.run_folder import RunFolder
 from ddde.io import output
 from ddde.model.fitted_classifier import FittedClassifier
 from ddde.model.manifest import MANIFEST
-from ddde.training import weight_log
+from ddde.training import example_weight_logging
 from ddde.training.classifier import error_rate
 
 
@@ -30,7 +30,7 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         flush=True,
     )
     device = experiment.trainer.strategy.root_device
-    check = example_weights.judge(
+    check = example_weights.log_weights(
         settings,
         data,
         saved,
@@ -45,7 +45,9 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
     size = example_weights.effective_size(data.weights)
     print(f"The weights leave an effective {size:,.0f} of {len(data.weights):,} rows.")
     shared = experiment.config_init.wandb.share_data or not data.private
-    weight_log.log(experiment.trainer, data, size, suspects if shared else None, folder.plots)
+    example_weight_logging.log(
+        experiment.trainer, data, size, suspects if shared else None, folder.plots
+    )
 
 
 def finish(experiment: Experiment, folder: RunFolder) -> None:

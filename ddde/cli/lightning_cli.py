@@ -28,8 +28,8 @@ from ddde.training.labelled_data import LabelledDataModule
 from ddde.training.module import DDDEModule
 from ddde.training.paired import PairedDataModule
 from ddde.training.progress import Progress
-from ddde.training.quiet import TRAINER_DEFAULTS
 from ddde.training.tracking import Tracking
+from ddde.training.trainer import TRAINER_DEFAULTS
 
 
 def as_literal(text: str) -> str:

@@ -6,18 +6,18 @@ from argparse import Namespace
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.files import check_destination
-from ddde.schema.cells import Spelling
+from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import Hints
 
 PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
 
-def spelling_of(options: Namespace) -> Spelling:
-    return Spelling(tuple(options.missing or ()), options.decimal, options.date_order)
+def parse_options_of(options: Namespace) -> ParseOptions:
+    return ParseOptions(tuple(options.missing or ()), options.decimal, options.date_order)
 
 
 def hints_of(options: Namespace) -> Hints:
-    return Hints(dict(options.kind or ()), spelling_of(options)).ignoring(options.ignore)
+    return Hints(dict(options.kind or ()), parse_options_of(options)).ignoring(options.ignore)
 
 
 def say(lines: list[str], options: Namespace) -> None:

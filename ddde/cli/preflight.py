@@ -12,7 +12,7 @@ from ddde.cli.run_folder import RunFolder
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.files import check_destination, check_writable
-from ddde.io.image_files import SUFFIXES, holds_images
+from ddde.io.images.image_files import SUFFIXES, holds_images
 from ddde.io.tables import check_exists, open_table
 from ddde.model import manifest
 from ddde.model.calibration import check_rate
@@ -129,6 +129,10 @@ def check(options: Namespace) -> None:
 
 def fill(options: Namespace) -> None:
     _check_saved_model(options)
+    if not 0 <= options.min_probability <= 1:
+        raise InputError(
+            f"--min-probability lies between 0 and 1, such as 0.2; got {options.min_probability:g}."
+        )
     if options.interval is not None and not 0 < options.interval < 1:
         raise InputError(
             f"An interval covers a share between 0 and 1, such as 0.9; got {options.interval:g}."

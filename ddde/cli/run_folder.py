@@ -116,7 +116,8 @@ class RunFolder:
 
     def _earlier(self) -> set[Path]:
         """The files of the run or the model that is here."""
-        files, model = set(), {*_model_in(self.root)}
+        files = set()
+        model = {*_model_in(self.root)}
         if settings := self._settings():
             files = self._existing("weights" in settings) - model
         return files | model if manifest.holds_model(self.root) else files
@@ -143,7 +144,8 @@ class RunFolder:
     def refuse_if_used(self, classifies: bool, overwrite: bool, data: Path | None) -> None:
         """``overwrite`` allows replacing an earlier run's files, and never any other, or the data."""
         self.refuse_if_holds_run(overwrite)
-        earlier, existing = self._earlier(), self._existing(classifies)
+        earlier = self._earlier()
+        existing = self._existing(classifies)
         for path in sorted(existing | earlier):
             if path not in earlier or (
                 data and data.exists() and path.exists() and path.samefile(data)

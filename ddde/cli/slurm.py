@@ -24,7 +24,8 @@ def was_requeued() -> bool:
 
 def check_tasks(devices: int, nodes: int) -> None:
     """Lightning would wait for ever for ranks that SLURM never starts."""
-    tasks, ranks = int(os.environ["SLURM_NTASKS"]), devices * nodes
+    tasks = int(os.environ["SLURM_NTASKS"])
+    ranks = devices * nodes
     if tasks != ranks and (ranks > 1 or "SLURM_STEP_ID" in os.environ):
         raise InputError(
             f"SLURM starts {counted(tasks, 'task')}, but --trainer.devices and num_nodes make {ranks}. "

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from ddde.api import fitting
-from ddde.cli.options import spelling_of
+from ddde.cli.options import parse_options_of
 from ddde.cli.run_folder import RunFolder
 from ddde.io.files import locked
 from ddde.model import folder
@@ -14,7 +14,7 @@ def update(options: Namespace) -> None:
     earlier = folder.load(options.folder)
     bar = Progress("Updating", metrics=False)
     model = fitting.update(
-        earlier, options.table, spelling_of(options), options.seed, callbacks=[bar]
+        earlier, options.table, parse_options_of(options), options.seed, callbacks=[bar]
     )
     with locked(options.out):
         # Another process may have written there during the fit.

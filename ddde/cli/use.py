@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from ddde.cli import imports
-from ddde.cli.options import hints_of, say, spelling_of
+from ddde.cli.options import hints_of, parse_options_of, say
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import beside, from_frame
 from ddde.io.files import replacing
-from ddde.io.overlap import ahead
+from ddde.io.prefetch import ahead
 from ddde.io.tables import open_table
 from ddde.model import folder, store
 from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
 from ddde.model.fitted_classifier import FittedClassifier
 from ddde.schema.reader import Reader
-from ddde.tasks.scoring import Scoring
-from ddde.tasks.sources import Images, Source
+from ddde.tasks.score.job import ScoreJob
+from ddde.tasks.score.sources import ImageSource, Source
 
 COMPARED_CELLS = 5_000_000
 # The exit status of --fail-on. An error's is 1, and 2 is the shell's for misuse.
@@ -40,9 +40,9 @@ SCORE_OPTIONS = (
 
 def _source(options: Namespace, model: Any) -> Source:
     if model.images is not None:
-        return Images(options.data, model.images)
+        return ImageSource(options.data, model.images)
     table = open_table(options.data, options.encoding, options.sheet)
-    reader = Reader(model.schema, table, spelling_of(options))
+    reader = Reader(model.schema, table, parse_options_of(options))
     output.check_format(options.out, reader.count)
     return reader
 
@@ -61,16 +61,17 @@ def _check_extras(options: Namespace, model: FittedModel) -> None:
 def score(options: Namespace) -> int:
     model = folder.load(options.folder)
     _check_extras(options, model)
-    extras, failing = (options.report, options.events, options.summary), options.fail_on or ()
+    extras = (options.report, options.events, options.summary)
+    failing = options.fail_on or ()
     rates = [options.false_alarm_rate, options.false_discovery_rate]
     if "anomaly" in failing and rates == [None, None]:
         # A model that cannot flag rows must not pass every file.
         rates[0] = DEFAULT_RATE
-    scoring = Scoring(model, _source(options, model), rates[0], rates[1], reports=any(extras))
+    scoring = ScoreJob(model, _source(options, model), rates[0], rates[1], reports=any(extras))
     if options.heatmaps:
         from ddde.reports.heatmaps import Heatmaps
 
-        assert isinstance(scoring.source, Images)
+        assert isinstance(scoring.source, ImageSource)
         scoring.on_map = Heatmaps(options.heatmaps, model, scoring.source.folder)
     model.for_job(getattr(scoring.source, "count", math.inf) * len(model.schema.variables))
     output.write(ahead(scoring), options.out)
@@ -121,15 +122,17 @@ def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
 def plot(options: Namespace) -> None:
     from ddde.reports import conditional_plots, density_plots
 
-    model, values = folder.load(options.folder), None
+    model = folder.load(options.folder)
+    values = None
     if model.images is not None:
         raise InputError("A density of image features has no useful plot; use ddde score --report.")
     if options.data:
-        reader = Reader(model.schema, options.table, spelling_of(options))
+        reader = Reader(model.schema, options.table, parse_options_of(options))
         values = np.nan_to_num(reader.sampled_values(), nan=np.nan, posinf=np.nan, neginf=np.nan)
         print(*(f"{note}\n" for note in reader.notes), sep="", end="")
     if options.column is None:
-        figure, name = density_plots.draw(model, values), "density.png"
+        figure = density_plots.draw(model, values)
+        name = "density.png"
     else:
         figure = conditional_plots.draw(model, options.column, options.given, values)
         name = "conditional.png"
@@ -140,7 +143,8 @@ def compare(options: Namespace) -> None:
     from ddde.api import compare as comparing
     from ddde.reports import density_plots
 
-    table, hints = options.table, hints_of(options)
+    table = options.table
+    hints = hints_of(options)
     rows = comparing.numeric_rows(table.sample(COMPARED_CELLS, options.seed)[0], hints)
     result = comparing.compare(rows, options.seed)
     title = f"{len(result.rows):,} complete rows of {', '.join(rows.columns)}; a fifth held out, in nats a row:"

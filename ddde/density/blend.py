@@ -17,7 +17,9 @@ class Blend(Density):
 
     def __init__(self, layout: Layout, first: Density, second: Density, share: float) -> None:
         super().__init__(layout, first=first, second=second, share=share)
-        self.first, self.second, self.share = first, second, share
+        self.first = first
+        self.second = second
+        self.share = share
 
     def column_log_probs(self, x: Tensor) -> Tensor:
         return self.first.column_log_probs(x)

@@ -26,11 +26,13 @@ class Box(Reference):
 
     def around(self, x: Tensor) -> Self:
         """Cover the rows' range and a tenth more on each side, in whole cells for counts."""
-        values, numeric = self.layout.numbers(x), self.layout.numeric
+        values = self.layout.numbers(x)
+        numeric = self.layout.numeric
         step = self.layout.step[numeric]
         span = values.amax(0) - values.amin(0)
         padding = ((PADDING * span / step).ceil() + 0.5) * step
-        self.low[numeric], self.width[numeric] = values.amin(0) - padding, span + 2 * padding
+        self.low[numeric] = values.amin(0) - padding
+        self.width[numeric] = span + 2 * padding
         return self
 
     def to_unit(self, x: Tensor) -> Tensor:

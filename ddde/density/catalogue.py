@@ -6,10 +6,10 @@ from ddde.density.base import OWN, Density
 from ddde.density.blend import Blend
 from ddde.density.box import Box
 from ddde.density.chain import ChainDensity
+from ddde.density.custom import OwnDensity
 from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
 from ddde.density.joint import JointDensity
-from ddde.density.own import OwnDensity
 from ddde.errors import InputError
 
 KINDS: dict[str, type[Density]] = {

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ddde.density import tails
 from ddde.density.base import Density
-from ddde.density.blocks import side_by_side
+from ddde.density.blockwise import side_by_side
 from ddde.density.bound import log_mean
 from ddde.density.column_head import ColumnHead, Histogram, starting_outputs
 from ddde.density.features import Layout
-from ddde.density.masked import MaskedLinear, MaskedTrunk
+from ddde.density.made import MaskedLinear, MaskedTrunk
 from ddde.density.regression import sequential_regression
 
 FLOOR_SHARE = 1e-5
@@ -38,7 +38,7 @@ class ChainDensity(Density):
 
     Args:
         orders: For each member, the features from first to last. A gate precedes its number.
-        activation: A key of :data:`~ddde.density.masked.ACTIVATIONS`.
+        activation: A key of :data:`~ddde.density.made.ACTIVATIONS`.
         knots: The critic's knots a column; 0 leaves the reference alone.
         bins: The bins of each column's histogram.
         ramps: The piecewise-linear quantile inputs a column.
@@ -75,9 +75,12 @@ class ChainDensity(Density):
             dropout=dropout,
             activation=activation,
         )
-        self.orders, self.components, self.ramps = orders, components, ramps
+        self.orders = orders
+        self.components = components
+        self.ramps = ramps
         self.per_column = 3 * components + 1 + knots
-        members, numbers = len(orders), len(layout.numeric)
+        members = len(orders)
+        numbers = len(layout.numeric)
         rank = torch.tensor(orders).argsort(1)
         number_rank = rank[:, layout.numeric]
         level_rank = rank[:, layout.categorical[layout.level_owner]]
@@ -104,7 +107,8 @@ class ChainDensity(Density):
     @torch.no_grad()
     def initialise(self, x: Tensor, generator: torch.Generator) -> None:
         """Start from the rows' histograms, level frequencies and linear regressions."""
-        layout, k = self.layout, self.components
+        layout = self.layout
+        k = self.components
         self.trunk.reset(generator)
         self.levels.bias.copy_((layout.one_hot(x).sum(0) + 0.5).div(len(x)).log()[:, None])
         if not len(layout.numeric):
@@ -125,7 +129,8 @@ class ChainDensity(Density):
 
     def column_log_probs(self, x: Tensor) -> Tensor:
         """log p(x_j | earlier) for every member and feature, (members, d, n)."""
-        layout, members = self.layout, len(self.orders)
+        layout = self.layout
+        members = len(self.orders)
         values = layout.numbers(x).T.contiguous()
         with torch.autocast(x.device.type, enabled=False):
             centre = self.mean + self.slopes @ (values - self.mean)
@@ -154,7 +159,8 @@ class ChainDensity(Density):
         step, whole = layout.grid
         if whole is not None:
             # A count's cell is a difference of two nearly equal numbers, so scoring uses float64.
-            outputs, values = outputs.to(x.dtype), values.to(x.dtype)
+            outputs = outputs.to(x.dtype)
+            values = values.to(x.dtype)
         head = ColumnHead(outputs, centre, self.spread, Histogram(self.edges), self.components)
         density = head.likelihood(head.histogram.cell_ends(values, step, whole), step, whole)
         floor = tails.log_prob(layout.exact_numbers(x).T.contiguous(), step, whole)
@@ -186,7 +192,8 @@ class ChainDensity(Density):
         return x
 
     def _sample_member(self, member: int, count: int, generator: torch.Generator) -> Tensor:
-        layout, numbers = self.layout, len(self.layout.numeric)
+        layout = self.layout
+        numbers = len(self.layout.numeric)
         x = self.mean.new_zeros(len(layout), count)
         inputs = x.new_zeros(self.trunk.first.mask.shape[2], count)
         number_inputs = inputs[: (self.ramps + 2) * numbers].view(self.ramps + 2, numbers, count)

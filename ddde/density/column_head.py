@@ -23,7 +23,8 @@ LOG_CRITIC_LIMIT = 6.0
 LOG_SCALE_LIMIT = 7.0
 # A logistic ends thirty scales out, so that no denormal number slows the arithmetic.
 LEAST_SLOPE = math.exp(-30)
-LEAST_TRIES, FEW_POINTS = 2048, 1500
+LEAST_TRIES = 2048
+FEW_POINTS = 1500
 
 
 def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
@@ -172,7 +173,9 @@ class ColumnHead:
         self.logistic_weight, self.histogram_weight = logits.softmax(1).split([components, 1], 1)
         self.offset = offsets
         self.precision = _exp(log_scales, LOG_SCALE_LIMIT, sign=-1)
-        self.centre, self.spread, self.histogram = centre, spread, histogram
+        self.centre = centre
+        self.spread = spread
+        self.histogram = histogram
         if self.knots:
             self.f: Tensor = _exp(log_f, LOG_CRITIC_LIMIT)
 

@@ -5,7 +5,7 @@ of the *other* embeddings, so the cost is linear in the number of columns. Its o
 :mod:`ddde.density.column_head`, centred and scaled by :mod:`ddde.density.linear`, so every
 conditional is the paper's bound in one dimension and is exactly normalised.
 
-A *cell* is a category, or a number together with its gate. A blank cell counts as unknown.
+A *cell* is a category, or a number together with its gate. A missing cell counts as unknown.
 """
 
 import math
@@ -17,16 +17,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardswish, one_hot, pad
 
-from ddde.density import association, tails
-from ddde.density.by_level import LevelEffects
-from ddde.density.cell import NumberCell
+from ddde.density import column_association, tails
+from ddde.density.calibrated_head import CalibratedHead
+from ddde.density.category_effects import LevelEffects
 from ddde.density.column_head import ColumnHead, Histogram, Points, over_cells, starting_outputs
 from ddde.density.features import Layout
 from ddde.density.linear import LinearConditionals
 
 ABSENT = -1e4
 # Training takes this share of cells to be wrong, so that errors do not pull on the fit.
-SLIPS = 0.02
+ERROR_RATE = 0.02
 # hardswish bends at ±3, so hidden units are kept about that large.
 UNIT = 3.0
 # Up to this many cells, weighing each against each costs less than the layers that follow.
@@ -39,7 +39,7 @@ NUMBER_LEVELS = 6
 
 def robust(right: Tensor, wrong: Tensor) -> Tensor:
     """log((1 - π) p + π g), from :meth:`Conditionals.log_probs`."""
-    return torch.logaddexp(right + math.log1p(-SLIPS), wrong + math.log(SLIPS))
+    return torch.logaddexp(right + math.log1p(-ERROR_RATE), wrong + math.log(ERROR_RATE))
 
 
 def _read_out(weight: Tensor, hidden: Tensor) -> Tensor:
@@ -101,14 +101,14 @@ class Conditionals(nn.Module):
     """Cells are numbered as the layout has them. Inside, numbers come first, then categories by size.
 
     Args:
-        blanks: For each feature, the level that stands for a blank, or -1.
+        missing_levels: For each feature, the level that stands for a missing value, or -1.
         knots, components, bins, ramps: As for :class:`~ddde.density.chain.ChainDensity`.
-        by_level: Whether there are :mod:`~ddde.density.by_level` effects; from format 5 on.
+        by_level: Whether there are :mod:`~ddde.density.category_effects` effects; from format 5 on.
     """
 
     cell_of: Tensor
     order: Tensor
-    blank: Tensor
+    missing_level: Tensor
     level_start: Tensor
     absent: Tensor
     pace: Tensor
@@ -122,7 +122,7 @@ class Conditionals(nn.Module):
     def __init__(
         self,
         layout: Layout,
-        blanks: Sequence[int],
+        missing_levels: Sequence[int],
         width: int = 64,
         blocks: int = 2,
         components: int = 3,
@@ -132,11 +132,18 @@ class Conditionals(nn.Module):
         by_level: bool = False,
     ) -> None:
         super().__init__()
-        self.settings: dict[str, Any] = {"blanks": list(blanks), "width": width, "blocks": blocks}
+        self.settings: dict[str, Any] = {
+            "missing_levels": list(missing_levels),
+            "width": width,
+            "blocks": blocks,
+        }
         self.settings |= {"components": components, "knots": knots, "bins": bins, "ramps": ramps}
         self.settings["by_level"] = by_level
-        self.layout, self.components, self.ramps = layout, components, ramps
-        features, numbers = layout.features, len(layout.numeric)
+        self.layout = layout
+        self.components = components
+        self.ramps = ramps
+        features = layout.features
+        numbers = len(layout.numeric)
         self.gates = [features[i].gate for i in layout.numeric.tolist()]
         plain = set(layout.categorical.tolist()) - set(self.gates)
         self.categories = sorted(plain, key=lambda i: (features[i].levels, i))
@@ -148,10 +155,8 @@ class Conditionals(nn.Module):
             self.batches.append((len(sizes), max(sizes)))
         padded = [self.states] * numbers + [n for count, n in self.batches for _ in range(count)]
         starts = torch.tensor([0, *padded]).cumsum(0)
-        level_start, absent = (
-            torch.zeros(len(layout) + 1).long(),
-            torch.full((sum(padded),), ABSENT),
-        )
+        level_start = torch.zeros(len(layout) + 1).long()
+        absent = torch.full((sum(padded),), ABSENT)
         for index, start in zip([*self.gates, *self.categories], starts.tolist(), strict=False):
             level_start[index] = start
             absent[start : start + (features[index].levels if index >= 0 else 0)] = 0
@@ -159,7 +164,9 @@ class Conditionals(nn.Module):
         for name, value in {
             "cell_of": cell_of,
             "order": cell_of[[*layout.numeric.tolist(), *self.categories]],
-            "blank": torch.tensor([math.nan if level < 0 else level for level in blanks]),
+            "missing_level": torch.tensor(
+                [math.nan if level < 0 else level for level in missing_levels]
+            ),
             "level_start": level_start[:-1],
             "absent": absent,
             "pace": torch.tensor([1.0] * (3 * components + 1) + [CRITIC_PACE] * knots)[
@@ -169,12 +176,13 @@ class Conditionals(nn.Module):
         }.items():
             self.register_buffer(name, value, persistent=False)
         self.places = self.order.argsort().tolist()
-        self.cells, self.per_column = len(self.order), 3 * components + 1 + knots
+        self.cells = len(self.order)
+        self.per_column = 3 * components + 1 + knots
         self.register_buffer("edges", torch.zeros(numbers, bins + 1))
         self.register_buffer("counts", torch.zeros(len(absent)))
         self.register_buffer("log_share", torch.zeros(len(absent)))
         self.register_buffer("stretch", torch.ones(self.cells))
-        self.register_buffer("stray", torch.full((self.cells,), SLIPS))
+        self.register_buffer("stray", torch.full((self.cells,), ERROR_RATE))
         self.linear = LinearConditionals(numbers)
         self.effects = LevelEffects(numbers) if by_level and numbers and plain else None
         levels = len(absent) - numbers * self.states
@@ -202,8 +210,8 @@ class Conditionals(nn.Module):
         return self.edges.device
 
     def known(self, x: Tensor) -> Tensor:
-        """Which cells of rows (n, d) are neither blank nor novel, (n, cells)."""
-        return self.by_cell((x.isnan() | (x == self.blank)).float()) == 0
+        """Which cells of rows (n, d) are neither missing nor novel, (n, cells)."""
+        return self.by_cell((x.isnan() | (x == self.missing_level)).float()) == 0
 
     def by_cell(self, by_feature: Tensor) -> Tensor:
         total = by_feature.new_zeros(len(by_feature), self.cells)
@@ -215,8 +223,11 @@ class Conditionals(nn.Module):
     @torch.no_grad()
     def initialise(self, x: Tensor, generator: torch.Generator) -> None:
         """Start from the rows' level frequencies, Gaussian regressions and mutual information."""
-        layout, weights, numbers = self.layout, self.weights, len(self.gates)
-        width, share = weights["trunk"].shape[1], UNIT * self.cells**-0.5
+        layout = self.layout
+        weights = self.weights
+        numbers = len(self.gates)
+        width = weights["trunk"].shape[1]
+        share = UNIT * self.cells**-0.5
         for name, size in {
             "number_in": share / math.sqrt(self.ramps / 4 + 1),
             "level_in": share / 2,
@@ -226,14 +237,16 @@ class Conditionals(nn.Module):
             weights[name].normal_(0, size, generator=generator)
         _, head_bias, level_bias = weights["bias"].split(self.biases)
         for index in layout.categorical.tolist():
-            levels, start = layout.features[index].levels, int(self.level_start[index])
+            levels = layout.features[index].levels
+            start = int(self.level_start[index])
             counts = x[~x[:, index].isnan(), index].long().bincount(minlength=levels)
             self.counts[start : start + levels] = counts
             self.log_share[start : start + levels] = ((counts + 0.5) / (counts + 0.5).sum()).log()
         level_bias.copy_(self.log_share)
-        self._initialise_links(x[: association.MAX_ROWS], generator)
+        self._initialise_links(x[: column_association.MAX_ROWS], generator)
         if numbers:
-            values, step = layout.numbers(x), layout.step[layout.numeric]
+            values = layout.numbers(x)
+            step = layout.step[layout.numeric]
             ordinary = layout.active(x)[:, layout.numeric]
             spread_out = values + step * (torch.rand(values.shape, generator=generator) - 0.5)
             Histogram(self.edges).fit(spread_out.where(ordinary, torch.nan))
@@ -242,7 +255,8 @@ class Conditionals(nn.Module):
             starting_outputs(head_bias.view(1, -1, numbers), self.components)
             if self.effects:
                 centre, spread = self.linear(values, known[:, :numbers])
-                counted, levels = values.where(ordinary, torch.nan), self._levels(x, known)
+                counted = values.where(ordinary, torch.nan)
+                levels = self._levels(x, known)
                 explained = self.effects.fit(counted, centre, spread, step, levels)
                 # The histogram pools all levels, so it starts with less weight the more they differ.
                 head_bias.view(-1, numbers)[self.components] += (-explained.clamp_max(0.99)).log1p()
@@ -251,8 +265,8 @@ class Conditionals(nn.Module):
         if self.cells > MAX_HEEDED:
             return
         known = self.known(x)[:, self.order]
-        codes = association.discretised(self.layout.numbers(x), x[:, self.categories], known)
-        links = association.starting_links(codes, generator)
+        codes = column_association.discretised(self.layout.numbers(x), x[:, self.categories], known)
+        links = column_association.starting_links(codes, generator)
         self.weights["heed"].copy_((links.flatten() - 1) / 2)
 
     def _levels(self, x: Tensor, known: Tensor) -> Tensor:
@@ -267,7 +281,8 @@ class Conditionals(nn.Module):
             centre, spread = self.linear(values, known[:, :count])
             if self.effects:
                 centre, spread = self.effects(centre, spread, self._levels(x, known))
-        centre, spread = centre.T.contiguous(), spread.T.contiguous()
+        centre = centre.T.contiguous()
+        spread = spread.T.contiguous()
         linear = values.new_zeros(self.cells, len(x), 3)
         linear[:count, :, 0] = centre.asinh()
         linear[:count, :, 1] = spread.log() / 2
@@ -318,7 +333,8 @@ class Conditionals(nn.Module):
         def chosen(by_cell: Tensor) -> Tensor:
             return by_cell if place is None else by_cell[place, None]
 
-        embedded, linear = self._embedded(inputs), chosen(inputs.linear)
+        embedded = self._embedded(inputs)
+        linear = chosen(inputs.linear)
         gain, own = chosen(self.weights["own"].unflatten(0, (self.cells, 4))).split([1, 3], 1)
         if self.cells <= MAX_HEEDED:
             others = (chosen(self._heed()) @ embedded.flatten(1)).view(-1, *embedded.shape[1:])
@@ -363,13 +379,19 @@ class Conditionals(nn.Module):
             (part + bias.view(*part.shape[:2], 1)).log_softmax(1).flatten(0, 1)
             for part, bias in zip(logits, biases, strict=True)
         ]
-        centre, spread = inputs.centre[None], inputs.spread[None]
+        centre = inputs.centre[None]
+        spread = inputs.spread[None]
         return Outputs(head.contiguous()[None], centre, spread, torch.cat(log_levels))
 
     def of_cell(self, x: Tensor, known: Tensor, cell: int) -> Tensor:
-        """:meth:`parameters_of` one cell, without the layers of the others."""
-        numbers, place = len(self.gates), self.places[cell]
-        inputs, levels = self.inputs(x, known), self.levels_of(cell)
+        """Return all that describes one cell, (parameters, n): its levels, then any head, centre and spread.
+
+        The layers of the other cells are not computed.
+        """
+        numbers = len(self.gates)
+        place = self.places[cell]
+        inputs = self.inputs(x, known)
+        levels = self.levels_of(cell)
         trunk_bias, head_bias, level_bias = self.weights["bias"].split(self.biases)
         hidden = self._hidden(inputs, trunk_bias, place)[0].T / UNIT
         if place >= numbers:
@@ -445,13 +467,6 @@ class Conditionals(nn.Module):
         start = int(self.level_start[index])
         return slice(start, start + (self.layout.features[index].levels if index >= 0 else 0))
 
-    def parameters_of(self, outputs: Outputs, cell: int, rows: Any) -> Tensor:
-        """All that describes one cell on some rows: its levels, then any head, centre and spread."""
-        parts, place = [outputs.log_levels[self.levels_of(cell)]], self.places[cell]
-        if place < len(self.gates):
-            parts += [outputs.head[0, :, place], outputs.centre[:, place], outputs.spread[:, place]]
-        return torch.cat(parts)[:, rows]
-
     def chances(self, cell: int, parameters: Tensor) -> Tensor:
         """The calibrated probability of each level or gate state, (levels, n)."""
         broad = self.log_share[self.levels_of(cell), None].cpu().double().exp()
@@ -459,8 +474,8 @@ class Conditionals(nn.Module):
             return broad.new_ones(1, parameters.shape[1])
         return parameters[: len(broad)].double().exp().lerp(broad, float(self.stray[cell]))
 
-    def number(self, cell: int, parameters: Tensor) -> NumberCell:
-        return NumberCell(
+    def number(self, cell: int, parameters: Tensor) -> CalibratedHead:
+        return CalibratedHead(
             parameters[-self.per_column - 2 :],
             self.edges[self.places[cell], None].cpu().float(),
             self.components,

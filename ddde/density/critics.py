@@ -28,7 +28,8 @@ def convolutional(shape: Sequence[int], outputs: int) -> nn.Sequential:
             nn.MaxPool2d(2),
             nn.LeakyReLU(0.1),
         ]
-        height, width = height // 2, width // 2
+        height = height // 2
+        width = width // 2
     size = channels[-1] * height * width
     layers += [nn.Flatten(), nn.Linear(size, size), nn.Dropout(0.5), nn.Linear(size, outputs)]
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)

@@ -7,7 +7,7 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
-from ddde.density.blocks import in_blocks
+from ddde.density.blockwise import in_blocks
 from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
 from ddde.density.regression import tame
@@ -34,17 +34,21 @@ class Clusters:
         generator = torch.Generator().manual_seed(seed)
         x = x[torch.randperm(len(x), generator=generator)[:MAX_ROWS]]
         x = x[tame(layout.numbers(x))]
-        self.layout, self.levels = layout, layout.level_index(x)
+        self.layout = layout
+        self.levels = layout.level_index(x)
         values = layout.numbers(x).T.contiguous()
         self.floor = layout.step[layout.numeric] ** 2 / 12
-        reduced, floor = values, self.floor + ridge
+        reduced = values
+        floor = self.floor + ridge
         if len(values) > CLUSTER_COLUMNS and count > 1:
             centred = values - values.mean(1, keepdim=True)
             basis = torch.randn(len(values), CLUSTER_COLUMNS, generator=generator)
             for _ in range(4):
                 basis = torch.linalg.qr(centred @ (centred.T @ basis)).Q
-            reduced, floor = basis.T @ centred, basis.T.square() @ floor + 1e-3
-        share, previous = self._start(reduced, min(count, len(x)), generator), -math.inf
+            reduced = basis.T @ centred
+            floor = basis.T.square() @ floor + 1e-3
+        share = self._start(reduced, min(count, len(x)), generator)
+        previous = -math.inf
         for _ in range(rounds if len(share) > 1 else 0):
             share = _populated(share)
             mean, covariance = _moments(reduced, share)
@@ -90,14 +94,16 @@ class Clusters:
         mixture = GaussianMixture(self.layout, len(self.mean))
         weight = torch.cat([self.size, self.size.new_full((1,), 0.1)])
         mixture.log_weight = (weight / weight.sum()).log()[:, None]
-        mixture.mean, mixture.log_level = self.mean, self.log_level
+        mixture.mean = self.mean
+        mixture.log_level = self.log_level
         mixture.whiten = _whiten(covariance, self.size, self.floor + ridge)
         return mixture
 
 
 def _spread_out(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Greedy k-means++ seeds. Not scikit-learn's: a resumed run needs the very same seeds."""
-    chosen, nearest = [0], (points - points[0]).square().sum(1)
+    chosen = [0]
+    nearest = (points - points[0]).square().sum(1)
     for _ in range(count - 1):
         tries = torch.multinomial(nearest + 1e-12, 4, replacement=True, generator=generator)
         after = torch.cdist(points[tries], points).square().minimum(nearest)
@@ -130,7 +136,8 @@ def _factored(covariance: Tensor, rank: int, floor: Tensor) -> Tensor:
     variance = covariance.diagonal(dim1=1, dim2=2)
     generator = torch.Generator().manual_seed(0)
     basis = torch.randn(*variance.shape, rank, generator=generator, dtype=covariance.dtype)
-    loadings, noise = 0 * basis, variance
+    loadings = 0 * basis
+    noise = variance
     for _ in range(6 if rank else 0):
         unit = (noise + floor + 1e-9).sqrt()[..., None]
         basis = torch.linalg.qr(covariance @ (basis / unit) / unit).Q

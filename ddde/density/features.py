@@ -1,7 +1,7 @@
 """What a density needs to know about each coordinate of its standardised rows.
 
 A row is a float vector. A category holds its level's index. A number may be *gated* by an earlier
-category that says whether it is an ordinary value (state 0) or a special one such as a blank or a
+category that says whether it is an ordinary value (state 0) or a special one such as a missing value or a
 cap; a special value has all its probability in the gate, so the number then adds no term. NaN
 marks a coordinate that the schema has already priced, such as an unseen category.
 """

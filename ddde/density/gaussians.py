@@ -46,14 +46,16 @@ class GaussianMixture(Reference):
     def _component_log_probs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Numbers' and categories' log-probabilities, (components + 1, numbers or categories, n)."""
         layout = self.layout
-        step, whole = layout.step[layout.numeric, None], layout.whole[layout.numeric]
+        step = layout.step[layout.numeric, None]
+        whole = layout.whole[layout.numeric]
         values = layout.exact_numbers(x).T
         with torch.autocast(x.device.type, enabled=False):
             z = self.whiten @ (layout.numbers(x).T.contiguous() - self.mean)
         precision = self.whiten.diagonal(dim1=1, dim2=2)[..., None]
         numbers = torch.addcmul(precision.log() - LOG_SQRT_TWO_PI, z, z, value=-0.5)
         if layout.has_counts:
-            near, half = -z[:, whole].abs().double(), (precision * step)[:, whole].double() / 2
+            near = -z[:, whole].abs().double()
+            half = (precision * step)[:, whole].double() / 2
             upper = log_ndtr(near + half)
             cell = upper + (-(log_ndtr(near - half) - upper).clamp_max(-1e-300).expm1()).log()
             numbers[:, whole] = (cell - step[whole].log()).float()
@@ -93,7 +95,8 @@ class GaussianMixture(Reference):
         return by_column[torch.cat([self.layout.categorical, self.layout.numeric]).argsort()][None]
 
     def from_uniform(self, uniform: Tensor) -> Tensor:
-        layout, gaussians = self.layout, len(self.mean)
+        layout = self.layout
+        gaussians = len(self.mean)
         if self._factor is None or self._factor.device != self.device:
             identity = torch.eye(self.whiten.shape[1], dtype=torch.float64, device=self.device)
             inverse = torch.linalg.solve_triangular(self.whiten.double(), identity, upper=False)
@@ -104,7 +107,8 @@ class GaussianMixture(Reference):
         for position, index in enumerate(layout.categorical):
             cumulative = self.log_level[:, layout.level_owner == position].exp().cumsum(1)
             x[:, index] = (cumulative[component, :-1] < uniform[:, index, None]).sum(1).float()
-        place, broad = uniform[:, layout.numeric], (component == gaussians)[:, None]
+        place = uniform[:, layout.numeric]
+        broad = (component == gaussians)[:, None]
         chosen = component.clamp_max(gaussians - 1)
         drawn = ndtri(place)
         with torch.autocast(x.device.type, enabled=False):

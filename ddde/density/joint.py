@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ddde.density import critics, normaliser
 from ddde.density.base import OWN, Density, Reference
-from ddde.density.blocks import in_blocks
+from ddde.density.blockwise import in_blocks
 from ddde.density.bound import log_elu_plus_one
 from ddde.density.box import Box
 from ddde.density.features import Layout
@@ -66,7 +66,8 @@ class JointDensity(Density):
             standardises=standardises,
             separate_batches=separate_batches,
         )
-        self.reference, self.epsilon = reference, epsilon
+        self.reference = reference
+        self.epsilon = epsilon
         self.heads = layout.features[-1].levels if conditional else 1
         numbers = len(layout.numeric)
         self.frequencies = (
@@ -83,10 +84,8 @@ class JointDensity(Density):
             self.register_buffer("input_scale", torch.ones(numbers))
         self.critic: Any = critic
         if critic is not None:
-            self.frequencies, self.inputs = (
-                (),
-                numbers + layout.total_levels - conditional * self.heads,
-            )
+            self.frequencies = ()
+            self.inputs = numbers + layout.total_levels - conditional * self.heads
         elif image_shape:
             self.critic = critics.convolutional(image_shape, self.heads)
         elif isinstance(reference, Box):
@@ -182,7 +181,8 @@ class JointDensity(Density):
         if self.caveat or self.normaliser is None:
             raise InputError(f"This model cannot be sampled: {self.caveat}.")
         envelope = self.normaliser.log_peak + math.log(1.1)
-        kept, missing = [], count
+        kept = []
+        missing = count
         while missing > 0:
             proposals = self.reference.sample(4096, generator)
             kept.append(

@@ -32,7 +32,8 @@ def _regress(covariance: Tensor, centred: Tensor, known: Tensor) -> tuple[Tensor
         variance = 1 / inverse.diagonal()
         return centred @ (inverse * -variance).fill_diagonal_(0), variance.expand(len(known), -1)
     patterns, inverse, index = _patterns(covariance, known)
-    own, onto_unknown = inverse.diagonal(dim1=1, dim2=2), covariance @ inverse
+    own = inverse.diagonal(dim1=1, dim2=2)
+    onto_unknown = covariance @ inverse
     slopes = torch.where(patterns[..., None], inverse / -own[..., None], onto_unknown)
     slopes.diagonal(dim1=1, dim2=2).zero_()
     left = covariance.diag() - (onto_unknown * covariance).sum(2)
@@ -45,7 +46,8 @@ def _regress(covariance: Tensor, centred: Tensor, known: Tensor) -> tuple[Tensor
 def _trimmed_fit(values: Tensor, known: Tensor, ordinary: Tensor, step: Tensor) -> list[Tensor]:
     """The mean and covariance, by expectation-maximisation without the rows that break the fit."""
     count, width = values.shape
-    mean, covariance = values.new_zeros(width), torch.eye(width, dtype=values.dtype)
+    mean = values.new_zeros(width)
+    covariance = torch.eye(width, dtype=values.dtype)
     # Shrinkage vanishes quickly with many rows, so that exact relations between columns survive.
     shrink = min(1.0, (2 * width / count) ** 3)
     for _ in range(ROUNDS):
@@ -82,7 +84,9 @@ class LinearConditionals(nn.Module):
 
     def fit(self, values: Tensor, known: Tensor, ordinary: Tensor, step: Tensor) -> None:
         """``ordinary`` marks the known cells that are no special value. All are (n, numbers)."""
-        values, known, ordinary = values[:MAX_ROWS].double(), known[:MAX_ROWS], ordinary[:MAX_ROWS]
+        values = values[:MAX_ROWS].double()
+        known = known[:MAX_ROWS]
+        ordinary = ordinary[:MAX_ROWS]
         if self.groups > 1:
             from scipy.cluster.hierarchy import leaves_list, linkage
 
@@ -96,12 +100,11 @@ class LinearConditionals(nn.Module):
 
     def forward(self, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Each cell's expected value and standard deviation, (n, numbers). Neither depends on the cell."""
-        centre, spread = torch.empty_like(values), torch.empty_like(values)
+        centre = torch.empty_like(values)
+        spread = torch.empty_like(values)
         for group in self.order.tensor_split(self.groups):
-            mean, covariance = (
-                self.mean[group].double(),
-                self.covariance[group, : len(group)].double(),
-            )
+            mean = self.mean[group].double()
+            covariance = self.covariance[group, : len(group)].double()
             shift, variance = _regress(covariance, values[:, group] - mean, known[:, group])
             centre[:, group] = (mean + shift).to(values.dtype)
             spread[:, group] = variance.clamp_min(1e-9).sqrt().to(values.dtype)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ddde.density import em
 from ddde.density.base import Reference
-from ddde.density.blocks import in_blocks
+from ddde.density.blockwise import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.features import Layout
 from ddde.density.joint import JointDensity
@@ -43,8 +43,10 @@ class LogRatio(JointDensity):
             em.Clusters(layout, rows, 1, 0).mixture(1e-4) for rows in (p, q)
         )
         self.register_buffer("held_out", q_held_out, persistent=False)
-        self.log_mean_f, self.share = 0.0, 1.0
-        on_p, on_q = self._offset(p_held_out), self._offset(q_held_out)
+        self.log_mean_f = 0.0
+        self.share = 1.0
+        on_p = self._offset(p_held_out)
+        on_q = self._offset(q_held_out)
         self.share = max((0.0, 0.5, 1.0), key=lambda s: float(s * on_p.mean() - log_mean(s * on_q)))
 
     @property

@@ -32,7 +32,8 @@ def sequential_regression(values: Tensor, orders: Tensor, step: Tensor) -> tuple
     shrink = min(1.0, (2 * width / count) ** 3)
     diagonal = shrink * covariance.diag() + step.double() ** 2 / 12 + 1e-9
     covariance = (1 - shrink) * covariance + diagonal.diag()
-    slopes, spreads = [], []
+    slopes = []
+    spreads = []
     for order in orders:
         factor = torch.linalg.cholesky(covariance[order][:, order])
         identity = torch.eye(width, dtype=factor.dtype)

@@ -41,7 +41,8 @@ class Soap(torch.optim.Optimizer):
         state = self.state[parameter]
         if parameter.dim() < 3:
             shape = (1, len(parameter), -1)
-            parameter, gradient = parameter.view(shape), gradient.view(shape)
+            parameter = parameter.view(shape)
+            gradient = gradient.view(shape)
         matrix = parameter.shape[2] > 1
         if not state:
             state.update(
@@ -82,7 +83,8 @@ def _refresh(state: dict[str, Any]) -> None:
     for side in ("left", "right"):
         if side not in state:
             continue
-        old, covariance = state[f"{side}_basis"], state[side]
+        old = state[f"{side}_basis"]
+        covariance = state[side]
         scale = covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + 1e-30
         moved = covariance / scale @ old + 1e-5 * old
         order = (old * moved).sum(1, keepdim=True).argsort(dim=2, descending=True, stable=True)

@@ -15,7 +15,8 @@ from pandas.api import types
 
 from ddde.errors import InputError
 
-MAX_COLUMNS, BATCH_CELLS = 5000, 500_000
+MAX_COLUMNS = 5000
+BATCH_CELLS = 500_000
 # Marks a column that is text only because its file has no types.
 UNTYPED = {b"ddde": b"untyped"}
 PLAIN_OBJECTS = ("bytes", "boolean", "integer", "floating", "decimal", "timedelta", "date")
@@ -34,7 +35,9 @@ def name_key(name: object) -> str:
 
 def distinct(names: list[str]) -> list[str]:
     """Named as pandas would: an empty name is "Unnamed: 3", and a second "note" is "note.1"."""
-    result, taken, copies = dict[str, None](), set(names), Counter[str]()
+    result = dict[str, None]()
+    taken = set(names)
+    copies = Counter[str]()
     for position, name in enumerate(names):
         new = name = name or f"Unnamed: {position}"
         while new in result or (new != name and new in taken):
@@ -133,7 +136,8 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def beside(inputs: pa.Table, added: pd.DataFrame) -> pa.Table:
     """The input's columns, then the added ones. An input of the same name becomes ``input_NAME``."""
-    taken, fields = {*inputs.column_names, *added.columns}, []
+    taken = {*inputs.column_names, *added.columns}
+    fields = []
     for column in inputs.schema:
         name = column.name
         while column.name in added.columns and name in taken:

@@ -15,7 +15,9 @@ LOCK = ".ddde.lock"
 
 def visible_files(root: Path) -> list[Path]:
     """The files under a folder, in order. Links are followed once; hidden names are not data."""
-    found, seen, home = [], set(), root.resolve()
+    found = []
+    seen = set()
+    home = root.resolve()
     for folder, inner, names in os.walk(root, followlinks=True):
         real = Path(folder).resolve()
         # A link back into the tree, or above it, leads to files that are found anyway.

@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from ddde.errors import InputError
-from ddde.io import bulk, delimited, parquet, workbooks
+from ddde.io import parquet, workbooks
 from ddde.io.arrow import BATCH_CELLS, UNTYPED, check_width
 from ddde.io.source import File
+from ddde.io.text import bulk, delimited
+from ddde.io.text.dialect import Dialect
 from ddde.io.typed_cells import field_for, python_type, table_of
 
 BATCH_ROWS = 4096
@@ -31,6 +33,7 @@ def text(file: File) -> Iterator[pa.Table]:
     grid = delimited.grid_of(file.lines)
     schema = pa.schema(pa.field(name, pa.string(), metadata=UNTYPED) for name in grid.names)
     check_width(grid.width)
+    file.dialect = Dialect.of(file, grid)
     rest = yield from bulk.leading(grid, file.lines(), schema)
     for batch in _batches((cells for _, cells in rest), grid.width):
         yield pa.table([pa.array(c, pa.string()) for c in zip(*batch, strict=True)], schema=schema)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,11 +17,13 @@ import pyarrow.parquet as pq
 
 from ddde.errors import InputError
 from ddde.io.arrow import as_text, decoded, is_text
+from ddde.io.cell_patterns import UNIT
 from ddde.io.files import replacing
-from ddde.io.notation import UNIT
+from ddde.io.text.dialect import BYTE_ORDER_MARK, Dialect
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
-XLSX_ROWS, WRITTEN_CELLS = 1_048_575, 200_000
+XLSX_ROWS = 1_048_575
+WRITTEN_CELLS = 200_000
 FORMULA = r"^(\s*[=+@-]|[\t\r])"
 # Signs alone, or a signed amount with its unit, can call or refer to nothing.
 HARMLESS = rf"(?i)^([+-]+|[+-]inf| *[+-]\pZ?\p{{Sc}}?[\d.,'\pZ]+(e[+-]?\d+)?\pZ?({UNIT}|[\pL°%²³\p{{Sc}}]*))$"
@@ -37,12 +39,16 @@ def _may_hold_formulas(cells: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.match_substring_regex(decoded(cells), FORMULA)).as_py())
 
 
-def _defused(cells: pa.ChunkedArray) -> list[str | None]:
+def _guarded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     text = as_text(cells)
     if _may_hold_formulas(cells):
         risky, harmless = (pc.match_substring_regex(text, each) for each in (FORMULA, HARMLESS))
         text = pc.if_else(pc.and_not(risky, harmless), pc.utf8_replace_slice(text, 0, 0, "'"), text)
-    return list(text.to_numpy())
+    return text
+
+
+def _defused(cells: pa.ChunkedArray) -> list[str | None]:
+    return list(_guarded(cells).to_numpy())
 
 
 def csv_lines(table: pa.Table) -> list[str]:
@@ -100,11 +106,64 @@ def write(chunks: Iterable[pa.Table], path: Path | None) -> None:
         if name.endswith(".parquet"):
             _parquet(chunks, scratch)
         elif name.endswith(".xlsx"):
-            from ddde.io import worksheet
+            from ddde.io import xlsx_writer
 
             whole = pa.concat_tables(chunks, promote_options="permissive")
             check_format(path, len(whole))
-            worksheet.write(whole, scratch)
+            xlsx_writer.write(whole, scratch)
         else:
             with (gzip.open if name.endswith(".gz") else open)(scratch, "wb") as file:
                 _delimited(chunks, file, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
+
+
+class Edit(NamedTuple):
+    """Some of a file's rows, and the same with changed cells and perhaps further columns at the end."""
+
+    before: pa.Table
+    after: pa.Table
+
+
+def _header(edit: Edit, dialect: Dialect) -> str:
+    names = dialect.quoted(_guarded(pa.chunked_array([edit.after.column_names]))).to_pylist()
+    # A column is renamed if it has the name of one that is added.
+    for place, written in enumerate(dialect.header or ()):
+        if (
+            edit.before.column_names[place : place + 1]
+            == edit.after.column_names[place : place + 1]
+            != []
+        ):
+            names[place] = written
+    return dialect.separator.join(names) + dialect.newline
+
+
+def write_copy(edits: Iterable[Edit], path: Path | None, dialect: Dialect | None) -> None:
+    """Write an edited copy of a file. In the file's own format, only the new cells differ from it."""
+    if path is None or dialect is None or not dialect.suits(path.name):
+        write((edit.after for edit in edits), path)
+        return
+    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
+    with (
+        replacing(path) as scratch,
+        opener(scratch, "wt", encoding=dialect.encoding, newline="") as file,
+    ):
+        for number, edit in enumerate(edits):
+            if number == 0:
+                file.write(BYTE_ORDER_MARK if dialect.has_mark else "")
+                has_header = (
+                    dialect.header is not None or edit.after.num_columns > edit.before.num_columns
+                )
+                file.write(_header(edit, dialect) if has_header else "")
+            columns = [_guarded(cells).cast(pa.string()) for cells in edit.after.columns]
+            for place, cells in enumerate(edit.before.columns):
+                old, new = (
+                    as_text(each).cast(pa.string()) for each in (cells, edit.after.column(place))
+                )
+                columns[place] = pc.if_else(
+                    pc.fill_null(pc.equal(old, new), False), old, columns[place]
+                )
+            try:
+                file.writelines(dialect.lines(columns))
+            except UnicodeError as error:
+                raise InputError(
+                    f"{path}: a new cell does not exist in the file's encoding ({error})."
+                ) from error

@@ -52,7 +52,8 @@ def _common(schemas: list[pa.Schema]) -> pa.Schema:
     """Every file's columns, each in a type that holds all its cells: at worst, text."""
     if all(schema.equals(schemas[0]) for schema in schemas):
         return schemas[0]
-    versions, fields = defaultdict(list), []
+    versions = defaultdict(list)
+    fields = []
     for schema in schemas:
         for name, column in zip(schema.names, schema.empty_table().columns, strict=True):
             versions[name].append(pa.schema([(name, decoded(column).type)]))
@@ -115,7 +116,8 @@ class Dataset:
     @cached_property
     def pieces(self) -> list[Piece]:
         """Each row group that has rows."""
-        found, start = [], 0
+        found = []
+        start = 0
         for number, path in enumerate(self.paths):
             metadata = pq.read_metadata(path)
             for group in range(metadata.num_row_groups):
@@ -125,12 +127,15 @@ class Dataset:
         return found
 
     def batches(self, piece: Piece) -> Iterator[pa.Table]:
-        start, cells, added = piece.start, self.folders[piece.file], self.added
+        start = piece.start
+        cells = self.folders[piece.file]
+        added = self.added
         with pq.ParquetFile(self.paths[piece.file], pre_buffer=False, buffer_size=2**20) as part:
             for batch in part.iter_batches(
                 BATCH_CELLS // len(self.schema), piece.groups, use_threads=False
             ):
-                table, count = _conformed(pa.table(batch), self.schema), len(batch)
+                table = _conformed(pa.table(batch), self.schema)
+                count = len(batch)
                 constants = table_of(([cells.get(key)] * count for key in added.names), added)
                 for column, constant in zip(added, constants.columns, strict=True):
                     table = table.append_column(column, constant)

@@ -23,6 +23,7 @@ class File:
     encoding: str | None = None
     sheet: str | None = None
     notes: list[str] = field(default_factory=list)
+    dialect: Any = None
 
     def open(self) -> Any:
         with self.path.open("rb") as raw:

@@ -21,10 +21,12 @@ from ddde.errors import InputError
 from ddde.io import formats, parquet, workbooks
 from ddde.io.arrow import check_width, distinct, is_text
 from ddde.io.source import File
+from ddde.io.text.dialect import Dialect
 
 STANDARD_INPUT = "-"
 MAX_CELL_LENGTH = 100_000
-CHUNK_CELLS, CHUNK_BYTES = 2_000_000, 2**26
+CHUNK_CELLS = 2_000_000
+CHUNK_BYTES = 2**26
 BAD_FILE = (
     ValueError,
     OSError,
@@ -66,6 +68,7 @@ class Table:
 
     batches: Callable[[], Iterable[pa.Table]]
     notes: list[str] = field(default_factory=list)
+    dialect: Dialect | None = None
 
     @classmethod
     def of(cls, cells: pa.Table) -> "Table":
@@ -74,14 +77,16 @@ class Table:
 
     def chunks(self) -> Iterator[Chunk]:
         """All rows, in order."""
-        held, start = None, 0
+        held = None
+        start = 0
         for batch in self.batches():
             held = batch if held is None else pa.concat_tables([held, batch])
             size = max(CHUNK_CELLS // max(held.num_columns, 10), 1)
             while len(held) > size or (len(held) > 1 and held.nbytes > CHUNK_BYTES):
                 cells = held[: min(size, len(held) - 1)]
                 yield Chunk(cells, start + np.arange(len(cells)))
-                held, start = held[len(cells) :], start + len(cells)
+                held = held[len(cells) :]
+                start = start + len(cells)
         if held is not None:
             yield Chunk(held, start + np.arange(len(held)))
 
@@ -90,7 +95,9 @@ class Table:
 
         Each row draws a ticket, and the lowest tickets stay, so chunks play no part.
         """
-        rng, cut, total = np.random.default_rng(seed), 1.0, 0
+        rng = np.random.default_rng(seed)
+        cut = 1.0
+        total = 0
         kept: list[tuple[pa.Table, Array, Array]] = []
 
         def lowest(limit: int) -> tuple[pa.Table, Array, Array]:
@@ -102,7 +109,8 @@ class Table:
             return whole[0].take(keep), whole[1][keep], whole[2][keep]
 
         for cells, rows in self.chunks():
-            limit, total = max_cells // max(cells.num_columns, 10), total + len(rows)
+            limit = max_cells // max(cells.num_columns, 10)
+            total = total + len(rows)
             tickets = rng.random(len(rows))
             lucky = tickets < cut
             kept.append((cells if cut == 1 else cells.filter(lucky), rows[lucky], tickets[lucky]))
@@ -123,7 +131,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{name}: {str(error)[:300]}") from error
 
 
-def _spooled(batches: Iterable[pa.Table], notes: list[str]) -> Table:
+def _spooled(batches: Iterable[pa.Table], source: File) -> Table:
     """Keep what was parsed, in memory or an unnamed file, so that no text is parsed twice.
 
     A column with neither a name nor a cell comes from a trailing separator, and is left out.
@@ -143,7 +151,11 @@ def _spooled(batches: Iterable[pa.Table], notes: list[str]) -> Table:
     stored = pa.ipc.open_file(file)
     kept = [i for i in range(len(stored.schema)) if i not in empty]
     parts = range(stored.num_record_batches)
-    table = Table(lambda: (pa.table(stored.get_batch(i).select(kept)) for i in parts), notes)
+    table = Table(
+        lambda: (pa.table(stored.get_batch(i).select(kept)) for i in parts),
+        source.notes,
+        source.dialect and source.dialect.of_columns(kept),
+    )
     weakref.finalize(table.batches, file.close)
     return table
 
@@ -172,7 +184,7 @@ def open_table(path: Path, encoding: str | None = None, sheet: str | None = None
         if sheet is not None and reader is not workbooks.read:
             raise InputError("--sheet is for workbooks.")
         if file.path != path or reader not in (parquet.read, formats.numpy):
-            return _spooled(reader(file), file.notes)
+            return _spooled(reader(file), file)
         if next(reader(file), None) is None:
             raise InputError("There are no rows.")
 

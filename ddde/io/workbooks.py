@@ -10,8 +10,8 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from ddde.errors import InputError, counted
 from ddde.io.arrow import check_width, distinct, name_key, text_of
-from ddde.io.grid import Grid
 from ddde.io.source import File
+from ddde.io.text.grid import Grid
 from ddde.io.typed_cells import field_for, python_type, table_of
 
 
@@ -50,10 +50,8 @@ def read(file: File) -> Iterator[pa.Table]:
     if file.sheet is not None and file.sheet not in book.sheet_names:
         raise InputError(f"There is no sheet {file.sheet!r}; it has {', '.join(book.sheet_names)}.")
     shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-    sheets, grids = (
-        {name: _sheet(book, name) for name in ([file.sheet] if file.sheet else shown)},
-        {},
-    )
+    sheets = {name: _sheet(book, name) for name in ([file.sheet] if file.sheet else shown)}
+    grids = {}
     for name, rows in sheets.items():
         # A sheet may hold no table at all.
         with suppress(InputError):
@@ -66,7 +64,8 @@ def read(file: File) -> Iterator[pa.Table]:
     for grid in (main, *used.values()):
         names = names | dict(zip(_keys(grid), grid.names, strict=True)) | names
     check_width(len(names))
-    columns, sizes = {key: list[Any]() for key in names}, []
+    columns = {key: list[Any]() for key in names}
+    sizes = []
     for name, grid in used.items():
         rows = [sheets[name][number - 1] for number, _ in grid]
         found = dict(zip(_keys(grid), zip(*rows, strict=True), strict=False))

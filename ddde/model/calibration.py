@@ -7,7 +7,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.history.tail import ROUNDING
+from ddde.structure.tail_probability import ROUNDING
 
 DEFAULT_RATE = 0.01
 
@@ -58,8 +58,8 @@ class Calibration:
         return rate
 
 
-class Combined(Calibration):
-    """For the scores of :mod:`ddde.history.context`, which are p-values already, on another scale."""
+class ContextCalibration(Calibration):
+    """For the scores of :mod:`ddde.structure.context_score`, which are p-values already, on another scale."""
 
     def p_values(self, scores: Array) -> Array:
         return np.asarray(-np.expm1(-np.exp(-scores.clip(-30, 700))))

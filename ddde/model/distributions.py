@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,29 @@ def _checked_levels(q: Any) -> Array:
     return levels
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """What a draw may be: within ``low`` and ``high`` or, for a category, one of any ``levels``; or ``missing``."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    levels: tuple[int, ...] | None = None
+    missing: bool = True
+
+    def has(self, values: Array) -> Array:
+        inside = (values >= self.low) & (values <= self.high)
+        inside = inside if self.levels is None else np.isin(values, self.levels)
+        return np.where(np.isnan(values), self.missing, inside)
+
+
+class Draw(NamedTuple):
+    """One value for each row, its log-probability without the restriction, and the chance of what was allowed."""
+
+    values: Array
+    log_prob: Array
+    chance: Array
+
+
 class Distribution:
     """For n rows. ``cdf`` and ``log_prob`` broadcast y against the rows, as scipy's distributions do."""
 
@@ -30,7 +53,7 @@ class Distribution:
         raise NotImplementedError
 
     def best_guess(self) -> Array:
-        """The schema's value to put in a blank, (n,)."""
+        """The schema's value to put in a missing value, (n,)."""
         raise NotImplementedError
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
@@ -58,8 +81,31 @@ class Distribution:
         return function(np.broadcast_to(y, shape).reshape(-1, len(self))).reshape(shape)
 
 
+class VariableDistribution(Distribution):
+    """The distribution of one variable where it is present. ``missing`` is the chance that it is not, (n,)."""
+
+    missing: Array
+
+    def log_prob_of_values(self, values: Array) -> Array:
+        """Return the log-probability of the schema's values, (points, n)."""
+        raise NotImplementedError
+
+    def _within(self, allowed: Allowed, u: Array) -> tuple[Array, Array]:
+        """Return the allowed values at levels u (n,) of their own distribution, and their total chance."""
+        raise NotImplementedError
+
+    def draw(self, rng: np.random.Generator, allowed: Allowed) -> Draw:
+        values, chance = self._within(allowed, rng.random(len(self)))
+        missing = self.missing * allowed.missing
+        chance = missing + (1 - self.missing) * chance
+        is_missing = rng.random(len(self)) * chance < missing
+        present = (1 - self.missing) * np.exp(self.log_prob_of_values(values[None])[0])
+        log_prob = np.log(np.where(is_missing, missing, present).clip(1e-300))
+        return Draw(np.where(is_missing, np.nan, values), log_prob, chance)
+
+
 @dataclass
-class LevelDistribution(Distribution):
+class LevelDistribution(VariableDistribution):
     """A probability for each level of a category, or the one value of a constant.
 
     Attributes:
@@ -71,6 +117,7 @@ class LevelDistribution(Distribution):
 
     column: str
     chances: Array
+    missing: Array
     values: Array
     labels: list[Any]
     amounts: Array | None
@@ -99,6 +146,10 @@ class LevelDistribution(Distribution):
 
     def best_guess(self) -> Array:
         return np.asarray(self.values[self.chances.argmax(0)])
+
+    def _within(self, allowed: Allowed, u: Array) -> tuple[Array, Array]:
+        cumulative = (self.chances * allowed.has(self.values)[:, None]).cumsum(0)
+        return self.values[(cumulative[:-1] < u * cumulative[-1]).sum(0)], cumulative[-1]
 
     def mode(self) -> Array:
         """The likeliest level of each row."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -11,30 +11,36 @@ import torch
 from torch import Tensor
 
 from ddde.arrays import Array
+from ddde.constraints.collection import ConstraintSet
+from ddde.constraints.records import Records
 from ddde.density.base import Density
-from ddde.density.blocks import in_blocks, side_by_side
+from ddde.density.blockwise import in_blocks, side_by_side
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.errors import InputError
-from ddde.history.context import Context, Evidence
-from ddde.history.profile import Profile
-from ddde.model.asking import GPU_BLOCKS, Asking
+from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import DEFAULT_RATE, Calibration
-from ddde.model.chain_scorer import ChainScorer
-from ddde.model.image_scorer import ImageScorer
+from ddde.model.conditional_model import GPU_BLOCKS, ConditionalModel
+from ddde.model.density_score import DensityScore
+from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel
-from ddde.model.scorer import Scorer
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
+from ddde.structure.context_score import Context, Evidence
+from ddde.structure.profile import Profile
 
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
-MARKED_ROWS, GPU_CELLS = 30, 1_000_000
+MARKED_ROWS = 30
+GPU_CELLS = 1_000_000
 # Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. All are
 # whole numbers of vectors; the larger are no power of two, whose strides would collide in the cache.
-SMALL_BLOCK, MIDDLE_BLOCK, LARGE_BLOCK = 512, 1264, 5056
-NARROW, WIDE = 12, 40
+SMALL_BLOCK = 512
+MIDDLE_BLOCK = 1264
+LARGE_BLOCK = 5056
+NARROW = 12
+WIDE = 40
 
 
 def mark_of(values: Array) -> str:
@@ -63,7 +69,6 @@ class Scores(NamedTuple):
     log_density: Array
     score: Array
     by_context: Array
-    cell_log_odds: Array | None
 
 
 @dataclass
@@ -71,12 +76,12 @@ class FittedModel:
     """Its methods take the schema's *values*, (n, variables).
 
     Attributes:
-        conditionals: Present in a model of a table, from format 4 on.
+        conditionals: Present in a model of a table.
         scorer: Without one, the anomaly score is minus the log-density.
         calibration: Present in a detector.
         context: Present in a detector whose rows depend on each other.
-        profile: The columns' distributions, by which drift is told; from format 5 on.
-        patches: Present in a detector of photos, from format 5 on.
+        profile: The columns' distributions, by which drift is told.
+        patches: Present in a detector of photos.
         notes: What the user should know about this fit.
         from_array: Whether it was fitted on an array, and so samples arrays.
         images: How image files become rows, for a model of images.
@@ -88,7 +93,8 @@ class FittedModel:
     schema: Schema
     density: Density
     conditionals: Conditionals | None = None
-    scorer: Scorer | ChainScorer | ImageScorer | None = None
+    constraints: ConstraintSet = field(default_factory=ConstraintSet)
+    scorer: AnomalyScore | DensityScore | ImageScore | None = None
     calibration: Calibration | None = None
     context: Context | None = None
     profile: Profile | None = None
@@ -122,20 +128,21 @@ class FittedModel:
         same = self.fingerprint.get("first") == mark_of(self.schema.values(first))
         return same and self.roles is not None and len(self.roles) == reader.count
 
-    @property
-    def asking(self) -> Asking:
+    @cached_property
+    def conditional_model(self) -> ConditionalModel:
         if self.conditionals is None:
             raise InputError(
                 "This model has no conditionals: it was saved before ddde 0.4, or not fitted on a table. "
                 "It must be fitted again, with ddde fit DATA or an estimator's fit, to answer this."
             )
-        return Asking(self.schema, self.conditionals)
+        return ConditionalModel(self.schema, self.conditionals)
 
     def _apply(
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Array, small: bool
     ) -> Array:
         """``function(x, novelty)`` on encoded rows, (results, n). Its first result is a log_prob."""
-        device, layout = self.density.device, self.density.layout
+        device = self.density.device
+        layout = self.density.layout
         width = len(layout) + layout.total_levels // 25
         size = (
             SMALL_BLOCK
@@ -175,10 +182,8 @@ class FittedModel:
             raise InputError(
                 f"Expected rows of shape (n, {len(variables)}); got {tuple(values.shape)}."
             )
-        rows, device = (
-            self.schema.encode(values.detach().cpu().double().numpy()),
-            self.density.device,
-        )
+        rows = self.schema.encode(values.detach().cpu().double().numpy())
+        device = self.density.device
         # A number's coordinate is (value - centre) / scale. Adding this zero gives it that gradient.
         numbers = [i for i, variable in enumerate(variables) if isinstance(variable, Number)]
         scales = torch.tensor(
@@ -205,24 +210,18 @@ class FittedModel:
         self.require_normalised()
         return self.log_density_up_to_constant(values)
 
-    @cached_property
-    def judge(self) -> Asking:
-        """The conditionals as the anomaly score asks them."""
-        return replace(
-            self.asking, screened=isinstance(self.scorer, Scorer) and self.scorer.screened
-        )
-
     def cell_log_odds(self, values: Array) -> Array:
         """That each variable's cell is wrong, (n, variables)."""
         chunks = np.array_split(values, 1 + values.size // CHUNK_CELLS)
-        return np.concatenate([self.judge.log_odds(chunk) for chunk in chunks])
+        return np.concatenate([self.conditional_model.log_odds(chunk) for chunk in chunks])
 
     def row_log_odds(self, values: Array, by_cell: Array) -> Array:
         """The log of the summed odds of a row's cells, and of its broken rules, (n,)."""
         total = torch.as_tensor(by_cell).logsumexp(1).numpy()
-        return np.asarray(
-            np.logaddexp(total, self.schema.rules.log_odds(values, self.schema.judged))
-        )
+        if not self.constraints.constraints:
+            return total
+        records = Records.of(self.schema, values)
+        return np.asarray(np.logaddexp(total, self.constraints.in_score(records).log_odds(records)))
 
     def row_scores(self, values: Array) -> tuple[Array, Array, Array | None]:
         """:meth:`log_density_up_to_constant`, the score of the row's own cells, and its :meth:`cell_log_odds`."""
@@ -230,7 +229,7 @@ class FittedModel:
             log_density = self.log_density_up_to_constant(values)
             return log_density, -log_density, None
         log_density, score = self._apply(partial(scorer, self.density), values, small=False)
-        if not isinstance(scorer, Scorer):
+        if not isinstance(scorer, AnomalyScore):
             return log_density, score, None
         by_cell = self.cell_log_odds(values)
         return log_density, scorer.score(score, self.row_log_odds(values, by_cell)), by_cell
@@ -239,7 +238,7 @@ class FittedModel:
         self, values: Array, evidence: Evidence | None = None, local: Array | None = None
     ) -> Scores:
         """Without ``evidence``, each row is taken to be alone. ``local`` is the score of an image's patches."""
-        log_density, score, by_cell = self.row_scores(values)
+        log_density, score, _ = self.row_scores(values)
         by_context = np.zeros(len(values), bool)
         if self.patches:
             score = self.patches.joined(score, local)
@@ -252,4 +251,4 @@ class FittedModel:
                 initial=max(self.calibration.cut(DEFAULT_RATE), 0)
             )
             score = np.where(unreadable, score.clip(highest + 1), score)
-        return Scores(log_density, score, by_context & ~unreadable, by_cell)
+        return Scores(log_density, score, by_context & ~unreadable)

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from ddde.arrays import Array
-from ddde.density.blocks import in_blocks
+from ddde.density.blockwise import in_blocks
 from ddde.density.critics import perceptron
 from ddde.errors import InputError
 from ddde.model import store
 from ddde.model.fitted import layout_of, standardised
-from ddde.schema.migration import stored_schema
 from ddde.schema.schema import Schema
 
 
@@ -65,14 +64,14 @@ class FittedClassifier:
     @classmethod
     def load(cls, folder: Path, network: nn.Module | None = None) -> "FittedClassifier":
         """A user's own network has to be passed in: a folder never says what code to run."""
-        with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
+        with store.opened(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
             if network is None and manifest["sizes"] is None:
                 raise InputError(
                     f"{folder} holds your own network; pass one like it: ddde.load(path, classifier=...)."
                 )
             network = classifier_network(manifest["sizes"]) if network is None else network
             store.restore(network, "network", tensors)
-            schema = stored_schema(manifest["schema"])
+            schema = Schema.from_json(manifest["schema"])
             return cls(
                 schema,
                 manifest["classes"],

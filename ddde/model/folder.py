@@ -2,23 +2,25 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from ddde.constraints.collection import ConstraintSet
 from ddde.density import catalogue
 from ddde.density.conditionals import Conditionals
 from ddde.errors import InputError
-from ddde.history.context import Context
-from ddde.history.profile import Profile
 from ddde.model import store
-from ddde.model.calibration import Calibration, Combined
-from ddde.model.chain_scorer import ChainScorer
+from ddde.model.anomaly_score import AnomalyScore
+from ddde.model.calibration import Calibration, ContextCalibration
+from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel, layout_of
-from ddde.model.image_scorer import ImageScorer
+from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema
-from ddde.model.scorer import Scorer
-from ddde.model.smoothed import SmoothedMixtures
-from ddde.schema.migration import stored_schema
+from ddde.model.smoothed_mixtures import SmoothedMixtures
+from ddde.schema.schema import Schema
+from ddde.structure.context_score import Context
+from ddde.structure.profile import Profile
 
 PATCH_FIELDS = ("origin", "weights", "outline", "usual")
 PLAIN_FIELDS = ("notes", "from_array", "images", "parameters", "fingerprint")
@@ -45,6 +47,7 @@ def save(model: FittedModel, folder: Path) -> None:
         | {name: getattr(patches, name) for name in PATCH_FIELDS},
         "kind": "detector" if model.calibration else "density",
         "schema": model.schema.to_json(),
+        "constraints": model.constraints.to_json(),
         "density": catalogue.describe(model.density),
         "conditionals": model.conditionals and model.conditionals.settings,
         "scorer": model.scorer and model.scorer.settings,
@@ -53,47 +56,47 @@ def save(model: FittedModel, folder: Path) -> None:
     store.write(folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors)
 
 
+def _scorer(settings: dict[str, Any], width: int) -> AnomalyScore | DensityScore | ImageScore:
+    if settings["kind"] == "image":
+        return ImageScore(settings["width"], settings["components"], settings["shape"])
+    smoothed = SmoothedMixtures(**settings["smoothed"])
+    if settings["kind"] == "density":
+        return DensityScore(smoothed, settings["orders"], width)
+    return AnomalyScore(smoothed, settings["by_density"])
+
+
 def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
     """``own`` takes the weights of a user's own critic or density."""
     # Building a network draws its initial weights, which must not move the caller's random state.
-    with store.reading(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
+    with store.opened(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
         if manifest["kind"] == "classifier":
             raise InputError(f"{folder} holds a classifier; use ddde predict.")
-        schema = stored_schema(manifest["schema"])
+        schema = Schema.from_json(manifest["schema"])
         density = catalogue.build(manifest["density"], layout_of(schema), own)
         store.restore(density, "density", tensors)
         model = FittedModel(schema, density, **{name: manifest[name] for name in PLAIN_FIELDS})
-        if settings := manifest.get("conditionals"):
+        if settings := manifest["conditionals"]:
             model.conditionals = Conditionals(layout_of(schema), **settings)
             store.restore(model.conditionals, "conditionals", tensors)
-        if scorer := manifest["scorer"]:
-            if "smoothed" in scorer:
-                smoothed = SmoothedMixtures(**scorer["smoothed"])
-                orders = scorer.get("orders")
-                model.scorer = (
-                    ChainScorer(smoothed, orders, len(density.layout))
-                    if orders
-                    else Scorer(
-                        smoothed, scorer.get("by_density", True), scorer.get("screened", False)
-                    )
-                )
-            else:
-                model.scorer = ImageScorer(**scorer)
+        model.constraints = ConstraintSet.from_json(manifest["constraints"])
+        if settings := manifest["scorer"]:
+            model.scorer = _scorer(settings, len(density.layout))
             store.restore(model.scorer, "scorer", tensors)
         if context := {name: t.numpy() for name, t in store.part("context", tensors).items()}:
             model.context = Context.from_arrays(context)
         model.roles = tensors["roles"].numpy() if "roles" in tensors else None
-        if stored := manifest.get("patches"):
-            centre, basis = tensors["patch_centre"], tensors["patch_basis"]
+        if stored := manifest["patches"]:
+            centre = tensors["patch_centre"]
+            basis = tensors["patch_basis"]
             own = catalogue.build(stored["density"], layout_of(patch_schema(basis.shape[1])))
             store.restore(own, "patch_density", tensors)
             model.patches = PatchModel(
                 own, centre, basis, **{name: stored[name] for name in PATCH_FIELDS}
             )
-        if profile := manifest.get("profile"):
+        if profile := manifest["profile"]:
             model.profile = Profile(**profile)
         if manifest["kind"] == "detector":
-            model.calibration = (Combined if context else Calibration)(
+            model.calibration = (ContextCalibration if context else Calibration)(
                 tensors["calibration"].numpy()
             )
         return model

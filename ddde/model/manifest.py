@@ -4,7 +4,8 @@ from pathlib import Path
 
 from ddde.errors import InputError
 
-MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
+MANIFEST = "model.json"
+WEIGHTS = "weights.safetensors"
 # Two files cannot be replaced at once. The new manifest waits under this name while the weights
 # are replaced, so that whenever a save is killed, one of the two manifests matches the weights.
 PENDING = "model.json.new"

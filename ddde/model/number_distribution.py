@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from ddde.arrays import Array
-from ddde.density.cell import NumberCell
+from ddde.density.calibrated_head import CalibratedHead
 from ddde.errors import InputError
-from ddde.model.distributions import Distribution
+from ddde.model.distributions import Allowed, Distribution, VariableDistribution
 from ddde.schema.variables import Number, equal
 
-BLOCK_POINTS, CHEAP_POINTS = 100_000, 3000
-# Quantiles are bisected in asinh of the standardised value.
-BISECTIONS, REACH = 42, 25.0
+BLOCK_POINTS = 100_000
+DRAW_BISECTIONS = 5
+NODES = 22
 MAX_VALUES = 1000
 
 
@@ -29,16 +29,19 @@ def _floats(y: Any) -> Array:
 
 
 @dataclass
-class NumberDistribution(Distribution):
+class NumberDistribution(VariableDistribution):
     """A density, or for a count a probability of each number, beside a frequent zero's or cap's own.
 
     Attributes:
         shares: The probability of an ordinary value, then of each of ``atoms``, (1 + atoms, n).
+        bisections: The precision of its quantiles.
     """
 
     variable: Number
-    cell: NumberCell
+    head: CalibratedHead
     shares: Array
+    missing: Array
+    bisections: int = 14
 
     def __len__(self) -> int:
         return int(self.shares.shape[1])
@@ -47,6 +50,10 @@ class NumberDistribution(Distribution):
     def atoms(self) -> list[float]:
         return [atom for atom in self.variable.atoms if atom is not None]
 
+    def at(self, rows: slice | Array) -> Self:
+        head = self.head.at(rows if isinstance(rows, slice) else torch.as_tensor(rows))
+        return replace(self, head=head, shares=self.shares[:, rows], missing=self.missing[rows])
+
     def _blockwise(
         self, function: Callable[[Any, Array], Array], points: Array, cost: int = 1
     ) -> Array:
@@ -54,14 +61,7 @@ class NumberDistribution(Distribution):
         size = max(BLOCK_POINTS // (cost * max(len(points), 1)), 1)
         parts = [slice(start, start + size) for start in range(0, len(self), size)]
         return np.hstack(
-            [points[:, :0]]
-            + [
-                function(
-                    replace(self, cell=self.cell.at(rows), shares=self.shares[:, rows]),
-                    points[:, rows],
-                )
-                for rows in parts
-            ]
+            [points[:, :0], *(function(self.at(rows), points[:, rows]) for rows in parts)]
         )
 
     def _standard(self, y: Array) -> Tensor:
@@ -69,15 +69,15 @@ class NumberDistribution(Distribution):
 
     def _cdf(self, y: Array) -> Array:
         edge = np.floor(y) + 0.5 if self.variable.whole else y
-        total = self.shares[0] * self.cell.cdf(self._standard(edge)).numpy()
+        total = self.shares[0] * self.head.cdf(self._standard(edge)).numpy()
         for atom, share in zip(self.atoms, self.shares[1:], strict=True):
             total += share * (y >= atom)
         return np.where(np.isnan(y), np.nan, total.clip(0, 1))
 
     def _log_prob(self, y: Array) -> Array:
-        ordinary = self.cell.density(self._standard(y)).numpy() / self.variable.scale
+        ordinary = self.head.density(self._standard(y)).numpy() / self.variable.scale
         if self.variable.exact_mass:
-            below, above = (self.cell.cdf(self._standard(y + side)).numpy() for side in (-0.5, 0.5))
+            below, above = (self.head.cdf(self._standard(y + side)).numpy() for side in (-0.5, 0.5))
             # Far out the difference cancels, and the density is as good.
             ordinary = np.where(above - below > 1e-10, above - below, ordinary) * (y == np.rint(y))
         chance = self.shares[0] * ordinary
@@ -88,33 +88,51 @@ class NumberDistribution(Distribution):
 
     def _inverse(self, u: Array) -> Array:
         variable = self.variable
-        low, width = np.full(u.shape, -REACH), 2 * REACH
-        # Few points cost hardly more than one, so several halvings are then done at once.
-        halvings = max(n for n in (1, 2, 3, 6) if n == 1 or 2**n * u.size <= CHEAP_POINTS)
-        cuts = np.arange(1, 2**halvings)[:, None, None]
-        for _ in range(BISECTIONS // halvings):
-            width /= 2**halvings
-            tried = variable.centre + variable.scale * np.sinh(low + width * cuts)
-            short = self._cdf(tried.reshape(-1, u.shape[1])).reshape(tried.shape) < u
-            low += width * short.sum(axis=0)
-        below, found = variable.centre + variable.scale * np.sinh([low, low + width])
-        for atom in self.atoms:
-            found[(below < atom) & (atom <= found)] = atom
-        found = np.rint(found) + 0.0 if variable.whole else found
-        return np.asarray(np.clip(found, variable.floor, variable.cap))
+        found = np.full(u.shape, np.nan)
+        ordinary = u
+        for atom, share in zip(self.atoms, self.shares[1:], strict=True):
+            upto = self._cdf(np.full((1, len(self)), atom))
+            found[(u >= upto - share) & (u <= upto)] = atom
+            ordinary = ordinary - share * (u > upto)
+        levels = torch.as_tensor((ordinary / self.shares[0].clip(1e-300)).clip(0, 1))
+        values = (
+            variable.centre + variable.scale * self.head.quantile(levels, self.bisections).numpy()
+        )
+        values = np.rint(values) + 0.0 if variable.whole else values
+        return np.where(np.isnan(found), np.clip(values, variable.floor, variable.cap), found)
 
     def _mean(self, _: Array) -> Array:
         variable = self.variable
-        ordinary = self.cell.mean(variable.exact_mass / variable.scale).numpy()
+        ordinary = self.head.mean(variable.exact_mass / variable.scale).numpy()
         total = self.shares[0] * (variable.centre + variable.scale * ordinary)
         return np.asarray(total + np.array(self.atoms) @ self.shares[1:])[None]
 
     def inverse(self, u: Array) -> Array:
-        return self._blockwise(NumberDistribution._inverse, u)
+        return self._blockwise(NumberDistribution._inverse, u, 1 + NODES // max(len(u), 1))
+
+    @property
+    def _for_drawing(self) -> Self:
+        """Without the share that is kept for wild values."""
+        return replace(self, head=replace(self.head, stray=1e-12), bisections=DRAW_BISECTIONS)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
-        tame = replace(self, cell=replace(self.cell, stray=1e-12))
-        return self.variable.on_grid(tame.inverse(rng.random((count, len(self)))))
+        return self.variable.on_grid(self._for_drawing.inverse(rng.random((count, len(self)))))
+
+    def _within(self, allowed: Allowed, u: Array) -> tuple[Array, Array]:
+        tame = self._for_drawing
+        below = np.zeros(len(self))
+        upto = np.ones(len(self))
+        if np.isfinite([allowed.low, allowed.high]).any():
+            half = (self.variable.grid or self.variable.whole) / 2
+            low = np.nextafter(allowed.low - half, -np.inf)
+            below, upto = tame.cdf(
+                np.array([[low], [allowed.high + half * (not self.variable.whole)]])
+            )
+        values = self.variable.on_grid(tame.inverse((below + u * (upto - below))[None])[0])
+        return values, (upto - below).clip(0)
+
+    def log_prob_of_values(self, values: Array) -> Array:
+        return self._blockwise(NumberDistribution._log_prob, values)
 
     def cdf(self, y: Any) -> Array:
         """The probability of y or less."""
@@ -122,9 +140,7 @@ class NumberDistribution(Distribution):
 
     def log_prob(self, y: Any) -> Array:
         """The log-density of y, or the log-probability of a count or of a value such as a frequent zero."""
-        return self._against_rows(
-            lambda y: self._blockwise(NumberDistribution._log_prob, y), _floats(y)
-        )
+        return self._against_rows(self.log_prob_of_values, _floats(y))
 
     def mean(self) -> Array:
         """Without the small share that is kept for wild values, (n,)."""
@@ -132,18 +148,16 @@ class NumberDistribution(Distribution):
             self._blockwise(NumberDistribution._mean, np.zeros((1, len(self))), 100)[0]
         )
 
-    def best_guess(self) -> Array:
-        """The value that is more likely than not, if there is one, and otherwise the mean.
+    def bounded_mean(self) -> Array:
+        """Return the mean within the 90% interval, which a small chance of a far value can pull it out of."""
+        mean = self.mean()
+        pulled = np.abs(self.cdf(mean) - 0.5) > 0.45
+        mean[pulled] = mean[pulled].clip(*self.at(pulled).quantile([0.05, 0.95]))
+        return mean
 
-        A small chance of a far value can pull the mean out of the 90% interval, which then bounds it.
-        """
-        guess = self.mean()
-        pulled = np.abs(self.cdf(guess) - 0.5) > 0.45
-        some = replace(
-            self, cell=self.cell.at(torch.as_tensor(pulled)), shares=self.shares[:, pulled]
-        )
-        guess[pulled] = guess[pulled].clip(*some.quantile([0.05, 0.95]))
-        guess = self.variable.on_grid(guess)
+    def best_guess(self) -> Array:
+        """Return the value that is more likely than not, if there is one, and otherwise the bounded mean."""
+        guess = self.variable.on_grid(self.bounded_mean())
         for atom, share in zip(self.atoms, self.shares[1:], strict=True):
             guess[share > 0.5] = atom
         if self.variable.exact_mass:

@@ -12,11 +12,9 @@ from torch import Tensor, nn
 
 from ddde.errors import InputError
 from ddde.io.files import replacing
+from ddde.model import migrations
 from ddde.model.manifest import MANIFEST, PENDING, WEIGHTS, holds_model, require_model
-
-# Each setting that a format added has a default that gives earlier ones their meaning, except for
-# the schema's columns, which ``schema.migration`` makes.
-FORMAT = 5
+from ddde.model.migrations import FORMAT
 
 
 def write(folder: Path, manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -53,7 +51,7 @@ def _matching(folder: Path, weights: bytes, settle: bool = False) -> dict[str, A
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
+def opened(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """Yield the manifest and the tensors; what does not fit them becomes one clear error."""
     require_model(folder)
     try:
@@ -61,7 +59,10 @@ def reading(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
         manifest = _matching(folder, weights)
         if manifest is None:
             raise InputError(f"{folder / WEIGHTS} is missing, cut short or from another model.")
-        yield {"fingerprint": {}} | manifest, safetensors.torch.load(weights)
+        yield (
+            migrations.upgraded(manifest),
+            migrations.upgraded_weights(safetensors.torch.load(weights)),
+        )
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
@@ -86,5 +87,5 @@ def restore(module: nn.Module, prefix: str, tensors: dict[str, Tensor]) -> None:
 
 def kind(folder: Path) -> str:
     """What the folder holds: "density", "detector" or "classifier"."""
-    with reading(folder) as (manifest, _):
+    with opened(folder) as (manifest, _):
         return str(manifest["kind"])

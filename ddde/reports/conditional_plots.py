@@ -15,7 +15,9 @@ from ddde.schema.cells import find_column
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Category, Number
 
-POINTS, MAX_LEVELS, MAX_SHOWN = 120, 24, 8
+POINTS = 120
+MAX_LEVELS = 24
+MAX_SHOWN = 8
 BANDS = {"90%": (0.05, 0.95), "50%": (0.25, 0.75)}
 
 
@@ -49,7 +51,7 @@ def draw(model: FittedModel, column: str, given: str, values: Array | None) -> F
     xs = _places(axes, variables[across])
     rows = np.full((len(xs), len(variables)), np.nan)
     rows[:, across] = xs
-    answer = model.asking.distribution(rows, up)
+    answer = model.conditional_model.distribution(rows, up)
     stepped = isinstance(variables[across], Category)
     places, each = ((xs[:, None] + [-0.4, 0.4, np.nan]).ravel(), 3) if stepped else (xs, 1)
     if isinstance(answer, LevelDistribution):

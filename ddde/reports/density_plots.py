@@ -13,11 +13,13 @@ from ddde.arrays import Array
 from ddde.model.fitted import FittedModel
 from ddde.reports.figures import grid, literal
 from ddde.schema.schema import Schema
-from ddde.schema.timestamps import handy_unit
+from ddde.schema.time_features import handy_unit
 from ddde.schema.variables import Category, Constant, Number, Variable
-from ddde.tasks.drawing.draw import Sampler
+from ddde.tasks.sampling.sampler import Sampler
 
-MAX_PAIRED, MAX_MARGINALS, MAX_BARS = 5, 15, 8
+MAX_PAIRED = 5
+MAX_MARGINALS = 15
+MAX_BARS = 8
 SAMPLES = 20_000
 DEPTH = 9.0
 Extent = list[tuple[float, float]]
@@ -168,7 +170,8 @@ def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
             panels.pop(0), variables[i], sampled[:, i], None if values is None else values[:, i]
         )
     for i, j in pairs:
-        panel, extent = panels.pop(0), [extent_of(variables[i]), extent_of(variables[j])]
+        panel = panels.pop(0)
+        extent = [extent_of(variables[i]), extent_of(variables[j])]
         _scatter(panel, sampled[:1500], variables, [i, j], color="C3", alpha=0.4)
         if values is not None:
             _scatter(panel, values[:: 1 + len(values) // 600], variables, [i, j], color="0.25")

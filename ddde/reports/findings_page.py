@@ -13,29 +13,34 @@ from ddde.arrays import Array
 from ddde.io import output
 from ddde.io.arrow import as_text, from_frame
 from ddde.reports import pages
-from ddde.schema.columns import Numbers
-from ddde.tasks.check.results import Checked
-from ddde.tasks.check.sheet import Finding, Sheet
+from ddde.schema.columns import NumericColumn
+from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.finding import Finding
+from ddde.tasks.errors.result import CheckResult
 
-MAX_FINDINGS, MAX_COLUMNS, MAX_TEXT = 2000, 40, 200
-POOL, SIMILAR = 3000, 3
+MAX_FINDINGS = 2000
+MAX_COLUMNS = 40
+MAX_TEXT = 200
+POOL = 3000
+SIMILAR = 3
 # A column that bears on a finding counts this many times in the search for rows like it.
 BEARING = 5
 
 
 def _similar(
-    sheet: Sheet, findings: Sequence[Finding], suspect: set[int], columns: list[int]
+    cells: CellTable, findings: Sequence[Finding], suspect: set[int], columns: list[int]
 ) -> list[list[int]]:
     """For each finding, the rows without one that are most like its row in the other columns."""
-    pool = np.setdiff1d(np.arange(len(sheet)), list(suspect))
+    pool = np.setdiff1d(np.arange(len(cells)), list(suspect))
     pool = pool[:: 1 + len(pool) // POOL]
     rows = np.array([f.row for f in findings], int)
     distance = np.zeros((len(rows), len(pool)), np.float32)
     for column in columns:
-        own, codes = sheet.columns[column], sheet.vocabularies[column].codes
-        if isinstance(own, Numbers) and own.name in sheet.readings:
+        own = cells.columns[column]
+        codes = cells.vocabulary(column).codes
+        if isinstance(own, NumericColumn) and own.name in cells.parsed:
             rank = (
-                pd.Series(sheet.readings[own.name].values)
+                pd.Series(cells.parsed[own.name].values)
                 .rank(pct=True)
                 .fillna(-1)
                 .to_numpy(np.float32)
@@ -52,13 +57,20 @@ def _similar(
 
 def _chosen(findings: Sequence[Finding]) -> list[int]:
     """As many as a page holds, taken from the causes in turn."""
-    causes = pd.Series([(f.column, f.cause) for f in findings], dtype=object)
+    causes = pd.Series([(f.column, f.proposal.cause) for f in findings], dtype=object)
     return sorted(causes.groupby(causes).cumcount().nsmallest(MAX_FINDINGS).index)
+
+
+def _chart(finding: Finding) -> dict[str, Any]:
+    chart = finding.proposal.chart()
+    return chart | {
+        "levels": [(str(label)[:MAX_TEXT], chance) for label, chance in chart.get("levels", ())]
+    }
 
 
 def write(
     path: Path,
-    checked: Checked,
+    checked: CheckResult,
     page: Mapping[str, Any],
     numbers: Array | None = None,
     measure: tuple[str, list[float]] | None = None,
@@ -72,30 +84,31 @@ def write(
         measure: The name and values of what ranks the findings, if not their probability.
         total: How many there are in the file, if ``checked`` holds only some.
     """
-    sheet, chosen = checked.sheet, _chosen(checked.findings)
-    numbers = np.arange(len(sheet)) if numbers is None else numbers
+    cells = checked.cells
+    chosen = _chosen(checked.findings)
+    numbers = np.arange(len(cells)) if numbers is None else numbers
     name, weights = measure or ("probability", [f.probability for f in checked.findings])
     findings = [checked.findings[i] for i in chosen]
     blamed = {column for f in findings for column in (f.column, *f.others)}
-    columns = [c for c in range(len(sheet.columns)) if c < MAX_COLUMNS or c in blamed]
-    similar = _similar(sheet, findings, {f.row for f in checked.findings}, columns)
+    columns = [c for c in range(len(cells.columns)) if c < MAX_COLUMNS or c in blamed]
+    similar = _similar(cells, findings, {f.row for f in checked.findings}, columns)
     rows = sorted({f.row for f in findings} | {row for each in similar for row in each})
     taken = np.array(rows, int)
-    texts = [as_text(sheet.table[sheet.names[c]].take(taken)).to_pylist() for c in columns]
-    table = checked.texts.iloc[chosen].drop(columns="probability")
+    texts = [as_text(cells.table[cells.names[c]].take(taken)).to_pylist() for c in columns]
+    table = checked.texts.iloc[chosen].drop(columns=["probability", "suggestion_probability"])
     table["row"] = numbers[[f.row for f in findings]] + 1
     table.insert(4, name, np.round([weights[i] for i in chosen], 3))
     header, *lines = output.csv_lines(from_frame(table))
-    counts = Counter((f.column, f.cause) for f in checked.findings)
+    counts = Counter((f.column, f.proposal.cause) for f in checked.findings)
     groups = [cause for cause, _ in counts.most_common()]
     group_of = {cause: place for place, cause in enumerate(groups)}
     data = {
         "measure": name,
         "total": max(total, len(checked.findings)),
         "header": header,
-        "columns": [sheet.names[c] for c in columns],
+        "columns": [cells.names[c] for c in columns],
         "groups": [
-            {"column": sheet.names[c], "cause": cause, "count": counts[c, cause]}
+            {"column": cells.names[c], "cause": cause, "count": counts[c, cause]}
             for c, cause in groups
         ],
         "rows": {
@@ -107,18 +120,23 @@ def write(
                 "row": int(numbers[f.row]) + 1,
                 "column": columns.index(f.column),
                 "others": [columns.index(c) for c in dict.fromkeys(f.others) if c != f.column],
-                "group": group_of[f.column, f.cause],
+                "group": group_of[f.column, f.proposal.cause],
                 "suggestion": None if pd.isna(suggestion) else suggestion[:MAX_TEXT],
                 # JSON has no infinity.
                 "weight": min(weight, sys.float_info.max),
-                "reason": f.reason,
-                "expected": f.expected
-                | {"levels": [(str(a)[:MAX_TEXT], b) for a, b in f.expected.get("levels", ())]},
+                "reason": reason,
+                "expected": _chart(f),
                 "similar": [int(numbers[row]) + 1 for row in alike],
                 "line": line,
             }
-            for f, suggestion, weight, alike, line in zip(
-                findings, table["suggestion"], table[name], similar, lines, strict=True
+            for f, suggestion, reason, weight, alike, line in zip(
+                findings,
+                table["suggestion"],
+                table["reason"],
+                table[name],
+                similar,
+                lines,
+                strict=True,
             )
         ],
     }

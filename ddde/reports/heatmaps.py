@@ -14,11 +14,12 @@ from PIL.PngImagePlugin import PngInfo
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.files import replacing
-from ddde.io.image_files import ImageFolder, open_upright, upright_size
+from ddde.io.images.image_files import ImageFolder, open_upright, upright_size
 from ddde.model.fitted import FittedModel
-from ddde.tasks.localisation import enlarged
+from ddde.tasks.score.localisation import enlarged
 
-OVERLAY_SIDE, OPACITY = 1600, 0.6
+OVERLAY_SIDE = 1600
+OPACITY = 0.6
 OUTLINE = (0, 255, 255)
 SIGNATURE = b"Software\0ddde"
 
@@ -28,7 +29,8 @@ def overlay(
 ) -> Image.Image:
     """Colour runs from a good patch's surprise to twice as far as the outline."""
     assert model.patches is not None and model.images is not None
-    patches, image = model.patches, open_upright(path, side, model.images.get("window"))
+    patches = model.patches
+    image = open_upright(path, side, model.images.get("window"))
     image.thumbnail((side, side))
     heat = enlarged(surprises, image.size)
     reach = 2 * max(patches.outline - patches.usual, 1e-6)
@@ -68,8 +70,10 @@ class Heatmaps:
     def __post_init__(self) -> None:
         source = self.folder.root
         home = source if source.is_dir() else source.parent
-        names, taken = [path.relative_to(home) for path in self.folder.paths], set[str]()
-        counts, self._names = Counter(str(name.with_suffix("")).casefold() for name in names), {}
+        names = [path.relative_to(home) for path in self.folder.paths]
+        taken = set[str]()
+        counts = Counter(str(name.with_suffix("")).casefold() for name in names)
+        self._names = {}
         for path, name in zip(self.folder.paths, names, strict=True):
             # a.jpg and a.png keep their suffixes, to stay apart.
             own = str(
@@ -86,7 +90,8 @@ class Heatmaps:
                 f"{self.root}: name a folder for the heatmaps, outside that of the images."
             )
         for name in self._names.values():
-            picture, raw = Path(f"{name}.png"), Path(f"{name}.npy")
+            picture = Path(f"{name}.png")
+            raw = Path(f"{name}.npy")
             if (picture.exists() or raw.exists()) and not _is_overlay(picture):
                 found = picture if picture.exists() else raw
                 raise InputError(

@@ -11,22 +11,27 @@ from matplotlib.figure import Figure
 from ddde.arrays import Array
 from ddde.reports import figures, pages
 from ddde.schema.variables import Category
-from ddde.tasks.drawing.likeness import Likeness
+from ddde.tasks.sampling.fidelity import Fidelity
 
-MAX_COLUMNS, MAX_PAIRS, BINS, LEVELS, ACROSS = 40, 6, 30, 10, 4
-REAL, DRAWN = "#8792a5", "#d1652b"
+MAX_COLUMNS = 40
+MAX_PAIRS = 6
+BINS = 30
+LEVELS = 10
+ACROSS = 4
+REAL = "#8792a5"
+DRAWN = "#d1652b"
 
 
-def _name(likeness: Likeness, index: int) -> str:
-    variable = likeness.model.schema.variables[index]
-    part = {"value": "", "since": f", seconds since {likeness.model.schema.anchor}"}
+def _name(fidelity: Fidelity, index: int) -> str:
+    variable = fidelity.model.schema.variables[index]
+    part = {"value": "", "since": f", seconds since {fidelity.model.schema.anchor}"}
     return figures.literal(variable.column + part.get(variable.part, f", {variable.part}"))
 
 
-def _binned(likeness: Likeness, index: int, count: int) -> tuple[list[Array], list[str]]:
+def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], list[str]]:
     """Each real and each drawn row's bin, or -1; and the bins' names."""
-    variable = likeness.model.schema.variables[index]
-    both = [rows[:, index] for rows in (likeness.real, likeness.drawn)]
+    variable = fidelity.model.schema.variables[index]
+    both = [rows[:, index] for rows in (fidelity.real, fidelity.drawn)]
     known = both[0][np.isfinite(both[0])]
     if isinstance(variable, Category) or len(np.unique(known)) <= count:
         ordered = not isinstance(variable, Category) or variable.part != "value"
@@ -54,10 +59,10 @@ def _label(axis: Any, names: list[str], most: int) -> None:
     axis.set_ticks(places, [names[place] for place in places], fontsize=7)
 
 
-def _columns(likeness: Likeness, shown: list[int]) -> Figure:
+def _columns(fidelity: Fidelity, shown: list[int]) -> Figure:
     figure, axes = figures.grid(-(-len(shown) // ACROSS), ACROSS, (3, 2.2))
     for axis, index in zip(axes.flat, shown, strict=False):
-        bins, names = _binned(likeness, index, BINS)
+        bins, names = _binned(fidelity, index, BINS)
         real, drawn = (
             np.bincount(each[each >= 0], minlength=len(names)) / len(each) for each in bins
         )
@@ -70,21 +75,23 @@ def _columns(likeness: Likeness, shown: list[int]) -> Figure:
             markersize=min(14, 140 / max(len(names), 1)),
             label="drawn",
         )
-        _label(axis.xaxis, names, LEVELS if likeness.categories[index] else 5)
-        axis.tick_params("x", rotation=40 * likeness.categories[index])
+        _label(axis.xaxis, names, LEVELS if fidelity.categories[index] else 5)
+        axis.tick_params("x", rotation=40 * fidelity.categories[index])
         axis.tick_params("y", labelsize=7)
-        axis.set_title(_name(likeness, index), fontsize=9)
+        axis.set_title(_name(fidelity, index), fontsize=9)
     for axis in axes.flat[len(shown) :]:
         axis.remove()
     axes[0, 0].legend(fontsize=7)
     return figure
 
 
-def _pairs(likeness: Likeness, shown: list[int]) -> Figure:
+def _pairs(fidelity: Fidelity, shown: list[int]) -> Figure:
     """The most strongly related pairs, and the two whose drawn rows differ most."""
-    binned, tables = {index: _binned(likeness, index, 12) for index in shown}, {}
+    binned = {index: _binned(fidelity, index, 12) for index in shown}
+    tables = {}
     for a, b in combinations(shown, 2):
-        (first, rows), (second, columns) = binned[a], binned[b]
+        (first, rows) = binned[a]
+        (second, columns) = binned[b]
         ranges = [np.arange(len(names) + 1) - 0.5 for names in (rows or [""], columns or [""])]
         tables[a, b] = [
             np.histogram2d(x, y, ranges)[0] / len(x) for x, y in zip(first, second, strict=True)
@@ -109,7 +116,7 @@ def _pairs(likeness: Likeness, shown: list[int]) -> Figure:
                 vmin=0,
                 vmax=np.sqrt(tables[a, b][0].max()) or 1,
             )
-            axis.set(title=title, ylabel=_name(likeness, a), xlabel=_name(likeness, b))
+            axis.set(title=title, ylabel=_name(fidelity, a), xlabel=_name(fidelity, b))
             _label(axis.yaxis, binned[a][1], LEVELS)
             _label(axis.xaxis, binned[b][1], LEVELS)
             axis.tick_params("x", rotation=60)
@@ -135,17 +142,17 @@ def _closeness(distances: tuple[Array, Array]) -> Figure:
     return figure
 
 
-def write(path: Path, title: str, likeness: Likeness) -> None:
-    shown = [i for i, span in enumerate(likeness.model.schema.spans) if span.stop > span.start][
+def write(path: Path, title: str, fidelity: Fidelity) -> None:
+    shown = [i for i, span in enumerate(fidelity.model.schema.spans) if span.stop > span.start][
         :MAX_COLUMNS
     ]
     pages.write(
         path,
         "sample.html.jinja",
         title=f"Drawn rows beside {title}",
-        lines=likeness.summary(),
-        rules=likeness.rules(),
-        columns=figures.data_uri(_columns(likeness, shown)),
-        pairs=len(shown) > 1 and figures.data_uri(_pairs(likeness, shown)),
-        closeness=likeness.distances and figures.data_uri(_closeness(likeness.distances)),
+        lines=fidelity.summary(),
+        rules=fidelity.rules(),
+        columns=figures.data_uri(_columns(fidelity, shown)),
+        pairs=len(shown) > 1 and figures.data_uri(_pairs(fidelity, shown)),
+        closeness=fidelity.distances and figures.data_uri(_closeness(fidelity.distances)),
     )

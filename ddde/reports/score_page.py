@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,23 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.arrays import Array
-from ddde.io.image_files import open_upright
+from ddde.io.images.image_files import open_upright
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.reports import detection_plots, figures, findings_page, heatmaps, pages, series_plots
 from ddde.schema.reader import Reader
-from ddde.tasks.check import forms, wording
-from ddde.tasks.check.modelled import ModelJudge
-from ddde.tasks.check.results import Checked
-from ddde.tasks.check.sheet import Finding, Sheet
-from ddde.tasks.explain import AS_A_WHOLE, explain
-from ddde.tasks.scoring import TOP_ROWS, Scoring
-from ddde.tasks.sources import Images
+from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.finding import Finding, Proposal
+from ddde.tasks.errors.result import CheckResult
+from ddde.tasks.score.job import TOP_ROWS, ScoreJob
+from ddde.tasks.score.reasons import AS_A_WHOLE, inspect, phrases
+from ddde.tasks.score.sources import ImageSource
 
-THUMBNAIL, SHOWN_EVENTS = 240, 20
+THUMBNAIL = 240
+SHOWN_EVENTS = 20
 
 
-def _thumbnail(scoring: Scoring, path: Path, row: int, outlined: bool) -> str:
+def _thumbnail(scoring: ScoreJob, path: Path, row: int, outlined: bool) -> str:
     if row in scoring.maps:
         image = heatmaps.overlay(scoring.model, path, scoring.maps[row], outlined, THUMBNAIL)
     else:
@@ -40,16 +40,18 @@ def _thumbnail(scoring: Scoring, path: Path, row: int, outlined: bool) -> str:
 
 def _chart(title: str, model: FittedModel, scores: Array, threshold: float | None) -> str:
     # A legend reads dollar signs as a formula, and hides a name that starts with an underscore.
-    groups, mark = {figures.literal(title).lstrip("_"): scores}, np.inf
+    groups = {figures.literal(title).lstrip("_"): scores}
+    mark = np.inf
     if model.calibration:
         groups["calibration rows"] = model.calibration.scores
         mark = model.calibration.cut(threshold) if threshold else np.inf
     return figures.data_uri(detection_plots.histograms(groups, mark if np.isfinite(mark) else None))
 
 
-def _gallery(scoring: Scoring, source: Images) -> list[dict[str, Any]]:
+def _gallery(scoring: ScoreJob, source: ImageSource) -> list[dict[str, Any]]:
     assert scoring.strangest is not None
-    (cells, added), shown = scoring.strangest, max(TOP_ROWS, scoring.flagged)
+    (cells, added) = scoring.strangest
+    shown = max(TOP_ROWS, scoring.flagged)
     results = added.astype(object).where(added.notna(), None).to_dict("records")
     return [
         {
@@ -65,56 +67,39 @@ def _gallery(scoring: Scoring, source: Images) -> list[dict[str, Any]]:
     ]
 
 
-def _suspects(scoring: Scoring, reader: Reader) -> tuple[Checked, Array, pd.DataFrame]:
+def _suspects(scoring: ScoreJob, reader: Reader) -> tuple[CheckResult, Array, pd.DataFrame]:
     """The flagged rows, or else the strangest, as findings; every row's number; and their results."""
     assert scoring.strangest is not None and scoring.ordinary is not None
-    model, (cells, added) = scoring.model, scoring.strangest
+    (cells, added) = scoring.strangest
     if scoring.flagged:
         flagged = added["is_anomaly"].fillna(False).to_numpy(bool)
-        cells, added = cells.filter(flagged), added[flagged]
+        cells = cells.filter(flagged)
+        added = added[flagged]
     others = ~np.isin(scoring.ordinary.rows, added.index)
     table = pa.concat_tables(
         [cells, scoring.ordinary.cells.filter(others)], promote_options="permissive"
     )
     numbers = np.concatenate([added.index, scoring.ordinary.rows[others]])
-    sheet, count = Sheet.read(Chunk(table, numbers), reader), len(added)
-    told, names, phrases = (
-        added["cause"].to_numpy(),
-        added["column"].copy(),
-        added["expected"].copy(),
-    )
-    if (untold := names.isna().to_numpy()).any():
-        values = scoring.judge.excused(model.schema.values(sheet.readings)[:count])
-        names[untold], phrases[untold] = explain(model, values[untold])
-    found = [
-        Finding(
-            row,
-            sheet.place[name],
-            cause=told[row] or "unexpected value",
-            reason=f"expected {phrase}",
-        )
-        for row, (name, phrase) in enumerate(zip(names, phrases, strict=True))
-    ]
-    if model.conditionals and found:
-        forms.doubt(sheet)
-        judge = ModelJudge(sheet, [model.asking], np.zeros(len(sheet), int))
-        described = wording.described(judge, found, sheet.doubts()[:count])
-        for row, (finding, phrase) in enumerate(zip(described, phrases, strict=True)):
-            whole = replace(
-                found[row],
-                cause="unusual as a whole",
-                reason=f"no one cell is out of place; {phrase}",
+    inspection, found = inspect(scoring.scorer, Chunk(cells, added.index.to_numpy()))
+    told = added[["cause", "column", "expected"]].itertuples(index=False)
+    for row, (phrase, (cause, name, expected)) in enumerate(
+        zip(phrases(inspection, found), told, strict=True)
+    ):
+        if cause and isinstance(name, str):
+            proposal = Proposal(cause, partial("expected {}".format, expected))
+            found[row] = Finding(row, inspection.table.place[name], proposal=proposal)
+        elif phrase == AS_A_WHOLE:
+            proposal = Proposal(
+                "unusual as a whole", partial("no one cell is out of place; {}".format, phrase)
             )
-            found[row] = sheet.doubted.get((row, finding.column)) or (
-                found[row] if told[row] else whole if phrase == AS_A_WHOLE else finding
-            )
-    return Checked(sheet, found), numbers, added
+            found[row] = Finding(row, found[row].column, proposal=proposal)
+    return CheckResult(CellTable.read(Chunk(table, numbers), reader), found), numbers, added
 
 
-def write(path: Path, title: str, lines: Sequence[str], scoring: Scoring) -> None:
+def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> None:
     chart = _chart(title, scoring.model, scoring.scores, scoring.threshold)
     page: dict[str, Any] = {"title": f"Anomalies in {title}", "lines": lines, "chart": chart}
-    if isinstance(scoring.source, Images):
+    if isinstance(scoring.source, ImageSource):
         return pages.write(
             path,
             "images.html.jinja",
@@ -123,7 +108,11 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: Scoring) -> Non
             overlaid=bool(scoring.maps),
         )
     checked, numbers, added = _suspects(scoring, scoring.source)
-    if scoring.model.context and scoring.model.context.sensors and scoring.judge.places.times.size:
+    if (
+        scoring.model.context
+        and scoring.model.context.sensors
+        and scoring.scorer.row_index.times.size
+    ):
         largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()
         shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
         page["series"] = figures.data_uri(series_plots.draw(scoring))

@@ -5,34 +5,40 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ddde.reports import figures
-from ddde.tasks import events
-from ddde.tasks.scoring import Scoring
+from ddde.tasks.score import events
+from ddde.tasks.score.job import ScoreJob
 
-MAX_COLUMNS, MAX_ENTITIES, MAX_POINTS, MAX_EVENTS = 8, 5, 5000, 300
+MAX_COLUMNS = 8
+MAX_ENTITIES = 5
+MAX_POINTS = 5000
+MAX_EVENTS = 300
 FLAG = "#d1352b"
 COLOURS = ("#2f5fa8", "#2c8a5b", "#8a5bb5", "#b5851f", "#566072")
 
 
-def draw(scoring: Scoring) -> Figure:
+def draw(scoring: ScoreJob) -> Figure:
     """The columns and the entities with the most flags. A flag is a dot on the column that it blames."""
-    judge, flagged, model = scoring.judge, scoring.flagged_rows, scoring.model
+    scorer = scoring.scorer
+    flagged = scoring.flagged_rows
+    model = scoring.model
     assert model.context is not None
     names = {index: model.schema.variables[index].column for index in model.context.sensors}
     blamed = flagged.iloc[:, 0].value_counts()
     shown = sorted(sorted(names, key=lambda index: -blamed.get(names[index], 0))[:MAX_COLUMNS])
-    order, is_flagged = events.order_of(judge), np.zeros(len(judge.values), bool)
+    order = events.order_of(scorer)
+    is_flagged = np.zeros(len(scorer.values), bool)
     is_flagged[flagged.index] = True
     entities = np.argsort(-np.bincount(order.group, is_flagged[order.rows]), kind="stable")[
         :MAX_ENTITIES
     ]
-    times = events.times_of(judge, pd.DataFrame({"time": judge.places.times})).to_numpy()
+    times = events.times_of(scorer, pd.DataFrame({"time": scorer.row_index.times})).to_numpy()
     figure, axes = figures.grid(len(shown), 1, (11, 1.5))
     drawn = order.rows[np.isin(order.group, entities)]
     spans = scoring.events[np.isin(scoring.events["first_row"] - 1, drawn)].nlargest(
         MAX_EVENTS, "score"
     )
     for axis, index in zip(axes[:, 0], shown, strict=True):
-        values = np.where(np.isinf(judge.values[:, index]), np.nan, judge.values[:, index])
+        values = np.where(np.isinf(scorer.values[:, index]), np.nan, scorer.values[:, index])
         for entity, colour in zip(entities, COLOURS, strict=False):
             rows = order.rows[order.group == entity]
             rows = rows[

@@ -13,11 +13,12 @@ import pyarrow as pa
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.arrow import as_text, decoded, name_key
-from ddde.io.notation import BLANKS
+from ddde.io.cell_patterns import MISSING_MARKERS
 
-# The value of a cell that is neither blank nor of its column's kind.
+# The value of a cell that is neither missing nor of its column's kind.
 UNREADABLE = math.inf
 PROBE_ROWS = 5000
+LONGEST_CODE = 6
 # Each way of writing truth values: its spellings of true, and of false.
 TRUTH_NOTATIONS = ((("true", "t"), ("false", "f")), (("yes", "y"), ("no", "n")), (("1",), ("0",)))
 BOOLEANS = {
@@ -29,7 +30,7 @@ BOOLEANS = {
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ParseOptions:
     """What a user says of how a file writes its cells. None leaves it to the cells."""
 
     missing: tuple[str, ...] = ()
@@ -37,8 +38,8 @@ class Spelling:
     date_order: Literal["dmy", "mdy"] | None = None
 
 
-class Reading(NamedTuple):
-    """A column's cells as floats: NaN for a blank, or ``UNREADABLE``.
+class Parsed(NamedTuple):
+    """A column's cells as floats: NaN for a missing value, or ``UNREADABLE``.
 
     Attributes:
         values: Numbers, seconds since 1970 on the column's clock, or indices into ``keys``.
@@ -51,7 +52,7 @@ class Reading(NamedTuple):
     keys: Sequence[str] = ()
     labels: Sequence[Any] = ()
 
-    def at(self, rows: Array) -> "Reading":
+    def at(self, rows: Array) -> "Parsed":
         offsets = None if self.offsets is None else self.offsets[rows]
         return self._replace(values=self.values[rows], offsets=offsets)
 
@@ -80,7 +81,7 @@ def column_named(name: str, columns: Collection[str]) -> str | None:
 
 
 def _exact(kind: pa.DataType) -> Any:
-    """pandas would turn these into floats or objects, given a blank."""
+    """pandas would turn these into floats or objects, given a missing value."""
     exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind)
     return pd.ArrowDtype(kind) if exact else None
 
@@ -109,19 +110,25 @@ def probe_of(column: pd.Series) -> pd.Series:
     return filled.iloc[:: max(1, len(filled) // PROBE_ROWS)]
 
 
-def text(column: pd.Series, blanks: Sequence[str]) -> pd.Series:
-    """Lower-case text with single spaces; empty for a blank."""
+def text(
+    column: pd.Series, missing_markers: Sequence[str], literal: Sequence[str] = ()
+) -> pd.Series:
+    """Lower-case text with single spaces; empty for a missing value."""
     codes, distinct = pd.factorize(column.astype("str").fillna(""))
     cleaned = distinct.str.normalize("NFKC").str.lower()
     cleaned = cleaned.str.replace(r"\s+", " ", regex=True).str.strip()
-    blank = cleaned.isin([*BLANKS, *(each.strip().lower() for each in blanks)])
-    return pd.Series(cleaned.where(~blank, "").take(codes), column.index, name=column.name)
+    is_missing = cleaned.isin(
+        [*set(MISSING_MARKERS) - set(literal), *(each.strip().lower() for each in missing_markers)]
+    )
+    return pd.Series(cleaned.where(~is_missing, "").take(codes), column.index, name=column.name)
 
 
-def keys(column: pd.Series, blanks: Sequence[str]) -> pd.Series:
+def keys(
+    column: pd.Series, missing_markers: Sequence[str], literal: Sequence[str] = ()
+) -> pd.Series:
     """Category keys: equal for cells that differ in case, spacing, a full stop or padding zeros."""
     codes, distinct = pd.factorize(column.astype("str"), use_na_sentinel=False)
-    cleaned = text(pd.Series(distinct), blanks)
+    cleaned = text(pd.Series(distinct), missing_markers, literal)
     for pattern, replacement in (
         (r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2"),
         (r"^(-?\d+),(\d+)$", r"\1.\2"),
@@ -138,7 +145,7 @@ def label_of(cell: Any) -> Any:
 
 
 def recurring(strays: pd.Series, rows: int) -> pd.Series:
-    """The counts of those cells that come too often, among this many rows, to be slips."""
+    """The counts of those cells that come too often, among this many rows, to be errors."""
     counts = strays.value_counts()
     return counts[counts > max(2, min(0.04 * rows, 10), 0.01 * rows)]
 
@@ -161,3 +168,28 @@ def are_truth_values(keys: pd.Series) -> bool:
     spellings = Counter(BOOLEANS[key] for key in present)
     frequent = recurring(keys[keys.isin(unpaired)], len(keys)).index
     return all(spellings[BOOLEANS[key]] == 1 for key in frequent)
+
+
+def literal_markers(probe: pd.Series) -> list[str]:
+    """Return the short markers of a missing value that recur among codes of their own shape.
+
+    NA stands so among EU and APAC, and - beside +. Among M and F, or among words, NA is missing.
+    """
+    if not is_text(probe):
+        return []
+    counts = probe.str.strip().value_counts()
+    is_marker = counts.index.str.lower().isin(MISSING_MARKERS)
+    shapes = counts.index.str.replace(r"[A-Z]", "A", regex=True).str.replace(
+        r"[a-z]", "a", regex=True
+    )
+    shapes = shapes.str.replace(r"[^\w\s]", "+", regex=True)
+    codes = shapes[~is_marker]
+    if codes.empty or codes.str.len().max() > LONGEST_CODE:
+        return []
+    alike = (
+        is_marker
+        & shapes.isin(codes)
+        & (shapes.str.len() <= 2)
+        & (counts >= max(3, 0.01 * len(probe)))
+    )
+    return sorted(set(counts.index[alike].str.lower()))

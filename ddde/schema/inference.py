@@ -1,6 +1,6 @@
-"""Learning a schema from a history: first each column's kind and spelling, then its variables."""
+"""Learning a schema from the training data: first each column's kind and spelling, then its variables."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
@@ -11,19 +11,20 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk
-from ddde.schema import cells, dates, identifiers, kinds, numbers, reader, timestamps, units, zones
-from ddde.schema.cells import Reading, Spelling
+from ddde.schema import cells, kind_inference, personal_data, reader, time_features
+from ddde.schema.cells import Parsed, ParseOptions
 from ddde.schema.columns import (
     MEASURED,
     UNMODELLED,
-    Booleans,
-    Categories,
+    BooleanColumn,
+    CategoricalColumn,
     Column,
+    DatetimeColumn,
     Kind,
-    Numbers,
-    Timestamps,
+    NumericColumn,
     as_modelled,
 )
+from ddde.schema.notation import date_parsing, number_parsing, time_zones, units
 from ddde.schema.schema import Schema
 
 
@@ -35,12 +36,12 @@ class Hints:
         otherwise: The kind of every other column, in place of a guess.
         numeric_times: Whether numbers that are dates are timestamps.
         units: Each column's unit by its name's key, in place of a guess.
-        zoned: Whether instants are converted to the history's time zone, and dates joined to times.
+        zoned: Whether instants are converted to the training data's time zone, and dates joined to times.
         anonymous: Whether columns that identify people are ids, as they must be in a saved model.
     """
 
     kinds: Mapping[str, str] = field(default_factory=dict)
-    spelling: Spelling = field(default_factory=Spelling)
+    parse_options: ParseOptions = field(default_factory=ParseOptions)
     otherwise: Kind | None = None
     numeric_times: bool = True
     units: Mapping[str, str] | None = None
@@ -50,8 +51,8 @@ class Hints:
     @classmethod
     def given(cls, ignore: Any, kinds: Any, missing: Any, decimal: Any, date_order: Any) -> Self:
         """From the options of these names, any of which may be None."""
-        spelling = Spelling(tuple(cells.listed(missing)), decimal, date_order)
-        return cls(dict(kinds or {}), spelling).ignoring(ignore)
+        parse_options = ParseOptions(tuple(cells.listed(missing)), decimal, date_order)
+        return cls(dict(kinds or {}), parse_options).ignoring(ignore)
 
     def ignoring(self, columns: Any) -> Self:
         return replace(self, kinds={**self.kinds, **dict.fromkeys(cells.listed(columns), "ignore")})
@@ -69,56 +70,68 @@ class Hints:
         return result
 
 
-def _column(name: str, found: pd.Series, kind: Any, hints: Hints) -> Column:
-    """The class that reads these cells. A column of numbers gets its kind once they are read."""
-    probe, blanks, unit = cells.probe_of(found), [*hints.spelling.missing], None
+def _column(
+    name: str, found: pd.Series, kind: Any, hints: Hints, used: Collection[str] = ()
+) -> Column:
+    """Choose the class that parses these cells. A column of numbers gets its kind once they are parsed.
+
+    Args:
+        used: The markers that the file uses for missing numbers, which are then never levels.
+    """
+    probe = cells.probe_of(found)
+    missing_markers = [*hints.parse_options.missing]
+    unit = None
     if hints.units is not None:
         unit = hints.units.get(name_key(name))
     elif kind in (None, *MEASURED) and cells.is_text(probe):
-        plain = numbers.bare(probe, blanks)
+        plain = number_parsing.bare(probe, missing_markers)
         unit = units.usual(plain[plain != ""], kind in MEASURED)
     dotted = hints.zoned and cells.is_text(probe) and kind in (None, "timestamp")
-    if dotted and dates.are_dotted_times(probe):
-        return Timestamps(name, "timestamp", blanks, dotted=True)
-    held = kinds.cell_type(name, probe, blanks, unit)
+    if dotted and date_parsing.are_dotted_times(probe):
+        return DatetimeColumn(name, "timestamp", missing_markers, dotted=True)
+    held = kind_inference.cell_type(name, probe, missing_markers, unit)
     if kind in MEASURED or (held == "number" and kind in (None, "constant")):
-        return Numbers(name, kind, blanks, unit=unit)
+        return NumericColumn(name, kind, missing_markers, unit=unit)
     if kind == "timestamp" or (held == "time" and kind is None):
-        return Timestamps(name, "timestamp", blanks)
+        return DatetimeColumn(name, "timestamp", missing_markers)
     if held == "truth" and kind is None and probe.nunique() > 1:
-        return Booleans(name, "boolean", blanks)
-    kind = kind or kinds.of_text(name, cells.keys(found, blanks))
-    padded = cells.is_text(probe) and probe.str.contains(r"\x00").mean() > kinds.SLIPS
+        return BooleanColumn(name, "boolean", missing_markers)
+    literal = [each for each in cells.literal_markers(probe) if hints.zoned and each not in used]
+    kind = kind or kind_inference.of_text(name, cells.keys(found, missing_markers, literal))
+    padded = cells.is_text(probe) and probe.str.contains(r"\x00").mean() > kind_inference.ERROR_RATE
     return (
-        Column(name, kind) if kind in UNMODELLED else Categories(name, kind, blanks, bool(padded))
+        Column(name, kind)
+        if kind in UNMODELLED
+        else CategoricalColumn(name, kind, missing_markers, bool(padded), literal)
     )
 
 
 def _of_numbers(column: Column, values: Array, hints: Hints) -> Column:
-    name, kind = column.name, kinds.of_numbers(column.name, values, hints.numeric_times)
+    name = column.name
+    kind = kind_inference.of_numbers(column.name, values, hints.numeric_times)
     if kind in (*MEASURED, "constant"):
         return replace(column, kind=kind)
     classes: dict[str, type[Column]] = {
-        "timestamp": Timestamps,
-        "boolean": Booleans,
-        "category": Categories,
+        "timestamp": DatetimeColumn,
+        "boolean": BooleanColumn,
+        "category": CategoricalColumn,
     }
-    return classes.get(kind, Column)(name, kind, column.blanks)
+    return classes.get(kind, Column)(name, kind, column.missing_markers)
 
 
 @dataclass
-class History:
+class ParsedTable:
     """The rows to fit, read once.
 
     Attributes:
         columns: Every column, with its kind and spelling.
-        readings: Of the modelled ones.
+        parsed_columns: Of the modelled ones.
         rows: Each row's position in the table.
         identifiers: The columns that are ids because they identify people.
     """
 
     columns: list[Column]
-    readings: dict[str, Reading]
+    parsed_columns: dict[str, Parsed]
     rows: Array
     notes: list[str] = field(default_factory=list)
     identifiers: list[str] = field(default_factory=list)
@@ -127,66 +140,82 @@ class History:
     def infer(cls, chunk: Chunk, hints: Hints) -> Self:
         stated = hints.stated(chunk.cells.column_names)
         found = reader.matched(chunk, [n for n, kind in stated.items() if kind not in UNMODELLED])
-        history = cls([], {}, chunk.rows)
+        parsed_table = cls([], {}, chunk.rows)
         columns = {n: _column(n, found[n], stated[n], hints) for n in found}
-        for column in reader.settle([*columns.values()], found, hints.spelling):
-            columns[column.name] = history._learn(column, found[column.name], hints)
-        history.columns = [columns.get(name) or Column(name, stated[name]) for name in stated]
+        if doubtful := [n for n, c in columns.items() if getattr(c, "literal", None)]:
+            numeric = [
+                n
+                for n, c in columns.items()
+                if isinstance(c, NumericColumn) and cells.is_text(found[n])
+            ]
+            used = {
+                key
+                for n in numeric
+                for key in cells.probe_of(found[n]).str.strip().str.lower().unique()
+            }
+            columns |= {n: _column(n, found[n], stated[n], hints, used) for n in doubtful}
+        for column in reader.settle([*columns.values()], found, hints.parse_options):
+            columns[column.name] = parsed_table._learn(column, found[column.name], hints)
+        parsed_table.columns = [columns.get(name) or Column(name, stated[name]) for name in stated]
         if hints.anonymous:
-            history._conceal([name for name in history.readings if stated[name] is None])
+            parsed_table._conceal(
+                [name for name in parsed_table.parsed_columns if stated[name] is None]
+            )
         if hints.zoned:
-            history._join_dates()
-        return history._checked(found)
+            parsed_table._join_dates()
+        return parsed_table._checked(found)
 
     @classmethod
-    def following(cls, chunk: Chunk, schema: Schema, spelling: Spelling) -> Self:
+    def following(cls, chunk: Chunk, schema: Schema, parse_options: ParseOptions) -> Self:
         """The same rows again, read as they were when the schema was learned."""
         modelled = [column for column in schema.columns if column.kind not in UNMODELLED]
         found = reader.matched(chunk, [column.name for column in modelled])
-        settled = reader.settle(modelled, found, spelling)
-        readings = {column.name: column.read(found[column.name]) for column in settled}
-        return cls(schema.columns, readings, chunk.rows)._checked(found)
+        settled = reader.settle(modelled, found, parse_options)
+        parsed_columns = {column.name: column.parse(found[column.name]) for column in settled}
+        return cls(schema.columns, parsed_columns, chunk.rows)._checked(found)
 
     def _learn(self, column: Column, found: pd.Series, hints: Hints) -> Column:
-        """Read a column, and complete it with what its readings show."""
+        """Read a column, and complete it with what its parsed cells show."""
         if column.kind in UNMODELLED:
             return column
-        reading = column.read(found)
-        if isinstance(column, Numbers | Timestamps):
-            strays = cells.text(found[np.isinf(reading.values)], column.blanks)
+        parsed = column.parse(found)
+        if isinstance(column, NumericColumn | DatetimeColumn):
+            strays = cells.text(found[np.isinf(parsed.values)], column.missing_markers)
             markers = cells.recurring(strays, len(found)).index.tolist()
-            if 0 < len(markers) < len(np.unique(reading.values[np.isfinite(reading.values)])):
-                column = replace(column, blanks=[*column.blanks, *markers])
+            if 0 < len(markers) < len(np.unique(parsed.values[np.isfinite(parsed.values)])):
+                column = replace(column, missing_markers=[*column.missing_markers, *markers])
                 self.notes.append(
                     f"Took {', '.join(map(repr, markers[:5]))} for a blank in {column.name!r}."
                 )
-                reading = column.read(found)
+                parsed = column.parse(found)
         if column.kind is None:
-            column = _of_numbers(column, reading.values, hints)
-            if not isinstance(column, Numbers):
+            column = _of_numbers(column, parsed.values, hints)
+            if not isinstance(column, NumericColumn):
                 return self._learn(column, found, hints)
-        if isinstance(column, Timestamps) and hints.zoned:
+        if isinstance(column, DatetimeColumn) and hints.zoned:
             named = getattr(getattr(found.dtype, "tz", None), "key", "")
-            some = dates.read(cells.probe_of(found), column.blanks, column.date_order)
-            column = replace(column, zones=[named] if "/" in named else zones.learned(some))
-            reading = zones.converted(reading, column.zones[0]) if column.zones else reading
-            column = replace(column, open_end=timestamps.open_end(reading.values))
-        self.readings[column.name] = reading
+            some = date_parsing.read(
+                cells.probe_of(found), column.missing_markers, column.date_order
+            )
+            column = replace(column, zones=[named] if "/" in named else time_zones.learned(some))
+            parsed = time_zones.converted(parsed, column.zones[0]) if column.zones else parsed
+            column = replace(column, open_end=time_features.open_end(parsed.values))
+        self.parsed_columns[column.name] = parsed
         return column
 
     def _conceal(self, names: list[str]) -> None:
         for place, column in enumerate(self.columns):
-            if column.name not in names or isinstance(column, Timestamps | Booleans):
+            if column.name not in names or isinstance(column, DatetimeColumn | BooleanColumn):
                 continue
-            reading = self.readings[column.name]
+            parsed = self.parsed_columns[column.name]
             if (
-                identifiers.in_text(column.name, pd.Series([*{*reading.keys}], dtype="str"))
-                if reading.keys
-                else identifiers.in_numbers(column.name, reading.values)
+                personal_data.in_text(column.name, pd.Series([*{*parsed.keys}], dtype="str"))
+                if parsed.keys
+                else personal_data.in_numbers(column.name, parsed.values)
             ):
-                self.columns[place] = Column(column.name, "id", column.blanks)
+                self.columns[place] = Column(column.name, "id", column.missing_markers)
                 self.identifiers.append(column.name)
-                del self.readings[column.name]
+                del self.parsed_columns[column.name]
         if self.identifiers:
             self.notes.append(
                 f"The model keeps no value of {', '.join(map(repr, self.identifiers))}, which may "
@@ -198,27 +227,27 @@ class History:
         known = {
             place: values[np.isfinite(values)]
             for place, column in enumerate(self.columns)
-            if isinstance(column, Timestamps)
-            and np.isfinite(values := self.readings[column.name].values).any()
+            if isinstance(column, DatetimeColumn)
+            and np.isfinite(values := self.parsed_columns[column.name].values).any()
         }
         days = [
             p
             for p, seconds in known.items()
-            if seconds.any() and not (seconds % timestamps.DAY).any()
+            if seconds.any() and not (seconds % time_features.DAY).any()
         ]
         for place, seconds in known.items():
             near = [day for day in days if abs(day - place) <= 2 and day != place]
-            if near and ((seconds >= 0) & (seconds < timestamps.DAY)).all():
+            if near and ((seconds >= 0) & (seconds < time_features.DAY)).all():
                 days.remove(day := min(near, key=lambda day: abs(day - place)))
                 self.columns[place] = replace(self.columns[place], day=self.columns[day].name)  # type: ignore[call-arg]
 
     def _checked(self, found: Mapping[str, pd.Series]) -> Self:
         unreadable = reader.Unreadable()
-        unreadable.add(self.readings, self.rows)
+        unreadable.add(self.parsed_columns, self.rows)
         for column in self.columns:
             if column.name in unreadable.found:
                 reader.refuse_if_mostly_unreadable(
-                    column, found[column.name], self.readings[column.name]
+                    column, found[column.name], self.parsed_columns[column.name]
                 )
         self.notes += [f"{note} Those rows are not fitted." for note in unreadable.notes]
         return self
@@ -227,13 +256,13 @@ class History:
     def readable(self) -> Array:
         """The positions of the rows without an unreadable cell. The others would pass for normal."""
         bad = np.zeros(len(self.rows), bool)
-        for reading in self.readings.values():
-            bad |= np.isinf(reading.values)
+        for parsed in self.parsed_columns.values():
+            bad |= np.isinf(parsed.values)
         return np.flatnonzero(~bad)
 
     def last_time(self, schema: Schema) -> float:
         """The later of the schema's own and these rows'."""
-        anchor = as_modelled(self.columns, self.readings).get(schema.anchor or "")
+        anchor = as_modelled(self.columns, self.parsed_columns).get(schema.anchor or "")
         times = anchor.values[np.isfinite(anchor.values)] if anchor else np.zeros(0)
         return float(times.max(initial=schema.last_time))
 
@@ -249,27 +278,29 @@ class History:
 
     def any_schema(self, fitted: Array, atoms: bool = True) -> Schema:
         """The same, even if it leaves nothing to model."""
-        modelled = [column for column in self.columns if column.name in self.readings]
+        modelled = [column for column in self.columns if column.name in self.parsed_columns]
         days = {getattr(column, "day", None) for column in modelled}
-        modelled, readings = (
+        modelled, parsed_columns = (
             [c for c in modelled if c.name not in days],
-            as_modelled(modelled, self.readings),
+            as_modelled(modelled, self.parsed_columns),
         )
         clocks = {
-            c.name: readings[c.name].at(fitted) for c in modelled if isinstance(c, Timestamps)
+            c.name: parsed_columns[c.name].at(fitted)
+            for c in modelled
+            if isinstance(c, DatetimeColumn)
         }
         closed = {
             c.name: clocks[c.name]
             for c in modelled
             if c.name in clocks and getattr(c, "open_end", None) is None
         }
-        name = timestamps.choose_anchor(closed or clocks)
+        name = time_features.choose_anchor(closed or clocks)
         anchor = None if name is None else clocks[name]
         variables = [
             variable
             for c in modelled
             for variable in c.learn(
-                clocks.get(c.name) or self.readings[c.name].at(fitted), anchor, atoms
+                clocks.get(c.name) or self.parsed_columns[c.name].at(fitted), anchor, atoms
             )
         ]
         return Schema(

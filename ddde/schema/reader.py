@@ -13,10 +13,10 @@ from ddde.errors import InputError, counted
 from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk, Table
 from ddde.schema import cells
-from ddde.schema.cells import Reading, Spelling
+from ddde.schema.cells import Parsed, ParseOptions
 from ddde.schema.columns import Column
+from ddde.schema.notation.votes import Votes
 from ddde.schema.schema import Schema
-from ddde.schema.votes import Votes
 
 # A file's spelling is settled on this many of its cells, drawn from all of it.
 SURVEYED_CELLS = 500_000
@@ -27,7 +27,8 @@ FEW_CELLS = 3
 def matched(chunk: Chunk, names: Sequence[str]) -> dict[str, pd.Series]:
     """The chunk's columns of these names, indexed by row."""
     present = dict(zip(chunk.cells.column_names, chunk.cells.columns, strict=True))
-    rows, alike = pd.Index(chunk.rows), defaultdict(list)
+    rows = pd.Index(chunk.rows)
+    alike = defaultdict(list)
     for name in present:
         alike[name_key(name)].append(name)
     found = (cells.find_column(name, alike.get(name_key(name)) or present) for name in names)
@@ -35,7 +36,7 @@ def matched(chunk: Chunk, names: Sequence[str]) -> dict[str, pd.Series]:
 
 
 def padded(table: Table, schema: Schema, hidden: str | None = None) -> Table:
-    """The table, with a blank column for each modelled one that it lacks, and in place of ``hidden``."""
+    """The table, with a missing column for each modelled one that it lacks, and in place of ``hidden``."""
 
     def batches() -> Iterator[pa.Table]:
         for batch in table.batches():
@@ -57,10 +58,13 @@ def _has(batch: pa.Table, name: str) -> bool:
 
 
 def settle(
-    columns: Sequence[Column], found: Mapping[str, pd.Series], given: Spelling
+    columns: Sequence[Column], found: Mapping[str, pd.Series], given: ParseOptions
 ) -> list[Column]:
     """The columns as this file spells them."""
-    columns = [replace(c, blanks=[*dict.fromkeys([*c.blanks, *given.missing])]) for c in columns]
+    columns = [
+        replace(c, missing_markers=[*dict.fromkeys([*c.missing_markers, *given.missing])])
+        for c in columns
+    ]
     # Typed numbers have no spelling to survey.
     probes = [f if (f := found[c.name]).dtype.kind in "fiu" else cells.probe_of(f) for c in columns]
     votes = [column.votes(probe) for column, probe in zip(columns, probes, strict=True)]
@@ -72,9 +76,9 @@ def settle(
     return [column.settled(probe, own, pooled[type(column)], given) for column, probe, own in each]
 
 
-def refuse_if_mostly_unreadable(column: Column, found: pd.Series, reading: Reading) -> None:
-    bad = np.isinf(reading.values)
-    if bad.sum() > max(FEW_CELLS, np.isfinite(reading.values).sum()):
+def refuse_if_mostly_unreadable(column: Column, found: pd.Series, parsed: Parsed) -> None:
+    bad = np.isinf(parsed.values)
+    if bad.sum() > max(FEW_CELLS, np.isfinite(parsed.values).sum()):
         unit = f" in {unit}" if (unit := getattr(column, "unit", None)) else ""
         raise InputError(
             f"Most of column {column.name!r} cannot be read as its kind, {column.kind}{unit}: row "
@@ -89,9 +93,9 @@ class Unreadable:
 
     found: dict[str, tuple[int, int]] = field(default_factory=dict)
 
-    def add(self, readings: Mapping[str, Reading], rows: Array) -> None:
-        for name, reading in readings.items():
-            if len(bad := rows[np.isinf(reading.values)]):
+    def add(self, parsed_columns: Mapping[str, Parsed], rows: Array) -> None:
+        for name, parsed in parsed_columns.items():
+            if len(bad := rows[np.isinf(parsed.values)]):
                 count, first = self.found.get(name, (0, bad[0] + 1))
                 self.found[name] = count + len(bad), first
 
@@ -112,12 +116,14 @@ class Reader:
         self,
         schema: Schema,
         table: Table,
-        given: Spelling | None = None,
+        given: ParseOptions | None = None,
         columns: list[Column] | None = None,
     ) -> None:
         """``columns`` are already settled, if this table is part of a larger one."""
-        self.schema, self.table, self.unreadable = schema, table, Unreadable()
-        self.given = given or Spelling()
+        self.schema = schema
+        self.table = table
+        self.unreadable = Unreadable()
+        self.given = given or ParseOptions()
         self.sample, self.count = table.sample(SURVEYED_CELLS, 0)
         # Without a header, a surplus column could be any of them.
         names = self.sample.cells.column_names
@@ -128,38 +134,41 @@ class Reader:
             )
         found = matched(self.sample, [column.name for column in schema.needed])
         self.columns = columns or settle(schema.needed, found, self.given)
-        self.sampled = {column.name: column.read(found[column.name]) for column in self.columns}
+        self.sampled = {column.name: column.parse(found[column.name]) for column in self.columns}
         for column in () if columns else self.columns:
             refuse_if_mostly_unreadable(column, found[column.name], self.sampled[column.name])
 
     def __iter__(self) -> Iterator[tuple[Chunk, Array]]:
-        return ((chunk, self.schema.values(readings)) for chunk, readings in self.readings())
+        return (
+            (chunk, self.schema.values(parsed_columns))
+            for chunk, parsed_columns in self.parsed_chunks()
+        )
 
-    def readings(self) -> Iterator[tuple[Chunk, dict[str, Reading]]]:
-        """Each chunk with the readings of the columns that the schema needs."""
+    def parsed_chunks(self) -> Iterator[tuple[Chunk, dict[str, Parsed]]]:
+        """Each chunk with the parsed cells of the columns that the schema needs."""
         self.unreadable = Unreadable()
         for chunk in self.table.chunks():
             if self.count == len(self.sample.rows):
-                readings = {name: each.at(chunk.rows) for name, each in self.sampled.items()}
+                parsed_columns = {name: each.at(chunk.rows) for name, each in self.sampled.items()}
             else:
-                readings = self.read(chunk)
-            self.unreadable.add(readings, chunk.rows)
-            yield chunk, readings
+                parsed_columns = self.read(chunk)
+            self.unreadable.add(parsed_columns, chunk.rows)
+            yield chunk, parsed_columns
 
     def values(self) -> Array:
         """Of every row."""
         return np.concatenate([values for _, values in self])
 
-    def whole(self) -> dict[str, Reading]:
-        """The readings of every row at once."""
+    def whole(self) -> dict[str, Parsed]:
+        """The parsed cells of every row at once."""
         if self.count == len(self.sample.rows):
             return self.sampled
         table = pa.concat_tables(self.table.batches())
         return self.read(Chunk(table, np.arange(len(table))))
 
-    def read(self, chunk: Chunk) -> dict[str, Reading]:
+    def read(self, chunk: Chunk) -> dict[str, Parsed]:
         found = matched(chunk, list(self.sampled))
-        return {column.name: column.read(found[column.name]) for column in self.columns}
+        return {column.name: column.parse(found[column.name]) for column in self.columns}
 
     def sampled_values(self) -> Array:
         """Of every row of a small table, and of a uniform sample of a large one."""

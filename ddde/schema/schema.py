@@ -1,4 +1,4 @@
-"""A table's schema: from its columns' readings to standardised rows, and from sampled rows back."""
+"""A table's schema: from its columns' parsed cells to standardised rows, and from sampled rows back."""
 
 import math
 from collections.abc import Mapping
@@ -10,19 +10,26 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.schema.cells import Reading
-from ddde.schema.columns import Booleans, Categories, Column, Kind, Numbers, Timestamps, as_modelled
-from ddde.schema.rules.book import Rules
+from ddde.schema.cells import Parsed
+from ddde.schema.columns import (
+    BooleanColumn,
+    CategoricalColumn,
+    Column,
+    DatetimeColumn,
+    Kind,
+    NumericColumn,
+    as_modelled,
+)
+from ddde.schema.source_formats import SourceFormat
 from ddde.schema.structure import Structure
-from ddde.schema.styles import Style
 from ddde.schema.variables import NOVEL, Category, Constant, Number, Variable
 
 # A column that moves with time may end up this many times its range away.
-WANDER = 20
+RANDOM_WALK_REACH = 20
 # The only classes that a stored schema can name.
 TYPES: dict[str, Any] = {
-    "passes": Column, "numbers": Numbers, "categories": Categories, "booleans": Booleans,
-    "timestamps": Timestamps, "category": Category, "constant": Constant, "number": Number,
+    "passes": Column, "numbers": NumericColumn, "categories": CategoricalColumn, "booleans": BooleanColumn,
+    "timestamps": DatetimeColumn, "category": Category, "constant": Constant, "number": Number,
 }  # fmt: skip
 
 
@@ -36,13 +43,13 @@ class Rows(NamedTuple):
 
 @dataclass
 class Schema:
-    """Every column of the history, and the variables that the modelled ones give.
+    """Every column of the training data, and the variables that the modelled ones give.
 
     Attributes:
         anchor: The timestamp column that the others are measured from.
         last_time: The anchor's latest value.
-        structure: How the history's rows relate, from format 5 on.
-        rules, styles: What samples keep to, and how each column is written in them; likewise.
+        structure: How the training data's rows relate, from format 5 on.
+        source_formats: How the source stored each column, for samples.
     """
 
     columns: list[Column]
@@ -50,12 +57,13 @@ class Schema:
     anchor: str | None = None
     last_time: float = 0.0
     structure: Structure | None = None
-    rules: Rules = field(default_factory=Rules, compare=False)
-    styles: dict[str, Style] = field(default_factory=dict, compare=False)
+    source_formats: dict[str, SourceFormat] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of_numbers(cls, variables: list[Variable]) -> "Schema":
-        return cls([Numbers(variable.column, "continuous") for variable in variables], variables)
+        return cls(
+            [NumericColumn(variable.column, "continuous") for variable in variables], variables
+        )
 
     @classmethod
     def plain(
@@ -85,9 +93,9 @@ class Schema:
         return [column for column in self.columns if column.name in names | days]
 
     @cached_property
-    def judged(self) -> Array:
+    def stationary(self) -> Array:
         """Which variables can make a row strange by their value: those that do not move with time."""
-        moving = {*self.structure.advancing, *self.structure.wandering} if self.structure else ()
+        moving = {*self.structure.advancing, *self.structure.random_walks} if self.structure else ()
         return np.array([variable.column not in moving for variable in self.variables], bool)
 
     @cached_property
@@ -111,21 +119,22 @@ class Schema:
         return self._coordinates[1]
 
     @property
-    def blank_levels(self) -> list[int]:
-        """For each coordinate, the level that stands for a blank, or -1."""
-        return [level for variable in self.variables for level in variable.blank_levels]
+    def missing_levels(self) -> list[int]:
+        """For each coordinate, the level that stands for a missing value, or -1."""
+        return [level for variable in self.variables for level in variable.missing_levels]
 
-    def values(self, readings: Mapping[str, Reading]) -> Array:
+    def values(self, parsed_columns: Mapping[str, Parsed]) -> Array:
         """The variables' values, (n, variables), from each needed column's reading."""
-        readings = as_modelled(self.columns, readings)
-        anchor = readings.get(self.anchor or "")
+        parsed_columns = as_modelled(self.columns, parsed_columns)
+        anchor = parsed_columns.get(self.anchor or "")
         each = [
-            self.by_name[v.column].values(v, readings[v.column], anchor) for v in self.variables
+            self.by_name[v.column].values(v, parsed_columns[v.column], anchor)
+            for v in self.variables
         ]
         return np.array(each).T
 
     def encode(self, values: Array) -> Rows:
-        """An unreadable cell counts as a blank that is novel, even where blanks are usual."""
+        """An unreadable cell counts as a missing value that is novel, even where missing values are usual."""
         if len(values) != 1:
             return self._encoded(values)
         # A lone row's time goes by the number of calls, and each stage of scoring asks for it again.
@@ -148,7 +157,7 @@ class Schema:
             for position, coordinate in enumerate(coordinates, span.start):
                 x[:, position] = coordinate
             total += log_correction
-            if not self.judged[i]:
+            if not self.stationary[i]:
                 novelty[:, i] = self._moving_novelty(variable, values[:, i], novelty[:, i])
         if unreadable.any():
             total += math.log(NOVEL) * (unreadable & (novelty == 0)).sum(1)
@@ -156,12 +165,15 @@ class Schema:
         return Rows(np.ascontiguousarray(x), total, novelty)
 
     def _moving_novelty(self, variable: Variable, values: Array, novelty: Array) -> Array:
-        """Any level is expected of a moving column, short of a slip that dwarfs all its wander."""
+        """Any level is expected of a moving column, short of an error that dwarfs all its wander."""
         found = np.where(np.isnan(values), novelty, 0.0)
         if isinstance(variable, Number):
             # What has multiplied before can multiply again.
-            growth = min(variable.high / variable.low, WANDER) if variable.low > 0 else 1
-            reach = max(WANDER * growth * (variable.high - variable.low), abs(variable.centre) / 2)
+            growth = min(variable.high / variable.low, RANDOM_WALK_REACH) if variable.low > 0 else 1
+            reach = max(
+                RANDOM_WALK_REACH * growth * (variable.high - variable.low),
+                abs(variable.centre) / 2,
+            )
             found[np.abs(values - variable.centre) > reach] = -math.log(NOVEL)
         return found
 
@@ -173,31 +185,27 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         names = {cls: name for name, cls in TYPES.items()}
-        columns, variables = (
-            [{"type": names[type(part)]} | asdict(part) for part in parts]
-            for parts in (self.columns, self.variables)
-        )
-        times = {"anchor": self.anchor, "last_time": self.last_time}
-        structure = self.structure and asdict(self.structure)
-        drawing = {
-            "rules": self.rules.to_json(),
-            "styles": {n: asdict(s) for n, s in self.styles.items()},
+        return {
+            "columns": [{"type": names[type(each)]} | asdict(each) for each in self.columns],
+            "variables": [{"type": names[type(each)]} | asdict(each) for each in self.variables],
+            "anchor": self.anchor,
+            "last_time": self.last_time,
+            "structure": self.structure and asdict(self.structure),
+            "source_formats": {name: asdict(each) for name, each in self.source_formats.items()},
         }
-        return (
-            {"columns": columns, "variables": variables, "structure": structure} | times | drawing
-        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        columns, variables = (
-            [TYPES[p["type"]](**{k: v for k, v in p.items() if k != "type"}) for p in stored[parts]]
-            for parts in ("columns", "variables")
-        )
-        structure = Structure(**found) if (found := stored.get("structure")) else None
-        rules = Rules.from_json(stored["rules"]) if "rules" in stored else Rules()
-        styles = {name: Style(**each) for name, each in stored.get("styles", {}).items()}
+        def build(part: dict[str, Any]) -> Any:
+            return TYPES[part["type"]](**{key: part[key] for key in part.keys() - {"type"}})
+
         return cls(
-            columns, variables, stored["anchor"], stored["last_time"], structure, rules, styles
+            [build(each) for each in stored["columns"]],
+            [build(each) for each in stored["variables"]],
+            stored["anchor"],
+            stored["last_time"],
+            stored["structure"] and Structure(**stored["structure"]),
+            {name: SourceFormat(**each) for name, each in stored["source_formats"].items()},
         )
 
     def summary(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""What a history showed about how its rows relate, as it is stored with the schema."""
+"""What the training data showed about how its rows relate, as it is stored with the schema."""
 
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ class Structure:
         newcomers: What an unknown entity is: "usual", "rare" or, in a settled column, "strange".
         series: The columns that tell one series from another; None for a plain table.
         sensors: The columns of a series that are judged by their past.
-        advancing, wandering: Columns whose level says nothing about a row.
+        advancing, random_walks: Columns whose level says nothing about a row.
         arrivals: For categories that keep gaining levels, the share of later rows with a new one.
         salt: Keys are stored only as digests under it.
     """
@@ -27,6 +27,6 @@ class Structure:
     series: list[str] | None = None
     sensors: list[str] = field(default_factory=list)
     advancing: list[str] = field(default_factory=list)
-    wandering: list[str] = field(default_factory=list)
+    random_walks: list[str] = field(default_factory=list)
     arrivals: dict[str, float] = field(default_factory=dict)
     salt: str = ""

@@ -1,7 +1,7 @@
 """The quantities that a model describes, and their passage to and from standardised coordinates.
 
 A variable's *values* are floats: a number in the user's units, or the index of a category's level
-(-1 if unseen), and NaN for a blank. What the training rows never showed is priced here, at a fixed
+(-1 if unseen), and NaN for a missing value. What the training rows never showed is priced here, at a fixed
 small probability, so that the density stays normalised and the networks never meet it.
 """
 
@@ -41,13 +41,13 @@ class Variable:
         raise NotImplementedError
 
     @property
-    def blank_levels(self) -> list[int]:
-        """For each coordinate, the level that stands for a blank, or -1."""
+    def missing_levels(self) -> list[int]:
+        """For each coordinate, the level that stands for a missing value, or -1."""
         raise NotImplementedError
 
     @property
     def has_values(self) -> bool:
-        """Whether the history held anything but blanks."""
+        """Whether the training data held anything but missing values."""
         return True
 
     def on_grid(self, values: Array) -> Array:
@@ -64,7 +64,7 @@ class Variable:
 
 @dataclass
 class Category(Variable):
-    """Levels by key, the empty key being a blank; ``labels`` are their usual spellings."""
+    """Levels by key, the empty key being a missing value; ``labels`` are their usual spellings."""
 
     levels: list[str] = field(default_factory=list)
     labels: list[Any] = field(default_factory=list)
@@ -74,11 +74,11 @@ class Category(Variable):
         return [{"levels": len(self.levels)}] if len(self.levels) > 1 else []
 
     @property
-    def blank_levels(self) -> list[int]:
-        return [self.blank] * (len(self.levels) > 1)
+    def missing_levels(self) -> list[int]:
+        return [self.missing_level] * (len(self.levels) > 1)
 
     @property
-    def blank(self) -> int:
+    def missing_level(self) -> int:
         return self.levels.index("") if "" in self.levels else -1
 
     @property
@@ -86,16 +86,16 @@ class Category(Variable):
         return self.levels != [""]
 
     def encode(self, values: Array) -> Encoded:
-        blank = self.levels.index("") if "" in self.levels else np.nan
-        level = np.where(np.isnan(values), blank, np.where(values == UNSEEN, np.nan, values))
+        is_missing = self.levels.index("") if "" in self.levels else np.nan
+        level = np.where(np.isnan(values), is_missing, np.where(values == UNSEEN, np.nan, values))
         novel = np.isnan(level)
-        known = math.log1p(-self.unseen - (NOVEL if np.isnan(blank) else 0))
+        known = math.log1p(-self.unseen - (NOVEL if np.isnan(is_missing) else 0))
         price = np.where(novel, np.log(np.where(values == UNSEEN, self.unseen, NOVEL)), known)
         return Encoded([level] if len(self.levels) > 1 else [], price, np.where(novel, -price, 0))
 
     def decode(self, x: Array) -> Array:
         level = x[:, 0] if x.shape[1] else np.zeros(len(x))
-        return np.where(level == self.blank, np.nan, level)
+        return np.where(level == self.missing_level, np.nan, level)
 
 
 def equal(values: Array, value: float) -> Array:
@@ -108,21 +108,22 @@ class Constant(Variable):
     """A number that never varied. Other values share a small mass that falls with distance."""
 
     value: float = 0.0
-    blanks: bool = False
+    has_missing: bool = False
 
     def features(self, start: int) -> list[dict[str, Any]]:
-        return [{"levels": 2}] if self.blanks else []
+        return [{"levels": 2}] if self.has_missing else []
 
     @property
-    def blank_levels(self) -> list[int]:
-        return [1] * self.blanks
+    def missing_levels(self) -> list[int]:
+        return [1] * self.has_missing
 
     def encode(self, values: Array) -> Encoded:
-        unit, blank = abs(self.value) or 1.0, np.isnan(values)
-        novel = ~equal(values, self.value) & ~(blank & self.blanks)
+        unit = abs(self.value) or 1.0
+        is_missing = np.isnan(values)
+        novel = ~equal(values, self.value) & ~(is_missing & self.has_missing)
         cauchy = math.log(unit / math.pi) - 2 * np.log(np.hypot(values - self.value, unit))
         price = np.where(novel, math.log(NOVEL) + np.nan_to_num(cauchy), math.log1p(-2 * NOVEL))
-        return Encoded([blank] if self.blanks else [], price, -math.log(NOVEL) * novel)
+        return Encoded([is_missing] if self.has_missing else [], price, -math.log(NOVEL) * novel)
 
     def decode(self, x: Array) -> Array:
         return np.where(x.any(1), np.nan, self.value)
@@ -137,7 +138,7 @@ class Number(Variable):
         whole: Whether values are whole numbers.
         exact_mass: Whether each whole number gets the exact mass of its cell. Counts that spread over
             hundreds of values use the density at the number instead.
-        atoms: Values with a probability of their own, such as zero or a cap. None is a blank.
+        atoms: Values with a probability of their own, such as zero or a cap. None is a missing value.
         low, high: The usual range, in which explanations look for an expected value.
         floor, cap: Bounds that samples respect.
         grid: Samples are rounded to multiples of this, as the recorded values were.
@@ -170,7 +171,7 @@ class Number(Variable):
         return [{"levels": len(self.atoms) + 1}, number | {"gate": start, "fills": fills}]
 
     @property
-    def blank_levels(self) -> list[int]:
+    def missing_levels(self) -> list[int]:
         gate = self.atoms.index(None) + 1 if None in self.atoms else -1
         return [gate, -1] if self.atoms else [-1]
 
@@ -182,15 +183,15 @@ class Number(Variable):
         return np.clip(values, self.floor, self.cap)
 
     def encode(self, values: Array) -> Encoded:
-        blank = np.isnan(values)
-        novel = blank & (None not in self.atoms)
+        is_missing = np.isnan(values)
+        novel = is_missing & (None not in self.atoms)
         x = self.standard(np.rint(values) if self.exact_mass else values)
         state = np.where(novel, np.nan, 0.0)
         for index, atom in enumerate(self.atoms, 1):
-            state[blank if atom is None else equal(values, atom)] = index
+            state[is_missing if atom is None else equal(values, atom)] = index
         price = np.where(state == 0, -math.log(self.scale), 0.0)
         if None in self.atoms:
-            x[blank] = 0.0
+            x[is_missing] = 0.0
         else:
             price += np.where(novel, math.log(NOVEL), math.log1p(-NOVEL))
         if self.whole:

@@ -6,21 +6,24 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.model.asking import Asking, reading_of
+from ddde.model.conditional_model import ConditionalModel, parse_values
 from ddde.model.distributions import Distribution
 from ddde.model.number_distribution import NumberDistribution, TimeDistribution
-from ddde.schema.cells import Reading
+from ddde.schema.cells import Parsed
 from ddde.schema.columns import as_modelled
 
 
-def conditional(asking: Asking, readings: Mapping[str, Reading], name: str) -> Distribution:
-    """The readings of column ``name`` must be blank.
+def conditional(
+    conditional_model: ConditionalModel, parsed_columns: Mapping[str, Parsed], name: str
+) -> Distribution:
+    """The parsed cells of column ``name`` must be missing.
 
     A time is measured from the anchor, and the anchor from the first time that keeps pace with it.
     Without one, only its hour, or else its weekday, has a distribution.
     """
-    schema = asking.schema
-    values, variables = schema.values(readings), schema.variables
+    schema = conditional_model.schema
+    values = schema.values(parsed_columns)
+    variables = schema.variables
     own = [i for i, variable in enumerate(variables) if variable.column == name]
     paced = [i for i, variable in enumerate(variables) if variable.part == "since"]
     index = next(iter(paced + own if name == schema.anchor else own), None)
@@ -29,17 +32,17 @@ def conditional(asking: Asking, readings: Mapping[str, Reading], name: str) -> D
             f"Column {name!r} ({schema.kinds[name]}) is not modelled, so it has no distribution. "
             "Fit with another kind for it."
         )
-    answer = asking.distribution(values, index)
+    answer = conditional_model.distribution(values, index)
     if variables[index].part != "since":
         return answer
     assert isinstance(answer, NumberDistribution)
     backwards = name == schema.anchor
-    origin = as_modelled(schema.columns, readings)[
+    origin = as_modelled(schema.columns, parsed_columns)[
         variables[index].column if backwards else str(schema.anchor)
     ]
     start = np.where(np.isinf(origin.values), np.nan, origin.values)
 
     def seconds(given: Array) -> Array:
-        return reading_of(schema.by_name[name], given).values
+        return parse_values(schema.by_name[name], given).values
 
     return TimeDistribution(answer, start, -1 if backwards else 1, seconds)

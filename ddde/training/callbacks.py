@@ -16,7 +16,8 @@ from ddde.model.fitted import FittedModel
 from ddde.reports import density_plots, detection_plots, figures
 from ddde.training import tracking
 
-FINAL, DENSITY_AUROC = "final", "test/density_auroc"
+FINAL = "final"
+DENSITY_AUROC = "test/density_auroc"
 
 
 def _ranked(scores: Array, labels: Array) -> tuple[torch.Tensor, torch.Tensor]:
@@ -39,16 +40,19 @@ class Periodic(Callback):
     """
 
     def __init__(self, folder: Path, share_data: bool = False, times: int = 5) -> None:
-        self.folder, self.share_data, self.times = folder, share_data, times
+        self.folder = folder
+        self.share_data = share_data
+        self.times = times
 
     def is_due(self, trainer: Trainer) -> bool:
-        epoch, last = trainer.current_epoch + 1, max(trainer.max_epochs or 1, 1)
+        epoch = trainer.current_epoch + 1
+        last = max(trainer.max_epochs or 1, 1)
         return epoch < last and epoch % max(last // self.times, 1) == 0
 
     @contextmanager
     def model_now(self, module: Any) -> Iterator[FittedModel]:
         was_training = module.density.training
-        yield FittedModel(module.schema, module.density.eval())
+        yield FittedModel(module.networks.schema, module.density.eval())
         module.density.train(was_training)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -72,7 +76,9 @@ class ContourCallback(Periodic):
     def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
         if density_plots.is_planar(model.schema):
             path = self.folder / f"contour-{stage}.png"
-            figures.save(density_plots.plane(model, data.validation_values, data.unit_cube), path)
+            figures.save(
+                density_plots.plane(model, data.validation_values, data.options.unit_cube), path
+            )
             self.publish(trainer, data, {"contour": path})
 
 

@@ -37,7 +37,9 @@ class Resumable(Callback):
     """Lightning's own handler talks to other ranks mid-step, which can hang. This one sets a flag."""
 
     def __init__(self, path: Path, also: Sequence[int] = ()) -> None:
-        self.path, self.also, self.signal = path, also, 0
+        self.path = path
+        self.also = also
+        self.signal = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         def note(number: int, frame: FrameType | None) -> None:

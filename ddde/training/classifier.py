@@ -11,20 +11,19 @@ from torchmetrics.functional.classification import multiclass_accuracy
 from ddde.errors import InputError, check_positive, check_shares
 from ddde.model.fitted_classifier import FittedClassifier, classifier_network
 from ddde.schema.schema import Schema
-from ddde.training.labelled_data import LabelledDataModule
-from ddde.training.loaders import gathered, rows_of
-from ddde.training.stepped import (
+from ddde.training.averaging import average_into, copy_buffers
+from ddde.training.base_module import (
+    BaseModule,
     MakeOptimizer,
     MakeScheduler,
-    SteppedModule,
-    average_into,
-    copy_buffers,
 )
+from ddde.training.data.custom_loaders import gathered, rows_of
+from ddde.training.labelled_data import LabelledDataModule
 
 LEARNING_RATE = 1e-3
 
 
-class WeightedClassifierModule(SteppedModule):
+class WeightedClassifierModule(BaseModule):
     """Minimises mean(w_i * loss(f(x_i), y_i)) on batches (x, y, w), or (x, y) for equal weights.
 
     The weights have mean 1 over the whole training set and are never renormalised in a batch, so
@@ -102,7 +101,7 @@ class WeightedClassifierModule(SteppedModule):
         self.seed = data.seed
         state = data.state_dict()
         learned = {key: state[key] for key in ("schema", "classes", "images")}
-        if self.learned and self.learned != learned:
+        if self.learned and any(self.learned[key] != value for key, value in learned.items()):
             schema = Schema.from_json(self.learned["schema"])
             data.follow(schema, self.learned["images"], self.learned["classes"])
         self.learned = self.learned or learned
@@ -127,10 +126,8 @@ class WeightedClassifierModule(SteppedModule):
             raise InputError(
                 "This module was not trained on a DataModule of ddde.training; call it directly."
             )
-        schema, network = (
-            Schema.from_json(self.learned["schema"]),
-            copy.deepcopy(self.networks["averaged"]),
-        )
+        schema = Schema.from_json(self.learned["schema"])
+        network = copy.deepcopy(self.networks["averaged"])
         return FittedClassifier(
             schema,
             self.learned["classes"],
@@ -174,7 +171,8 @@ class WeightedClassifierModule(SteppedModule):
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
-        trained, averaged = self.networks["trained"], self.networks["averaged"]
+        trained = self.networks["trained"]
+        averaged = self.networks["averaged"]
         # A shorter memory at first, or a short run would be tested on its initial parameters.
         average_into(
             averaged, trained, min(1.0, max(1 - self.settings.polyak, 8 / (self.global_step + 1)))
@@ -190,7 +188,8 @@ class WeightedClassifierModule(SteppedModule):
     test_step = validation_step
 
     def _report(self, stage: str) -> None:
-        wrong, self._evaluated = torch.cat(self._evaluated), []
+        wrong = torch.cat(self._evaluated)
+        self._evaluated = []
         self.log(
             f"{stage}/error", gathered(self.trainer, wrong, self.evaluated_loader()).float().mean()
         )

@@ -1,27 +1,27 @@
 """Training a table's conditionals beside its density."""
 
-import copy
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ddde.density import sizing
-from ddde.density.cell_calibration import calibrate
 from ddde.density.conditionals import Conditionals, Inputs, Targets, robust
 from ddde.density.features import FLOAT32_LIMIT, Layout
-from ddde.training.batches import derived_seed
+from ddde.density.head_calibration import calibrate
+from ddde.training.averaging import UNCHECKED, AveragedNetwork
+from ddde.training.data.batches import derived_seed
 from ddde.training.paired import PairedDataModule
 
 HELD_OUT_CELLS = 20_000
 # In nats over the whole table: what one column must gain from heeding another.
 PRICE = 12.0
 # Batches are prepared this many at once, and each mask then serves this many of them.
-PREPARED_TOGETHER, MASK_USES = 16, 4
-PATIENCE, UNCHECKED = 3, -1
+PREPARED_TOGETHER = 16
+MASK_USES = 4
+PATIENCE = 3
 
 
 def _shown(rows: int, cells: int, generator: torch.Generator) -> Tensor:
@@ -61,8 +61,10 @@ class MaskedBatches:
     """
 
     def __init__(self, network: Conditionals, rows: Tensor, seed: int, rank: int) -> None:
-        self.network, self.rows = network, rows
-        self.seed, self.rank = seed, rank
+        self.network = network
+        self.rows = rows
+        self.seed = seed
+        self.rank = rank
         self.size = sizing.conditionals_batch(len(rows), network.cells)
         self._prepared: dict[int, Batch] = {}
 
@@ -74,7 +76,8 @@ class MaskedBatches:
 
     @torch.no_grad()
     def _prepare(self, first: int) -> list[Batch]:
-        network, count = self.network, self.size * PREPARED_TOGETHER
+        network = self.network
+        count = self.size * PREPARED_TOGETHER
         seed = derived_seed(self.seed, 3, first, self.rank)
         generator = torch.Generator().manual_seed(seed)
         x = self.rows[_evenly_drawn(len(self.rows), count, seed)].to(network.edges)
@@ -103,28 +106,21 @@ def _likelihood(network: Conditionals, rows: Tensor) -> Tensor:
     return robust(*network.log_probs(outputs, network.layout.jitter(x, uniform))).mean()
 
 
-class ConditionalsTraining(nn.Module):
-    """The trained network, its moving average, and the best average on held-out rows, calibrated."""
-
-    best_likelihood: Tensor
-    stale_checks: Tensor
+class ConditionalsTraining(AveragedNetwork[Conditionals]):
+    """The conditionals under training. Whichever weights are chosen are calibrated on held-out rows."""
 
     def __init__(self, network: Conditionals) -> None:
-        super().__init__()
-        self.trained = network
-        self.averaged, self.best = (
-            copy.deepcopy(network).requires_grad_(False).eval() for _ in range(2)
-        )
-        self.register_buffer("best_likelihood", torch.tensor(-math.inf))
-        self.register_buffer("stale_checks", torch.tensor(UNCHECKED))
+        super().__init__(network, PATIENCE)
+        self.batches: MaskedBatches | None = None
 
     @classmethod
     def start(cls, data: PairedDataModule, critic: bool) -> Self:
         """From Gaussian regressions, which stay unless training does better on the held-out rows."""
-        generator, rows = torch.Generator().manual_seed(data.seed), len(data.train)
+        generator = torch.Generator().manual_seed(data.seed)
+        rows = len(data.train)
         network = Conditionals(
             Layout(data.layout.features),
-            data.schema.blank_levels,
+            data.schema.missing_levels,
             knots=sizing.KNOTS * critic,
             **sizing.conditionals_settings(rows),
         )
@@ -139,35 +135,26 @@ class ConditionalsTraining(nn.Module):
         training.best_likelihood.copy_(_likelihood(network, data.validation))
         return training
 
-    @property
-    def improving(self) -> bool:
-        return bool(self.stale_checks < PATIENCE)
+    def objective(self, number: int) -> Tensor:
+        """Return the mean robust log-likelihood of a row's cells in one batch, less the price of the links.
 
-    def objective(self, batch: Batch, rows: int) -> Tensor:
-        """The mean robust log-likelihood of a row's cells, less the price of the links between columns.
-
-        The price is set against the likelihood of the whole table, which has this many ``rows``.
+        The price of the links between columns is set against the likelihood of the whole table.
         """
+        assert self.batches is not None
+        batch = self.batches[number]
         network = self.trained
         right = network.log_likelihood(network.outputs(batch.inputs), batch.targets)
         likelihood = robust(right, batch.targets.wrong).sum() / right.shape[1]
-        return likelihood - PRICE / rows * network.complexity()
+        return likelihood - PRICE / len(self.batches.rows) * network.complexity()
 
-    def check(self, held_out: Tensor, agreed: Callable[[bool], bool]) -> Tensor:
-        """The average's held-out likelihood. If all ranks have ``agreed`` that it is the best, keep it."""
+    def validate(self, held_out: Tensor, agreed: Callable[[bool], bool]) -> Tensor:
+        """Return the average's held-out likelihood, and keep and calibrate it if it is the best."""
         likelihood = _likelihood(self.averaged, held_out)
-        self.stale_checks.clamp_min_(0).add_(1)
-        if agreed(bool(likelihood > self.best_likelihood)):
-            self.best.load_state_dict(self.averaged.state_dict())
+        if self.check(likelihood, agreed):
             calibrate(self.best, *_held_out(self.best, held_out)[:2])
-            self.best_likelihood.copy_(likelihood)
-            self.stale_checks.zero_()
         return likelihood
 
     def finish(self, held_out: Tensor) -> None:
         """Without validation the average is kept, and has yet to be calibrated."""
         if self.stale_checks == UNCHECKED:
             calibrate(self.averaged, *_held_out(self.averaged, held_out)[:2])
-
-    def chosen(self) -> Conditionals:
-        return self.averaged if self.stale_checks == UNCHECKED else self.best

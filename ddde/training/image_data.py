@@ -9,15 +9,16 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.io import image_sets, inspection_sets, patches
-from ddde.io.backbone import DEFAULT_BACKBONE, PIXELS, Backbone
-from ddde.io.image_files import ImageFolder
-from ddde.io.patches import Seen
+from ddde.io.images import image_sets, inspection_sets, patches
+from ddde.io.images.backbone import DEFAULT_BACKBONE, PIXELS, Backbone
+from ddde.io.images.image_files import ImageFolder
+from ddde.io.images.patches import Seen
 from ddde.schema.schema import Schema
-from ddde.training import splits
+from ddde.structure import splits
+from ddde.training.data.base import RowsDataModule
+from ddde.training.data.options import FitOptions
+from ddde.training.data.photos import Photos
 from ddde.training.paired import PairedDataModule
-from ddde.training.photos import Photos
-from ddde.training.rows import RowsDataModule
 
 
 def shared_unit_schema(rows: Array) -> Schema:
@@ -44,18 +45,32 @@ def features_of(data: RowsDataModule, backbone: Backbone, folder: ImageFolder) -
 
 
 class ImageRowsDataModule(PairedDataModule):
-    """Rows of pixels or features, given directly or by a subclass."""
+    """Rows of pixels or features. With ``photos``, the model also gets a density of patches."""
 
-    of_images = True
-    rows: Array
+    options = FitOptions(images=True)
+    photos: Photos | None = None
+
+    def split_images(self, rows: Array) -> None:
+        rng = np.random.default_rng(self.seed)
+        size = splits.calibration_size(len(rows)) * self.options.calibrated
+        fitted, held_out = splits.Splitter(len(rows), rng).holdout(size)
+        self.split(shared_unit_schema(rows[fitted]), rows[fitted], rows[held_out], rng)
+
+
+class GivenImagesDataModule(ImageRowsDataModule):
+    """Images that are already rows, or already photos' features, which then calibrate a detector."""
+
+    def __init__(
+        self, images: Array | Photos, image_shape: tuple[int, ...] | None = None, **batches: Any
+    ) -> None:
+        super().__init__(**batches)
+        self.photos = images if isinstance(images, Photos) else None
+        self.rows = images.rows if isinstance(images, Photos) else images
+        self.image_shape = image_shape
+        self.options = FitOptions(images=True, calibrated=self.photos is not None)
 
     def load(self) -> None:
-        rng = np.random.default_rng(self.seed)
-        size = splits.calibration_size(len(self.rows)) * self.calibrates
-        fitted, held_out = splits.hold_out(len(self.rows), size, rng)
-        self.split(
-            shared_unit_schema(self.rows[fitted]), self.rows[fitted], self.rows[held_out], rng
-        )
+        self.split_images(self.rows)
 
 
 class OneClassDataModule(ImageRowsDataModule):
@@ -78,8 +93,10 @@ class OneClassDataModule(ImageRowsDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.set_name, self.root = name, root
-        self.normal_class, self.unit_cube = normal_class, paper_protocol
+        self.set_name = name
+        self.root = root
+        self.normal_class = normal_class
+        self.options = FitOptions(images=True, unit_cube=paper_protocol)
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:
@@ -90,9 +107,10 @@ class OneClassDataModule(ImageRowsDataModule):
             )
         self.image_shape = train.images.shape[1:]
         rows = image_sets.unit_pixels(train.images[train.labels == self.normal_class])
-        tested, odd = image_sets.unit_pixels(test.images), test.labels != self.normal_class
+        tested = image_sets.unit_pixels(test.images)
+        odd = test.labels != self.normal_class
         self.monitored = (tested, odd)
-        if self.unit_cube:
+        if self.options.unit_cube:
             # The paper's method chooses nothing on validation rows, so the class's test images can
             # serve to show the normaliser how high the critic rises.
             self.keep(Schema.plain(rows.shape[1]), rows, tested[~odd][:512], tested[~odd])
@@ -102,18 +120,7 @@ class OneClassDataModule(ImageRowsDataModule):
             )
 
 
-class PhotoDataModule(ImageRowsDataModule):
-    """With ``photos``, the model also gets a density of patches, and every photo calibrates it."""
-
-    calibrates = True
-    photos: Photos | None = None
-
-    def load(self) -> None:
-        self.rows = self.photos.rows if self.photos else self.rows
-        super().load()
-
-
-class ImageFolderDataModule(PhotoDataModule):
+class ImageFolderDataModule(ImageRowsDataModule):
     """Fits the features of every image under a folder, or under train/good in MVTec's layout.
 
     Args:
@@ -136,7 +143,9 @@ class ImageFolderDataModule(PhotoDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path, self.side, self.contamination = path, side, contamination
+        self.path = path
+        self.side = side
+        self.options = FitOptions(images=True, calibrated=True, contamination=contamination)
         self.backbone = Backbone.chosen(backbone, weights, side)
 
     def load(self) -> None:
@@ -145,26 +154,28 @@ class ImageFolderDataModule(PhotoDataModule):
         earlier = self.stored and (self.stored.get("images") or {})
         # A run that began before format 5 goes on without patches.
         if self.backbone.gives_patches and (earlier is None or earlier.get("tiled")):
-            self._read_photos(inspection_sets.to_fit(Path(self.path)), earlier)
+            rows = self._read_photos(inspection_sets.to_fit(Path(self.path)), earlier)
         else:
             root = (
                 inspection_sets.to_fit(Path(self.path))
                 if earlier is None or "tiled" in earlier
                 else Path(self.path)
             )
-            self.rows = features_of(self, self.backbone, ImageFolder(root))
+            rows = features_of(self, self.backbone, ImageFolder(root))
         if self.backbone.name == PIXELS:
             self.image_shape = (3, self.backbone.side, self.backbone.side)
-        super().load()
+        self.split_images(rows)
 
-    def _read_photos(self, root: Path, earlier: dict[str, Any] | None) -> None:
-        folder, backbone = ImageFolder(root), self.backbone
+    def _read_photos(self, root: Path, earlier: dict[str, Any] | None) -> Array:
+        folder = ImageFolder(root)
+        backbone = self.backbone
         if (count := len(folder.paths)) > self.most_photos:
             chosen = np.random.default_rng(self.seed).permutation(count)[: self.most_photos]
             folder = folder.only([folder.paths[row] for row in sorted(chosen)])
             self.notes.append(f"Fitted on a random {self.most_photos:,} of the {count:,} images.")
         if earlier:
-            backbone.side, backbone.tiled = earlier["side"], earlier["tiled"]
+            backbone.side = earlier["side"]
+            backbone.tiled = earlier["tiled"]
         else:
             backbone.side, backbone.tiled = (
                 (self.side,) * 2 if self.side else patches.sides_for(folder.usual_pixels())
@@ -181,7 +192,9 @@ class ImageFolderDataModule(PhotoDataModule):
         self.photos = Photos.of(
             backbone.seen(backbone.images(folder), count), count, again, self.seed
         )
-        self.folder, self.image_source = folder, asdict(backbone)
+        self.folder = folder
+        self.image_source = asdict(backbone)
         self.notes += [f"Fitting the images under {root}."] * (
             root != Path(str(self.path))
         ) + folder.notes
+        return self.photos.rows

@@ -12,20 +12,21 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.errors import InputError, check_positive
-from ddde.io import image_sets
 from ddde.io.arrow import beside
-from ddde.io.backbone import DEFAULT_BACKBONE, Backbone
-from ddde.io.image_files import ImageFolder, holds_images
+from ddde.io.images import image_sets
+from ddde.io.images.backbone import DEFAULT_BACKBONE, Backbone
+from ddde.io.images.image_files import ImageFolder, holds_images
 from ddde.io.tables import Chunk, open_table
 from ddde.model.fitted_classifier import network_inputs
 from ddde.schema import reader
 from ddde.schema.inference import Hints
 from ddde.schema.schema import Schema
-from ddde.training import classes
-from ddde.training.batches import Blocks, StepBatches
+from ddde.structure.splits import Splitter
+from ddde.training.data import class_labels
+from ddde.training.data.base import RowsDataModule
+from ddde.training.data.batches import Blocks, StepBatches
 from ddde.training.image_data import features_of, shared_unit_schema
-from ddde.training.rows import RowsDataModule
-from ddde.training.table_data import history_of, rows_to_fit
+from ddde.training.table_data import parse_table, rows_to_fit
 
 MIN_STEPS = 25
 HELD_OUT_EVERY = 10
@@ -58,10 +59,14 @@ class LabelledDataModule(RowsDataModule):
             raise InputError("A classifier needs at least two classes.")
         self.schema = schema = self.learned(lambda: schema)
         self.remember(values)
-        self.values, self.trains = values, trains
-        self.labels, self.classes = labels, classes
-        inputs, targets = network_inputs(schema, values), torch.as_tensor(labels)
-        self.train, self.targets = inputs[trains], targets[trains]
+        self.values = values
+        self.trains = trains
+        self.labels = labels
+        self.classes = classes
+        inputs = network_inputs(schema, values)
+        targets = torch.as_tensor(labels)
+        self.train = inputs[trains]
+        self.targets = targets[trains]
         self.validation = self.test = (inputs[~trains], targets[~trains])
         self.weights = torch.ones(len(self.train))
         self.names = pa.table({"row": np.arange(1, len(labels) + 1)})
@@ -118,8 +123,12 @@ class ImageSetDataModule(LabelledDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.set_name, self.root, self.noise = name, root, noise
-        self.rows, self.validation_rows, self.one_way = rows, validation_rows, one_way
+        self.set_name = name
+        self.root = root
+        self.noise = noise
+        self.rows = rows
+        self.validation_rows = validation_rows
+        self.one_way = one_way
         self.private = name not in image_sets.TORCHVISION
 
     def load(self) -> None:
@@ -153,10 +162,10 @@ class LabelledFilesDataModule(LabelledDataModule):
 
     Args:
         path: The table or the folder.
-        label: The table's label column. Rows where it is blank are left out.
+        label: The table's label column. Rows where it is missing are left out.
         ignore: Columns to leave out.
         kinds: Columns' kinds, where the inferred one is wrong.
-        missing: Further markers of a blank cell.
+        missing: Further markers of a missing cell.
         decimal: The decimal mark, where the cells leave it open.
         date_order: Whether the day or the month comes first, where the cells leave it open.
         backbone: For images, a timm model's name or "pixels".
@@ -183,8 +192,11 @@ class LabelledFilesDataModule(LabelledDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path, self.label, self.backbone = path, label, Backbone.chosen(backbone, weights, side)
-        self.encoding, self.sheet = encoding, sheet
+        self.path = path
+        self.label = label
+        self.backbone = Backbone.chosen(backbone, weights, side)
+        self.encoding = encoding
+        self.sheet = sheet
         self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
@@ -193,35 +205,33 @@ class LabelledFilesDataModule(LabelledDataModule):
         path = Path(self.path)
         read = self._images if holds_images(path) else self._table
         schema, values, names, index = read(path)
-        order = np.random.default_rng(self.seed).permutation(len(index))
-        place = (
-            pd.Series(index[order], order).groupby(index[order]).cumcount().sort_index().to_numpy()
-        )
-        self.keep(schema, values, index, self.classes, (place + 1) % HELD_OUT_EVERY != 0)
+        fold = Splitter(len(index), np.random.default_rng(self.seed)).folds(HELD_OUT_EVERY, index)
+        self.keep(schema, values, index, self.classes, fold != HELD_OUT_EVERY - 1)
         self.names = names
 
     def _positions(self, labels: pd.Series) -> Array:
-        missing = self.hints.spelling.missing
-        find = classes.found_in if self.stored is None else classes.as_released
+        missing = self.hints.parse_options.missing
+        find = class_labels.found_in if self.stored is None else class_labels.as_released
         self.classes = (self.stored or {}).get("classes") or find(labels, missing)
-        return classes.positions(labels, self.classes, missing)
+        return class_labels.positions(labels, self.classes, missing)
 
     def _table(self, path: Path) -> tuple[Schema, Array, pa.Table, Array]:
         if self.label is None:
             raise InputError("Name the column to predict with --label.")
         chunk = rows_to_fit(self, open_table(path, self.encoding, self.sheet))
         index = self._positions(reader.matched(chunk, [self.label])[self.label])
-        labelled = index != classes.UNLABELLED
+        labelled = index != class_labels.UNLABELLED
         if not labelled.any():
             raise InputError(f"Column {self.label!r} is blank in every row.")
         if not labelled.all():
             self.notes.append(f"Used {labelled.sum():,} labelled rows of {len(labelled):,}.")
-        chunk, index = Chunk(chunk.cells.filter(labelled), chunk.rows[labelled]), index[labelled]
-        history = history_of(self, chunk, self.hints.ignoring(self.label))
-        used = history.readable
-        schema = self.learned(lambda: history.schema(used))
+        chunk = Chunk(chunk.cells.filter(labelled), chunk.rows[labelled])
+        index = index[labelled]
+        parsed_table = parse_table(self, chunk, self.hints.ignoring(self.label))
+        used = parsed_table.readable
+        schema = self.learned(lambda: parsed_table.schema(used))
         names = beside(chunk.cells.take(used), pd.DataFrame({"row": chunk.rows[used] + 1}))
-        return schema, schema.values(history.readings)[used], names, index[used]
+        return schema, schema.values(parsed_table.parsed_columns)[used], names, index[used]
 
     def _images(self, root: Path) -> tuple[Schema, Array, pa.Table, Array]:
         folder = ImageFolder(root)
@@ -231,6 +241,6 @@ class LabelledFilesDataModule(LabelledDataModule):
         index = self._positions(
             pd.Series([path.relative_to(root).parts[0] for path in folder.readable])
         )
-        used = np.flatnonzero(index != classes.UNLABELLED)
+        used = np.flatnonzero(index != class_labels.UNLABELLED)
         names = pa.table({"path": folder.names}).take(used)
         return shared_unit_schema(rows[used]), rows[used], names, index[used]

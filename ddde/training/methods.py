@@ -1,7 +1,7 @@
 """All that differs between the methods: how a density starts, and how it is trained."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,9 @@ from ddde.density.joint import JointDensity
 from ddde.density.soap import Soap
 from ddde.errors import InputError
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule
-from ddde.training.stepped import SteppedModule
+
+if TYPE_CHECKING:
+    from ddde.training.module import DDDEModule
 
 # Under a chain the reference only has to catch the tables that a few Gaussians describe.
 BLENDED_COMPONENTS = 16
@@ -24,7 +26,8 @@ FEW_NUMBERS = 6
 WARM_UP_STEPS = 8
 # Adam's betas. A fit of a few hundred steps has no time to outlive its early gradients.
 SHORT_MEMORY = (0.8, 0.96)
-PATCH_COMPONENTS, ROWS_A_PATCH_COMPONENT = 16, 200
+PATCH_COMPONENTS = 16
+ROWS_A_PATCH_COMPONENT = 200
 
 
 def _groups(
@@ -47,7 +50,10 @@ class Method:
         conditionals_refresh: :class:`~ddde.density.soap.Soap`'s ``refresh`` for the conditionals.
     """
 
-    epochs, beta, selects, scores = SIZED_EPOCHS, 0.9, True, True
+    epochs = SIZED_EPOCHS
+    beta = 0.9
+    selects = True
+    scores = True
     clip: float | None = 5.0
     critics = ("mlp", "none", "own")
     conditionals_refresh = 20
@@ -61,7 +67,7 @@ class Method:
             raise InputError(
                 "separate_batches needs the paper method, and a conditional critic also a category as the last column."
             )
-        if data.unit_cube and data.of_images:
+        if data.options.unit_cube and data.options.images:
             raise InputError(
                 f"The {self.settings.method} method needs held-out rows; add --data.paper_protocol false."
             )
@@ -78,7 +84,7 @@ class Method:
         return self.settings.learning_rate or usual, sizing.conditionals_rate(rows)
 
     def optimiser(
-        self, module: SteppedModule, density: Density, parameters: list[list[Tensor]]
+        self, module: "DDDEModule", density: Density, parameters: list[list[Tensor]]
     ) -> torch.optim.Optimizer:
         """``parameters`` are the density's and, if there are any, the conditionals'."""
         rows = len(module.data.train)
@@ -94,7 +100,7 @@ class Method:
         conditionals = {"weight_decay": 0.2, "betas": SHORT_MEMORY, "refresh": refresh}
         return Soap(_groups(parameters, self.rates(density, rows), [options, conditionals]))
 
-    def rate_share(self, module: SteppedModule) -> float:
+    def rate_share(self, module: "DDDEModule") -> float:
         """A short warm-up, a plateau, and a linear fall over the last 70% of the steps."""
         # A run that an earlier version began may have gone past the steps that it gets now.
         left = max(1 - module.global_step / module.trainer.estimated_stepping_batches, 0.0)
@@ -106,10 +112,8 @@ class Mixture(Method):
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
     ) -> dict[str, Density]:
         reference = em.fit_reference(layout, data.train, data.validation, data.seed)
-        hidden, shape = (
-            self.settings.hidden or (128, 128, 128),
-            critic is not None and data.image_shape,
-        )
+        hidden = self.settings.hidden or (128, 128, 128)
+        shape = critic is not None and data.image_shape
         return {
             "trained": JointDensity(
                 layout, reference, hidden, image_shape=shape or None, critic=critic
@@ -123,7 +127,8 @@ class Chain(Method):
     def _parts(
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
     ) -> dict[str, Density]:
-        generator, hidden = torch.Generator().manual_seed(data.seed), self.settings.hidden
+        generator = torch.Generator().manual_seed(data.seed)
+        hidden = self.settings.hidden
         arguments = sizing.chain_settings(layout, len(data.train), generator)
         if hidden:
             arguments |= {"width": hidden[0], "blocks": len(hidden)}
@@ -178,21 +183,26 @@ class Paper(Method):
     """A uniform reference, Adam with a stepped rate, and the last weights."""
 
     # It has no early stopping and learns slowly, so sized epochs run for longer.
-    epochs, beta, selects, scores, clip = 60, 0.9999, False, False, None
+    epochs = 60
+    beta = 0.9999
+    selects = False
+    scores = False
+    clip = None
     critics = ("mlp", "conv", "own")
     hidden = (512, 512)
 
     def start(self, data: PairedDataModule, critic: nn.Module | None) -> dict[str, Density]:
-        settings, layout = self.settings, Layout(data.layout.features)
+        settings = self.settings
+        layout = Layout(data.layout.features)
         if settings.conditional and not layout.features[-1].levels:
             raise InputError("A conditional critic needs a category as the last column.")
         if settings.critic == "conv" and data.image_shape is None:
             raise InputError("The convolutional critic needs images; use --model.critic mlp.")
         box = Box(layout)
-        if not data.unit_cube:
+        if not data.options.unit_cube:
             box.around(torch.cat([data.train, data.validation.float()]))
         # Pixels stay in [0, 1], as the recipes have them.
-        inputs = None if data.of_images else layout.numbers(box.to_unit(data.train))
+        inputs = None if data.options.images else layout.numbers(box.to_unit(data.train))
         joint = JointDensity(
             layout,
             box,
@@ -205,20 +215,21 @@ class Paper(Method):
             separate_batches=settings.separate_batches,
         )
         if inputs is not None and inputs.numel():
-            joint.input_centre, joint.input_scale = inputs.mean(0), inputs.std(0).clamp_min(0.01)
+            joint.input_centre = inputs.mean(0)
+            joint.input_scale = inputs.std(0).clamp_min(0.01)
         return {"trained": joint}
 
     def rates(self, density: Density, rows: int) -> tuple[float, float]:
         return self.settings.learning_rate or 1e-3, 3e-3
 
     def optimiser(
-        self, module: SteppedModule, density: Density, parameters: list[list[Tensor]]
+        self, module: "DDDEModule", density: Density, parameters: list[list[Tensor]]
     ) -> torch.optim.Optimizer:
         rates = self.rates(density, len(module.data.train))
         options = [{"weight_decay": self.settings.weight_decay or 0.0}, {}]
         return module.adam(_groups(parameters, rates, options), rates[0])
 
-    def rate_share(self, module: SteppedModule) -> float:
+    def rate_share(self, module: "DDDEModule") -> float:
         return module.decayed()
 
 

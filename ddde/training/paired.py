@@ -10,25 +10,27 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.density import sizing
-from ddde.errors import InputError, check_positive
-from ddde.history.places import Places
-from ddde.history.profile import Profile
+from ddde.errors import check_positive
 from ddde.model.fitted import layout_of, standardised
 from ddde.schema.schema import Schema
-from ddde.training import splits, toys
-from ddde.training.batches import Blocks, StepBatches
-from ddde.training.contamination import likely_normal
-from ddde.training.rows import RowsDataModule
-from ddde.training.streaming import Stream
+from ddde.structure.profile import Profile
+from ddde.structure.row_index import RowIndex
+from ddde.structure.splits import Splitter
+from ddde.training.data import toys
+from ddde.training.data.base import RowsDataModule
+from ddde.training.data.batches import Blocks, StepBatches
+from ddde.training.data.contamination import likely_normal
+from ddde.training.data.options import FitOptions
+from ddde.training.data.streaming import Stream
 
 SIZED_EPOCHS = 10
 
 
-class Past(NamedTuple):
-    """A history's values and places, and the positions among them of the test rows."""
+class IndexedRows(NamedTuple):
+    """the training data's values and places, and the positions among them of the test rows."""
 
     values: Array
-    places: Places
+    row_index: RowIndex
     held_out: Array
 
 
@@ -45,30 +47,19 @@ class PairedDataModule(RowsDataModule):
         seed: Decides the splits, the batches and the initial weights; the run's by default.
 
     Attributes:
-        unit_cube: Whether the rows live in the unit cube, which is then the paper's box.
-        is_table: Whether the rows are a table's, whose fit also gives conditionals.
-        calibrates: Whether the test rows calibrate an anomaly detector.
-        is_saved: False for a fit that serves only these very rows, and so may use all that they hold.
+        options: What the fit is for. A subclass sets them from its own arguments.
         monitored: Held-out values and their anomaly labels, used only to log AUROC.
         past: Every row with its place, if the rows depend on each other.
         profile: The columns' distributions, for a detector of a table.
         roles, first_rows: What each row of the table was used for, and a mark by which to know it.
         stream: The source of half of each batch, if the table is streamed.
-        sized_steps: The steps that the module's density and its conditionals need for these rows.
-        effort: The factor on the steps that the rows are sized for.
     """
 
-    unit_cube = False
-    of_images = False
-    is_table = False
-    calibrates = False
-    is_saved = True
+    options = FitOptions()
     image_shape: tuple[int, ...] | None = None
     monitored: tuple[Array, Array] | None = None
-    contamination = 0.0
-    past: Past | None = None
+    past: IndexedRows | None = None
     profile: Profile | None = None
-    effort = 1.0
     stream: Stream | None = None
     roles: Array | None = None
     first_rows: str | None = None
@@ -84,11 +75,18 @@ class PairedDataModule(RowsDataModule):
         check_positive(
             batch_size=batch_size, uniform_size=uniform_size, steps_per_epoch=steps_per_epoch
         )
-        self.batch_size, self.uniform_size = batch_size, uniform_size
+        self.batch_size = batch_size
+        self.uniform_size = uniform_size
         self.steps_per_epoch = steps_per_epoch
         self._streamed_steps = 0
-        self.needs_uniforms = True
-        self.sized_steps: tuple[int, int] | None = None
+        self._needs_uniforms = True
+        self._sized_steps: tuple[int, int] | None = None
+
+    def size_for(self, density_steps: int, conditionals: bool, uniforms: bool) -> None:
+        """Size the epochs and the batches for a module's networks."""
+        steps = self.options.conditionals_effort * sizing.conditionals_steps(*self.train.shape)
+        self._sized_steps = round(self.options.effort * density_steps), round(steps) * conditionals
+        self._needs_uniforms = uniforms
 
     def split(
         self,
@@ -103,16 +101,13 @@ class PairedDataModule(RowsDataModule):
         Returns:
             The positions of the training rows, and of those to stop on.
         """
-        if not 0 <= self.contamination <= 0.3:
-            raise InputError(
-                f"contamination is a share up to 0.3, such as 0.03; got {self.contamination:g}."
-            )
         kept = np.arange(len(values))
-        if self.contamination:
+        if self.options.contamination:
             x = schema.encode(values).x
-            kept = likely_normal(layout_of(schema), x, self.contamination, self.seed)
-            values, entities = values[kept], entities if entities is None else entities[kept]
-        train, validation = splits.stopping_rows(values, rng, entities)
+            kept = likely_normal(layout_of(schema), x, self.options.contamination, self.seed)
+            values = values[kept]
+            entities = entities if entities is None else entities[kept]
+        train, validation = Splitter.of(values, rng, entities).validation()
         self.keep(schema, values[train], values[validation], test)
         return kept[train], kept[validation]
 
@@ -122,7 +117,8 @@ class PairedDataModule(RowsDataModule):
         self.layout = layout_of(schema)
         self.remember(train, validation, test)
         self.train = standardised(schema, train)
-        self.validation_values, self.test_values = validation, test
+        self.validation_values = validation
+        self.test_values = test
         self.validation = self._held_out(validation)[0]
 
     def _held_out(self, values: Array) -> tuple[Tensor, Tensor]:
@@ -134,8 +130,8 @@ class PairedDataModule(RowsDataModule):
         """The steps an epoch that the density and the conditionals are sized for; equal if the user sized it."""
         if self.batch_size or self.steps_per_epoch:
             return 1, 1
-        steps = self.sized_steps or (sizing.schedule(*self.train.shape).steps, 0)
-        first, second = (math.ceil(self.effort * (n // SIZED_EPOCHS)) for n in steps)
+        steps = self._sized_steps or (sizing.schedule(*self.train.shape).steps, 0)
+        first, second = (count // SIZED_EPOCHS for count in steps)
         return max(first, self._streamed_steps), second
 
     def train_dataloader(self) -> StepBatches:
@@ -157,7 +153,7 @@ class PairedDataModule(RowsDataModule):
         steps = self.steps_per_epoch or max(
             one_pass if self.batch_size else max(self.paces), self._streamed_steps
         )
-        uniforms = (self.uniform_size or 2 * batch_size) * self.needs_uniforms
+        uniforms = (self.uniform_size or 2 * batch_size) * self._needs_uniforms
         rounded = bool(self.layout.step.any())
 
         def build(index: Tensor, generator: torch.Generator, number: int) -> tuple[Tensor, Tensor]:
@@ -182,13 +178,19 @@ class PairedDataModule(RowsDataModule):
         return self.test_dataloader()
 
 
-class GivenRows(PairedDataModule):
+class ValuesDataModule(PairedDataModule):
     """Rows that are already a schema's values. Without ``validation``, some are held out to stop on."""
 
     def __init__(
-        self, schema: Schema, values: Array, validation: Array | None = None, **batches: Any
+        self,
+        schema: Schema,
+        values: Array,
+        validation: Array | None = None,
+        options: FitOptions = PairedDataModule.options,
+        **batches: Any,
     ) -> None:
         super().__init__(**batches)
+        self.options = options
         self._given = schema, values, validation
 
     def load(self) -> None:
@@ -208,12 +210,13 @@ class ToyDataModule(PairedDataModule):
     """
 
     private = False
-    unit_cube = True
+    options = FitOptions(unit_cube=True)
 
     def __init__(self, name: toys.ToyName = "gmm", rows: int = 2048, **batches: Any) -> None:
         super().__init__(**batches)
         check_positive(rows=rows)
-        self.truth, self.rows = toys.toy(name), rows
+        self.truth = toys.toy(name)
+        self.rows = rows
 
     def load(self) -> None:
         rng = np.random.default_rng(self.seed)

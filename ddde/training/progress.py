@@ -9,7 +9,8 @@ from tqdm.auto import tqdm
 
 class Progress(Callback):
     def __init__(self, title: str = "Training", metrics: bool = True) -> None:
-        self.title, self.metrics = title, metrics
+        self.title = title
+        self.metrics = metrics
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = tqdm(

@@ -8,22 +8,26 @@ from typing import Any, Literal
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.constraints.collection import ConstraintSet
+from ddde.constraints.records import Records
 from ddde.errors import InputError, counted
-from ddde.history import wording
-from ddde.history.places import Locator
-from ddde.history.survey import Rows, Survey, Wishes
 from ddde.io import formats, parquet
 from ddde.io.source import File
 from ddde.io.tables import Chunk, Table, open_table
 from ddde.model.fitted import mark_of
-from ddde.schema import cells, migration, reader, styles
-from ddde.schema.inference import Hints, History
+from ddde.model.migrations import early_runs
+from ddde.schema import cells, reader, source_formats
+from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
-from ddde.training import dividing, splits
+from ddde.structure import messages, splits
+from ddde.structure.discovery import Rows, StructureDiscovery, StructureOptions
+from ddde.structure.row_index import RowIndexer, owners_of
+from ddde.training.data import table_splits
+from ddde.training.data.base import RowsDataModule
+from ddde.training.data.options import FitOptions
+from ddde.training.data.streaming import Stream
 from ddde.training.paired import PairedDataModule
-from ddde.training.rows import RowsDataModule
-from ddde.training.streaming import Stream
 
 MAX_CELLS = 20_000_000
 NORMAL_LABELS = ("", "false", "normal", "ok")
@@ -37,18 +41,18 @@ def rows_to_fit(data: RowsDataModule, table: Table, streams: bool = False) -> Ch
     return chunk
 
 
-def history_of(data: RowsDataModule, chunk: Chunk, hints: Hints) -> History:
+def parse_table(data: RowsDataModule, chunk: Chunk, hints: Hints) -> ParsedTable:
     """The rows, read by the run's stored schema or, in a new run, by what they show."""
     if schema := data.stored_schema:
-        history = History.following(chunk, schema, hints.spelling)
+        parsed_table = ParsedTable.following(chunk, schema, hints.parse_options)
     elif data.stored is not None:
-        history = History.infer(
-            chunk, migration.released_hints(chunk, hints, data.stored.get("units"))
+        parsed_table = ParsedTable.infer(
+            chunk, early_runs.released_hints(chunk, hints, data.stored.get("units"))
         )
     else:
-        history = History.infer(chunk, hints)
-    data.notes += history.notes
-    return history
+        parsed_table = ParsedTable.infer(chunk, hints)
+    data.notes += parsed_table.notes
+    return parsed_table
 
 
 class TableDataModule(PairedDataModule):
@@ -58,7 +62,7 @@ class TableDataModule(PairedDataModule):
         path: The table. Of a very large one, a uniform sample is fitted.
         ignore: Columns to pass through unmodelled.
         kinds: Columns' kinds, where the inferred one is wrong.
-        missing: Further markers of a blank cell.
+        missing: Further markers of a missing cell.
         decimal: The decimal mark, where the cells leave it open.
         date_order: Whether the day or the month comes first, where the cells leave it open.
         label: A column that marks anomalies. It is used only to log AUROC.
@@ -69,17 +73,7 @@ class TableDataModule(PairedDataModule):
         entity: The column that says whose row it is, in place of the one that is found.
         rows: Whether they are independent, ordered or a series, in place of what they show.
         stream: Train on every row of a Parquet table, and not only on the sample that fits in memory.
-
-    Attributes:
-        table: Rows given directly, in place of ``path``.
-        from_array: Whether those rows were an array's.
-        all_continuous: Treat every column as a plain continuous number.
     """
-
-    table: Table | None = None
-    is_table = True
-    calibrates = True
-    all_continuous = from_array = False
 
     def __init__(
         self,
@@ -100,92 +94,123 @@ class TableDataModule(PairedDataModule):
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path, self.encoding, self.sheet, self.label = path, encoding, sheet, label
-        self.time_split, self.contamination = time_split, contamination
+        self.path = path
+        self.encoding = encoding
+        self.sheet = sheet
+        self.label = label
+        self.time_split = time_split
+        self.options = FitOptions(conditionals=True, calibrated=True, contamination=contamination)
         self.streams = stream
-        self.wishes = Wishes(rows, time_split, entity)
+        self.stated = StructureOptions(rows, time_split, entity)
         self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
-        if self.table is None and self.path is None:
+        if self.path is None:
             raise InputError("This config needs a table: ddde fit DATA -c CONFIG.")
         dataset = self._dataset() if self.streams else None
-        chunk = rows_to_fit(
-            self,
-            self.table or open_table(Path(str(self.path)), self.encoding, self.sheet),
-            self.streams,
-        )
-        otherwise: Any = "continuous" if self.all_continuous else None
+        self._load(open_table(Path(self.path), self.encoding, self.sheet), dataset)
+
+    def setup_from(self, table: Table) -> None:
+        """Do what ``setup`` does, with the file of ``path`` already open."""
+        if not self._loaded:
+            self.notes = []
+            self._load(table, self._dataset() if self.streams else None)
+            self._loaded = True
+
+    def _load(self, table: Table, dataset: parquet.Dataset | None) -> None:
+        options = self.options
+        chunk = rows_to_fit(self, table, self.streams)
         hints = replace(
-            self.hints, otherwise=otherwise, numeric_times=self.calibrates, anonymous=self.is_saved
+            self.hints,
+            otherwise="continuous" if options.continuous else None,
+            numeric_times=options.calibrated,
+            anonymous=options.saved,
         )
-        history = history_of(self, chunk, hints.ignoring(self.label))
-        structure, rng = self._structure(history, chunk), np.random.default_rng(self.seed)
-        clock = Structure(
-            {cells.find_column(self.time_split, chunk.cells.column_names): "number"}
-            if self.time_split
-            else {}
-        )
-        locator = Locator(structure or clock, history.columns, chunk, self.hints.spelling)
-        places, positions = locator(chunk), chunk.rows
-        usable = history.readable
+        parsed_table = parse_table(self, chunk, hints.ignoring(self.label))
+        structure = self._structure(parsed_table, chunk)
+        indexer = self._indexer(structure, parsed_table, chunk)
+        row_index = indexer(chunk)
+        rng = np.random.default_rng(self.seed)
+
+        usable = parsed_table.readable
         if structure is None:
-            size, times = self._calibration_size(usable), places.times[usable]
-            parts = splits.hold_out(len(usable), size, rng, times if self.time_split else None)
-            fitted, held_out = (usable[part] for part in parts)
+            times = row_index.times[usable] if self.time_split else None
+            splitter = splits.Splitter(len(usable), rng, times=times)
+            fitted, held_out = (usable[p] for p in splitter.holdout(self._calibration_size(usable)))
         else:
-            usable = self._without_copies(history, chunk, usable)
+            usable = self._without_duplicates(parsed_table, chunk, usable)
             size = self._calibration_size(usable)
-            fitted, held_out = dividing.divide(history, structure, places, usable, size, rng)
-        anomalous = self._anomalous(chunk, self.label, held_out) if self.label is not None else None
-        schema = self.learned(
-            partial(self._schema, history, chunk, structure, fitted, places.entities)
-        )
-        whole, count = chunk.rows[-1] + 1 == len(chunk.rows), len(chunk.rows)
-        columns = (
-            reader.settle(
-                schema.needed,
-                reader.matched(chunk, [c.name for c in schema.needed]),
-                self.hints.spelling,
+            fitted, held_out = table_splits.divide(
+                parsed_table, structure, row_index, usable, size, rng
             )
-            if dataset
-            else []
+
+        schema = self.learned(
+            partial(self._schema, parsed_table, chunk, structure, fitted, row_index.entities)
         )
-        del chunk
-        values = schema.values(history.readings)
-        del history
-        self.monitored = None if anomalous is None else (values[held_out], anomalous)
-        if structure and self.calibrates:
-            self.past, self.profile = dividing.past_of(schema, values, places, usable, held_out)
-        entities = dividing.kept_together(structure, places, fitted)
-        train, validation = self.split(schema, values[fitted], values[held_out], rng, entities)
-        self.notes += schema.rules.lines(schema.variables) if self.is_saved else []
+        values = schema.values(parsed_table.parsed_columns)
+        if self.stored is not None:
+            self.constraints = ConstraintSet.from_json(self.stored["constraints"])
+        elif structure and not options.continuous:
+            records = Records.of_chunk(schema, chunk, parsed_table.parsed_columns, values)
+            records.owners = owners_of(row_index.entities)
+            self.constraints = ConstraintSet.fit(records, fitted)
+            del records
+        if self.label is not None:
+            self.monitored = values[held_out], self._anomalous(chunk, self.label, held_out)
+        columns = schema.needed
         if dataset:
-            apart = np.append(fitted[validation], held_out)
-            kept = dividing.trainable(
+            found = reader.matched(chunk, [column.name for column in columns])
+            columns = reader.settle(columns, found, self.hints.parse_options)
+        positions = chunk.rows
+        # The cells are the largest thing in memory, and are no longer needed.
+        del chunk, parsed_table
+
+        if structure and options.calibrated:
+            self.past, self.profile = table_splits.indexed_rows(
+                schema, values, row_index, usable, held_out
+            )
+        entities = table_splits.kept_together(structure, row_index, fitted)
+        train, validation = self.split(schema, values[fitted], values[held_out], rng, entities)
+        self.notes += self.constraints.lines(Records.of(schema, values[:0]))
+        apart = np.append(fitted[validation], held_out)
+        if dataset:
+            kept = table_splits.trainable(
                 schema,
                 columns,
-                locator,
+                indexer,
                 positions[apart],
-                places.at(held_out),
-                places.entities[apart],
+                row_index.at(held_out),
+                row_index.entities[apart],
                 values[apart],
             )
             self.stream = Stream(dataset, kept, self.seed)
             total = sum(piece.rows for piece in dataset.pieces)
             self.notes.append(
-                f"Streaming all {total:,} rows; the schema and the calibration are of {count:,}."
+                f"Streaming all {total:,} rows; the schema and the calibration are of {len(values):,}."
             )
-        elif whole and structure:
+        elif structure and positions[-1] + 1 == len(positions):
             self.first_rows = mark_of(values)
-            self.roles = np.zeros(count, np.uint8)
-            self.roles[fitted[train]], self.roles[np.append(fitted[validation], held_out)] = 1, 2
+            self.roles = np.zeros(len(values), np.uint8)
+            self.roles[fitted[train]] = 1
+            self.roles[apart] = 2
+
+    def _indexer(
+        self, structure: Structure | None, parsed_table: ParsedTable, chunk: Chunk
+    ) -> RowIndexer:
+        if structure is None:
+            names = (
+                [cells.find_column(self.time_split, chunk.cells.column_names)]
+                if self.time_split
+                else []
+            )
+            structure = Structure(dict.fromkeys(names, "number"))
+        return RowIndexer(structure, parsed_table.columns, chunk, self.hints.parse_options)
 
     def _dataset(self) -> parquet.Dataset:
         path = Path(str(self.path))
         if not path.exists() or formats.reader_for(File(path)) is not parquet.read:
             raise InputError(f"{path}: only a Parquet file or folder can be streamed.")
-        if self.contamination:
+        if self.options.contamination:
             raise InputError(
                 "A streamed table cannot be cleaned of contamination; leave one of the two out."
             )
@@ -193,40 +218,49 @@ class TableDataModule(PairedDataModule):
 
     def _schema(
         self,
-        history: History,
+        parsed_table: ParsedTable,
         chunk: Chunk,
         structure: Structure | None,
         fitted: Array,
         entities: Array,
     ) -> Schema:
-        schema = dividing.schema_of(history, structure, fitted, not self.all_continuous, entities)
-        if structure and not self.all_continuous:
-            schema.styles = styles.learn(schema.columns, chunk, history.readings, schema.anchor)
+        schema = table_splits.schema_of(
+            parsed_table, structure, fitted, not self.options.continuous, entities
+        )
+        if structure and not self.options.continuous:
+            found = reader.matched(chunk, list(parsed_table.parsed_columns))
+            columns = [
+                c.with_format(found[c.name]) if c.name in found else c for c in schema.columns
+            ]
+            schema = replace(schema, columns=columns)
+            schema.source_formats = source_formats.learn(
+                schema.columns, chunk, parsed_table.parsed_columns, schema.anchor
+            )
         return schema
 
     def _calibration_size(self, rows: Array) -> int:
-        return splits.calibration_size(len(rows)) * self.calibrates
+        return splits.calibration_size(len(rows)) * self.options.calibrated
 
-    def _structure(self, history: History, chunk: Chunk) -> Structure | None:
+    def _structure(self, parsed_table: ParsedTable, chunk: Chunk) -> Structure | None:
         """None for a run that began before format 5, whose rows must be split as they were then."""
-        if self.stored is not None or not self.is_saved:
+        if self.stored is not None or not self.options.saved:
             found = self.stored_schema and self.stored_schema.structure
         else:
-            found = Survey(
-                history, chunk, self.hints.spelling, self.wishes, self.calibrates
+            found = StructureDiscovery(
+                parsed_table, chunk, self.hints.parse_options, self.stated, self.options.calibrated
             ).structure()
-        self.notes += wording.notes(found, self.calibrates) if found else []
+        self.notes += messages.notes(found, self.options.calibrated) if found else []
         return found or None
 
-    def _without_copies(self, history: History, chunk: Chunk, rows: Array) -> Array:
-        kept = dividing.without_copies(history, chunk, rows)
+    def _without_duplicates(self, parsed_table: ParsedTable, chunk: Chunk, rows: Array) -> Array:
+        kept = table_splits.without_duplicates(parsed_table, chunk, rows)
         if len(kept) < len(rows):
             self.notes.append(f"Left out {counted(len(rows) - len(kept), 'repeated row')}.")
         return kept
 
     def _anomalous(self, chunk: Chunk, name: str, rows: Array) -> Array:
         labels = reader.matched(chunk, [name])[name].iloc[rows]
-        keys = cells.keys(labels, self.hints.spelling.missing).replace(cells.BOOLEANS)
+        keys = cells.keys(labels, self.hints.parse_options.missing).replace(cells.BOOLEANS)
         normal = keys.isin(NORMAL_LABELS)
         if len(keys) and not normal.any():
             normal = keys == keys.mode()[0]
@@ -235,3 +269,15 @@ class TableDataModule(PairedDataModule):
                 "To predict the label instead, add -c classifier."
             )
         return np.asarray(~normal)
+
+
+class FrameDataModule(TableDataModule):
+    """A table that is already open, or that a program gave as a frame."""
+
+    def __init__(self, table: Table, options: FitOptions, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.table = table
+        self.options = options
+
+    def load(self) -> None:
+        self._load(self.table, None)

@@ -28,7 +28,7 @@ class Tracking:
         project: The W&B project: WANDB_PROJECT or "ddde" by default.
         group: The run's group.
         share_data: Also log plots, pictures and column names from your own files.
-        log_model: Upload the model, which holds column names, category values and markers of blanks, as an artifact.
+        log_model: Upload the model, which holds column names, category values and missing-value markers.
     """
 
     enabled: bool = True
@@ -51,7 +51,8 @@ def run_arguments(tracking: Tracking, folder: Path, private: bool = False) -> di
     # Console capture and host metadata would upload the printed schema and the command line.
     settings = wandb.Settings(console="off", x_disable_meta=True, disable_git=True, save_code=False)
     if private:
-        settings.host, settings.x_disable_machine_info = "private", True
+        settings.host = "private"
+        settings.x_disable_machine_info = True
     return {
         "project": tracking.project or os.environ.get("WANDB_PROJECT") or "ddde",
         "group": tracking.group,

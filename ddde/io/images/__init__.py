@@ -1,0 +1,1 @@
+"""Image files, and their features under a pretrained backbone."""

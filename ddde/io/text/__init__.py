@@ -1,0 +1,1 @@
+"""Text files as tables: separators, headers and footers."""

@@ -1,0 +1,1 @@
+"""How numbers and dates are written in text: parsers, formats, units and time zones."""

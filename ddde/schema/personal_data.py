@@ -1,0 +1,137 @@
+"""Telling the columns that identify people, whose values a model must not keep."""
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.schema.kind_inference import ID_WORDS, WEAK_ID_WORDS, words
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Any of these in a column's name says that its codes reach someone.
+CONTACTS = _set(
+    """email mail phone telephone telefon tel mobile cell msisdn fax address adresse iban ssn nhs passport
+    ip imei plate licence license policy login username mrn uid cc"""
+)
+NAMES = _set("first last full given family sur f l fore nick vor nach nom prenom nombre apellido")
+PEOPLE = _set(
+    """person patient participant respondent customer client user member employee emp staff student pupil
+    teacher doctor physician surgeon consultant nurse driver holder cardholder manager rep salesperson
+    cashier clerk author guest passenger tenant applicant donor approver assignee beneficiary kin kunde
+    mitarbeiter cliente paciente name"""
+)
+# These name kinds as often as individuals.
+PERHAPS_PEOPLE = _set(
+    "subject owner agent operator buyer seller payee payer sender recipient contact by account acct card"
+)
+# The names of these can have the shape of people's.
+THINGS = _set(
+    """product item article model brand title description category type dish species team company supplier
+    vendor merchant store shop branch school hospital station stop airport location site city town zone"""
+)
+SUFFIXES = ID_WORDS | WEAK_ID_WORDS | {"name", "code", "num", "line", "1", "2"}
+# Common given names of several languages. A column of people has some of them, whatever it is called.
+GIVEN_NAMES = _set(
+    """aaron adam ahmed aisha alan alex alexander ali alice amanda amy ana andrea andreas andrew angela ann
+    anna anne anthony antonio ashley barbara ben benjamin betty bob brandon brian carlos carol catherine
+    charles chris christian christina christine christopher claire daniel david deborah dennis diana donald
+    donna edward elena elizabeth emily emma eric eva fatima francesco frank gary george giuseppe grace hannah
+    hans heather helen henry hiroshi ivan jack jacob james jan jane jason jean jeffrey jennifer jessica
+    john jonathan jose joseph joshua juan julia julie justin karen katherine kelly kenneth kevin kimberly
+    laura lauren linda lisa lucas luis marco margaret maria marie mark martin mary matthew melissa michael
+    michelle mike mohammed muhammad nancy nicholas nicole noah olga oliver olivia omar patricia patrick paul
+    pedro peter pierre priya rachel rahul raj rebecca richard robert ryan sam samuel sandra sara sarah scott
+    sofia sophie stefan stephanie stephen steven susan thomas timothy tom wei william"""
+)
+EMAIL = r".*[^@\s]@[^@\s]+\.\w+>?"
+# An IBAN, and a house.
+ALWAYS = (
+    r"[a-z]{2}\d\d(?: ?[a-z\d]{4}){3,7}(?: ?[a-z\d]{1,3})?"
+    r"|\d+[a-z]?,? .+ (?:st|street|rd|road|ave|avenue|lane|drive|way|blvd)\b.*"
+    r"|.+(?:stra(?:ss|ß)e|str\.|weg|gasse) \d+.*"
+)
+# An IP address, and a telephone, card or social security number; but no range such as 10000-19999.
+IF_MANY = r"(?:\d{1,3}\.){3}\d{1,3}|\+?(?:\(?\d\)?[ .-]?){9,19}"
+RANGE = r"[1-9]\d* ?- ?\d+"
+FEW = 3
+MANY = 10
+VERY_MANY = 30
+
+
+def _head(name: str) -> str:
+    """The word that says what a column is of: "patient" in patient_id, and "age" in age_of_driver."""
+    parts = words(name)
+    for link in {"of", "per"} & {*parts[1:]} if parts[-1] != "kin" else ():
+        parts = parts[: parts.index(link)] if link in parts else parts
+    while len(parts) > 1 and parts[-1] in SUFFIXES:
+        parts.pop()
+    bare = parts[-1].removesuffix("id").removesuffix("name")
+    return bare if bare in PEOPLE | PERHAPS_PEOPLE | NAMES else parts[-1]
+
+
+def _are_full_names(keys: pd.Series) -> bool:
+    """Values of a few words, in any language.
+
+    No word is in most of them, as "Ltd" is in firms'. And they have over twice the 2 sqrt(n) words
+    that suffice for n pairs such as "red chair".
+    """
+    parts = keys.str.split(r"[\s,]+", regex=True)
+    shaped = parts.str.len().between(2, 4) & ~keys.str.contains(r"[\d/&()_:]")
+    if shaped.mean() < 0.95:
+        return False
+    uses = parts.explode().value_counts()
+    return bool(uses.max() < len(keys) / 2 and len(uses) > 4 * np.sqrt(len(keys)))
+
+
+def in_text(name: str, keys: pd.Series) -> bool:
+    """From a column's name and its distinct keys."""
+    keys = keys[keys != ""]
+    head = _head(name)
+    parts = words(name)
+    if keys.empty:
+        return False
+    coded = keys.str.contains(r"\d").mean() > 0.5
+    named = parts[-1].endswith(("name", "nom")) and head in NAMES | PEOPLE - {"name"}
+    contact = bool({*parts} & CONTACTS) and (coded or head in ("username", "login", "address"))
+    # Codes of one digit, such as R1 to R3, number the groups of this table and reach no one.
+    issued = coded and keys.str.contains(r"\d\d").any()
+    least = (
+        FEW
+        if named or contact or (issued and head in PEOPLE | PERHAPS_PEOPLE)
+        else MANY
+        if head in PEOPLE
+        else VERY_MANY
+        if head in PERHAPS_PEOPLE
+        else np.inf
+    )
+    tokens = keys.str.split(r"[\s,.]+", n=3, regex=True).explode()
+    given = tokens.isin(GIVEN_NAMES).groupby(level=0).any()
+    numbers = keys.str.fullmatch(IF_MANY) & ~keys.str.fullmatch(RANGE)
+    return bool(
+        len(keys) >= least
+        or keys.str.fullmatch(EMAIL).any()
+        or keys.str.fullmatch(ALWAYS).mean() > 0.3
+        or (numbers.sum() >= MANY and numbers.mean() > 0.3)
+        or (given.sum() >= 2 and given.mean() >= 0.25)
+        or (head not in THINGS and len(keys) >= VERY_MANY and _are_full_names(keys))
+    )
+
+
+def in_numbers(name: str, values: Array) -> bool:
+    """Long numbers of one width, or serial ones, under a name that speaks of people."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(distinct) < FEW or (distinct % 1).any():
+        return False
+    head = _head(name)
+    parts = words(name)
+    one_width = distinct[0] < distinct[-1] < 20 * distinct[0]
+    if {*parts} & CONTACTS and not {*parts} & {"of", "per"} and one_width and distinct[0] >= 1e6:
+        return True
+    if head not in PEOPLE | PERHAPS_PEOPLE | {"uid"}:
+        return False
+    serial = len(distinct) > 0.8 * np.ptp(distinct) and counts.max() < 5 * np.median(counts)
+    numbered = serial or parts[-1] in SUFFIXES
+    return bool((one_width and distinct[0] >= 10_000) or (len(distinct) >= MANY and numbered))

@@ -1,0 +1,1 @@
+"""How a table's rows relate to each other: their order, their entities and their duplicates."""

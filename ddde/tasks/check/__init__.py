@@ -1,1 +1,0 @@
-"""Finding wrong cells. Judges give odds, `blame` shares them out in a row, and `findings` words them."""

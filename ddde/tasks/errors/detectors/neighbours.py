@@ -1,0 +1,191 @@
+"""A value that the rows most like its own do not have: those with its key, near it in time, or similar.
+
+The evidence is the lift L = p(y | neighbours) / p(y). The numerator is a mixture of the neighbours'
+exact values, kernels of three widths around their ranks, and the column's marginal. EM sets the
+mixture's weights for each column, so a column that its neighbours say little about has a lift near 1.
+A wrong value is taken to follow the marginal, which makes 1 / L the Bayes factor for an error.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from ddde import priors
+from ddde.arrays import Array
+from ddde.constraints.records import Records
+from ddde.structure.neighbours import Features, Forest, blocks, embedded, in_threads, normal_scores
+from ddde.tasks.errors import error_rates
+from ddde.tasks.errors.detector import ErrorDetector
+from ddde.tasks.errors.finding import Finding, Proposal
+from ddde.tasks.errors.inspection import Inspection
+
+TREES = 32
+BAG = 0.55
+MIN_ROWS = 30
+# The scales of the Laplace kernels, in ranks from 0 to 1.
+WIDTHS = (0.004, 0.025, 0.12)
+
+
+def _laplace_cdf(x: Array) -> Array:
+    return np.asarray(0.5 - 0.5 * np.sign(x) * np.expm1(-np.abs(x)))
+
+
+class ColumnNeighbours:
+    """One field's forest and mixture, in one block of rows."""
+
+    def __init__(
+        self, records: Records, name: str, features: Array, rng: np.random.Generator
+    ) -> None:
+        self.values = values = records[name]
+        self.known = np.isfinite(values)
+        self.is_ordered = records.is_ordered(name)
+        self.is_measured = records.fields[name].kind != "category"
+        ordered = np.sort(values[self.known])
+        self.below = np.searchsorted(ordered, values) / len(ordered)
+        self.upto = np.searchsorted(ordered, values, "right") / len(ordered)
+        self.features = np.ascontiguousarray(features)
+        own = values[self.known]
+        targets = normal_scores(own, ordered)[:, None] if self.is_ordered else embedded(own, rng)
+        self.forest = Forest(self.features, self.known, targets, TREES, BAG, rng)
+
+        rows = np.arange(len(values))
+        lifts = self._lifts(rows, self.forest.weights(self.forest.leaves, rows))
+        self.mixture = error_rates.mixture_weights(lifts[:, self.known])
+        # That no neighbour has a level which no other row has either is no news.
+        self.telling = self.known & (
+            self.is_measured | ((self.upto - self.below) * len(ordered) > 1.5)
+        )
+        self.log_lift = np.log(self.mixture @ lifts) * self.telling
+
+    def _lifts(self, rows: Array, weights: sparse.csr_array) -> Array:
+        """Return each component's lift at the rows' own values, (components, n)."""
+        owner = np.repeat(np.arange(len(rows)), np.diff(weights.indptr))
+        low, high = self.below[rows][owner], self.upto[rows][owner]
+        centres = (self.below + self.upto)[weights.indices] / 2
+        masses = [(centres > low) & (centres < high)]
+        for width in WIDTHS if self.is_ordered else ():
+            inside = _laplace_cdf((high - centres) / width) - _laplace_cdf((low - centres) / width)
+            total = 1 - (np.exp(-centres / width) + np.exp((centres - 1) / width)) / 2
+            masses.append(inside / total)
+        share = (self.upto - self.below)[rows].clip(1e-12)
+        lifts = [np.bincount(owner, weights.data * mass, len(rows)) / share for mass in masses]
+        return np.array([*lifts, np.ones(len(rows))])
+
+    def weights(self, rows: Array, hidden: Array) -> sparse.csr_array:
+        """Return the neighbours of some rows, without the features that are ``hidden``, (n, features)."""
+        leaves = self.forest.leaves_of(np.where(hidden, np.nan, self.features[rows]))
+        return self.forest.weights(leaves, rows)
+
+    def log_lifts(self, rows: Array, hidden: Array) -> Array:
+        found = self.log_lift[rows]
+        if len(some := np.flatnonzero(hidden.any(1) & self.telling[rows])):
+            found[some] = np.log(
+                self.mixture @ self._lifts(rows[some], self.weights(rows[some], hidden[some]))
+            )
+        return np.asarray(found)
+
+
+class Block:
+    """The neighbours within some consecutive rows, by the position of each column."""
+
+    def __init__(self, inspection: Inspection, rows: Array) -> None:
+        self.start = int(rows[0])
+        records = inspection.records.at(rows)
+        features = Features(records, positions=True)
+        matrix = features(records)
+        names = [name for name in features.names if records.fields[name].columns[0] == name]
+        names = [name for name in names if np.isfinite(records[name]).sum() >= MIN_ROWS]
+        self.names = {inspection.table.place[name]: name for name in names}
+        self.usable = {column: features.without([name]) for column, name in self.names.items()}
+        # Which features each column's cell enters.
+        self.enters = np.array(
+            [~features.without([column.name]) for column in inspection.table.columns]
+        )
+
+        def fit(column: int) -> ColumnNeighbours:
+            rng = np.random.default_rng([inspection.seed, self.start, column])
+            return ColumnNeighbours(
+                records, self.names[column], matrix[:, self.usable[column]], rng
+            )
+
+        self.columns = dict(zip(self.names, in_threads(fit, self.names), strict=True))
+
+
+class NeighbourDetector(ErrorDetector):
+    """Only a table that is fitted itself is judged by its own rows."""
+
+    def __init__(self, inspection: Inspection) -> None:
+        super().__init__(inspection)
+        self.is_used = inspection.model is None and len(self.table) >= MIN_ROWS
+        self.blocks = blocks(len(self.table), len(self.table.columns))
+        self.starts = np.array([rows[0] for rows in self.blocks])
+        self._block: Block | None = None
+
+    def _by_block(self, rows: Array) -> list[tuple[int, Array]]:
+        numbers = np.searchsorted(self.starts, rows, "right") - 1
+        return [
+            (n, np.flatnonzero(numbers == n)) for n in np.unique(numbers).tolist() if self.is_used
+        ]
+
+    def block(self, number: int) -> Block:
+        """Only the latest block's trees are kept, since they are large."""
+        if self._block is None or self._block.start != self.starts[number]:
+            self._block = Block(self.inspection, self.blocks[number])
+        return self._block
+
+    def log_odds(self, rows: Array, hidden: Array) -> Array | float:
+        """A column that the conditionals do not model, such as an id, starts from the prior."""
+        unmodelled = ~self.inspection.enters.any(1) & self.is_used
+        return np.where(unmodelled, np.log(priors.ARBITRARY), -np.inf)
+
+    def log_bayes_factor(self, rows: Array, hidden: Array) -> Array | float:
+        factors = np.zeros(hidden.shape)
+        for number, places in self._by_block(rows):
+            block = self.block(number)
+            unknown = (hidden[places] & ~self.table.masked[rows[places]]) @ block.enters
+            for column, own in block.columns.items():
+                log_lifts = own.log_lifts(
+                    rows[places] - block.start, unknown[:, block.usable[column]]
+                )
+                factors[places, column] = -log_lifts
+        return factors
+
+    def _reason(self, finding: Finding, usual: tuple[object, ...]) -> str:
+        table = self.table
+        text = " to ".join(table.written(each, finding.column) for each in dict.fromkeys(usual))
+        name = table.columns[finding.column].name
+        return f"the rows most like this one have {name} {text}; here it is {table.quoted(finding.row, finding.column)}"
+
+    def propose(self, findings: Sequence[Finding], hidden: Array) -> Sequence[Proposal | None]:
+        proposals: list[Proposal | None] = [None] * len(findings)
+        column = findings[0].column
+        rows = np.array([each.row for each in findings])
+        for number, places in self._by_block(rows):
+            block = self.block(number)
+            if (own := block.columns.get(column)) is None:
+                continue
+            unknown = (hidden[places] @ block.enters)[:, block.usable[column]]
+            weights = own.weights(rows[places] - block.start, unknown)
+            for k, i in enumerate(places.tolist()):
+                near = slice(weights.indptr[k], weights.indptr[k + 1])
+                values, codes = np.unique(own.values[weights.indices[near]], return_inverse=True)
+                shares = np.bincount(codes, weights.data[near])
+                value = own.values[rows[i] - block.start]
+                if not len(values) or not np.isfinite(value):
+                    continue
+                best = shares.argmax()
+                usual = values[[best]]
+                if own.is_ordered and shares[best] < 0.5:
+                    low, best, high = np.searchsorted(shares.cumsum(), [0.1, 0.5, 0.9])
+                    usual = values[[low, high]]
+                if usual[0] <= value <= usual[-1]:
+                    continue
+                plain = partial(self.inspection.plain, block.names[column], row=int(rows[i]))
+                reason = partial(self._reason, findings[i], tuple(map(plain, usual)))
+                probability = float(shares[best] * own.mixture[0])
+                proposals[i] = Proposal(
+                    "unlike similar rows", reason, plain(values[best]), probability
+                )
+        return proposals

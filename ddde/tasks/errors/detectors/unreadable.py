@@ -1,0 +1,64 @@
+"""A cell that is not of its column's kind, such as 12,5x among numbers."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ddde import priors
+from ddde.schema import kind_inference
+from ddde.schema.columns import DatetimeColumn, NumericColumn
+from ddde.tasks.errors.cell_table import CellTable, plain_value
+from ddde.tasks.errors.detector import FormDetector, Suspect
+from ddde.tasks.errors.finding import Proposal
+from ddde.tasks.errors.messages import shown
+
+# A number with something else before or after it.
+WRAPPED = r"^[^\d+-]*([+-]?\d[\d.,]*)(?:\s*[^\d\s.,]{2,}\D*|\s+\D+|\W*)$"
+# What a hand or a scanner puts for a digit.
+LOOKALIKES = str.maketrans("oOlI", "0011")
+
+
+def _is_unambiguous(cell: str, column: str) -> bool:
+    """Say whether a number can do without the rest of its cell, as it cannot in "<5" or, among kilograms, "98 lbs"."""
+    rest = re.sub(r"[\d\s.,+-]", "", cell)
+    mistyped = len(rest) == 1 and rest.translate(LOOKALIKES).isdigit() and cell[-1].isdigit()
+    return mistyped or rest.lower() in kind_inference.words(column)
+
+
+class UnreadableDetector(FormDetector):
+    uses_other_rows = False
+
+    def find(self, table: CellTable) -> Iterator[Suspect]:
+        for index, column in enumerate(table.columns):
+            parsed = table.parsed.get(column.name)
+            if parsed is None or not len(rows := np.flatnonzero(np.isinf(parsed.values))):
+                continue
+            kinds = {NumericColumn: "a number", DatetimeColumn: "a date"}
+            what = kinds.get(type(column), "like the others")
+            texts = table.cells[column.name].iloc[rows].astype("str").str.strip()
+            numbers = (
+                self._numbers(column, texts)
+                if isinstance(column, NumericColumn)
+                else [np.nan] * len(rows)
+            )
+            for row, text, number in zip(rows.tolist(), texts, numbers, strict=True):
+                proposal = Proposal(
+                    f"not {what}", partial("{} is not {}".format, shown(text), what)
+                )
+                if np.isfinite(number):
+                    proposal.value = plain_value(column, number)
+                    proposal.exact = _is_unambiguous(text, column.name)
+                    proposal.probability = 0.95 if proposal.exact else 0.5
+                yield Suspect(row, index, priors.MALFORMED, proposal)
+
+    @staticmethod
+    def _numbers(column: NumericColumn, texts: pd.Series) -> list[float]:
+        """Return the number that each cell holds, once lookalikes are read as digits or its wrapping is gone."""
+        digits = texts.str.translate(LOOKALIKES).where(texts.str.contains(r"\d"))
+        inner = texts.str.extract(WRAPPED, expand=False)
+        return list(
+            column.parse(digits.where(np.isfinite(column.parse(digits).values), inner)).values
+        )

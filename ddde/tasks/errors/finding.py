@@ -1,0 +1,71 @@
+"""A suspect cell, and what is proposed for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+CONTRADICTION = "contradiction"
+
+
+@dataclass
+class Proposal:
+    """One detector's explanation of a cell, with the value that it implies.
+
+    Attributes:
+        cause: A few words that like findings share.
+        reason: Writes the explanation. Most proposals are never shown, so it is put off.
+        value: A plain value of the column's type, or None.
+        probability: The chance that the value is exactly right, if the cell is wrong.
+        exact: Whether there is evidence for that very value, as a repair requires.
+        others: The columns of the row that bear on it.
+        brief: What was expected in a few words, where the value alone does not say it.
+        chart: Makes what a report draws: "quantiles" of a number, or "levels" with their chances.
+        corroborates: Whether it is half of that evidence, so that two such proposals that agree are exact.
+    """
+
+    cause: str
+    reason: Callable[[], str]
+    value: Any = None
+    probability: float = 0.0
+    exact: bool = False
+    others: tuple[int, ...] = ()
+    brief: str | None = None
+    chart: Callable[[], dict[str, Any]] = dict
+    corroborates: bool = False
+
+    @property
+    def merit(self) -> float:
+        """Rank it among the proposals for one cell. A reason without a value still counts for something."""
+        if self.cause == CONTRADICTION:
+            return 1e-3
+        return 0.1 + self.probability * (3 if self.exact else 2 if self.corroborates else 1)
+
+
+def contradiction(value: Any = None) -> Proposal:
+    """Return the proposal for a cell of which no detector can say more."""
+    return Proposal(CONTRADICTION, lambda: "it contradicts the rest of its row", value)
+
+
+@dataclass
+class Finding:
+    """A suspect cell, by the positions of its row and its column.
+
+    Attributes:
+        probability: The chance that the cell is wrong.
+        partner: The column of the row that contradicts it most, if any.
+        rival: A column that may be the wrong one instead.
+        violated: The description of a constraint that the cell violates, if any.
+    """
+
+    row: int
+    column: int
+    probability: float = 0.0
+    partner: int | None = None
+    rival: int | None = None
+    violated: str | None = None
+    proposal: Proposal = field(default_factory=contradiction)
+
+    @property
+    def others(self) -> tuple[int, ...]:
+        related = (self.rival, self.partner, *self.proposal.others)
+        return tuple(dict.fromkeys(c for c in related if c is not None and c != self.column))

@@ -1,0 +1,130 @@
+"""Findings as a table, and a copy of the input with the confident ones repaired."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ddde.errors import counted
+from ddde.io.arrow import as_text, decoded, python_values
+from ddde.schema import formatting
+from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.finding import Finding
+
+# A repair needs this chance that the cell is wrong and that the suggestion is right.
+CONFIDENT = 0.9
+
+
+@dataclass
+class CheckResult:
+    cells: CellTable
+    findings: list[Finding]
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def repairs(self) -> list[Finding]:
+        exact = (each for each in self.findings if each.proposal.exact)
+        return [each for each in exact if each.probability * each.proposal.probability >= CONFIDENT]
+
+    @cached_property
+    def reasons(self) -> list[str]:
+        reasons = []
+        for finding in self.findings:
+            reason = finding.proposal.reason()
+            if finding.violated and not finding.proposal.cause.startswith("breaks "):
+                reason += f"; it breaks {finding.violated}"
+            if finding.rival is not None:
+                rival = self.cells.columns[finding.rival].name
+                reason += f"; it may be {rival} that is wrong: nothing settles which"
+            reasons.append(reason)
+        return reasons
+
+    def _formatted(self, findings: list[Finding], column: int) -> pa.Array:
+        """Suggestions as the table would write them."""
+        like = self.cells.table[self.cells.names[column]]
+        values = pd.Series([f.proposal.value for f in findings], dtype=object)
+        if (given := values.dropna()).empty:
+            return pa.nulls(len(values), decoded(like).type)
+        given = (
+            pd.to_datetime(given, utc=True)
+            if getattr(given.iloc[0], "tz", None)
+            else given.infer_objects()
+        )
+        new = formatting.like_column(self.cells.columns[column], given, like)
+        return new.take(pa.array(values.notna().cumsum() - 1, mask=values.isna().to_numpy()))
+
+    def _by_column(self, findings: list[Finding]) -> dict[int, list[int]]:
+        columns = pd.Series([f.column for f in findings], dtype=int)
+        return {
+            int(column): places.tolist()
+            for column, places in columns.groupby(columns).indices.items()
+        }
+
+    def frame(self) -> pd.DataFrame:
+        """``row`` is a position, and ``value`` and ``suggestion`` are plain values."""
+        table = self.cells.table
+        found = self.findings
+        return pd.DataFrame(
+            {
+                "row": np.array([f.row for f in found], int),
+                "column": pd.Series([self.cells.names[f.column] for f in found], dtype="str"),
+                "value": pd.Series(
+                    [
+                        python_values(table[self.cells.names[f.column]].slice(f.row, 1))[0]
+                        for f in found
+                    ],
+                    dtype=object,
+                ),
+                "suggestion": pd.Series([f.proposal.value for f in found], dtype=object),
+                "probability": np.array([f.probability for f in found], float),
+                "reason": pd.Series(self.reasons, dtype="str"),
+                "suggestion_probability": np.array(
+                    [f.proposal.probability * (f.proposal.value is not None) for f in found], float
+                ),
+            }
+        )
+
+    @cached_property
+    def texts(self) -> pd.DataFrame:
+        """:meth:`frame` for a file: rows count from 1, and cells are text, as the table writes them."""
+        frame = self.frame()
+        for column, places in self._by_column(self.findings).items():
+            own = self.cells.table[self.cells.names[column]].take(frame["row"].to_numpy()[places])
+            new = pa.chunked_array([self._formatted([self.findings[i] for i in places], column)])
+            for name, part in (("value", own), ("suggestion", new)):
+                frame.loc[places, name] = pd.Series(as_text(part).to_pylist(), places, dtype=object)
+        return (
+            frame.astype({"value": "str", "suggestion": "str"})
+            .assign(row=frame["row"] + 1)
+            .round(3)
+        )
+
+    def repaired(self) -> pa.Table:
+        table = self.cells.table
+        for column, places in self._by_column(self.repairs).items():
+            some = [self.repairs[i] for i in places]
+            place = table.column_names.index(self.cells.names[column])
+            new = formatting.placed(
+                self._formatted(some, column), [f.row for f in some], table.column(place)
+            )
+            table = table.set_column(place, table.field(place).with_type(new.type), new)
+        return table
+
+    def summary(self) -> list[str]:
+        found = self.findings
+        size = len(self.cells) * len(self.cells.columns)
+        likely = sum(f.probability >= 0.5 for f in found)
+        lines = [
+            f"Checked {counted(size, 'cell')}: {len(found):,} suspect, {likely:,} of them more likely wrong than not."
+        ]
+        causes = Counter((self.cells.names[f.column], f.proposal.cause) for f in found).most_common(
+            5
+        )
+        return [
+            *lines,
+            *(f"  {count:,} in {name!r}: {cause}" for (name, cause), count in causes),
+            *self.notes,
+        ]

@@ -1,0 +1,182 @@
+"""From an inspection to its findings. ``check`` and ``score`` both come here."""
+
+import pkgutil
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+from scipy import special
+
+from ddde import priors
+from ddde.arrays import Array
+from ddde.structure import neighbours
+from ddde.tasks.errors import detectors
+from ddde.tasks.errors.attribution import attribute
+from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.detector import (
+    DETECTORS,
+    FORM_DETECTORS,
+    ErrorDetector,
+    ListingDetector,
+    Suspect,
+    combined_odds,
+)
+from ddde.tasks.errors.error_rates import calibrate
+from ddde.tasks.errors.finding import Finding, Proposal
+from ddde.tasks.errors.inspection import Inspection
+
+for _module in pkgutil.iter_modules(detectors.__path__):
+    import_module(f"{detectors.__name__}.{_module.name}")
+
+# The least probability that is listed, and the least that is followed up before calibration.
+LISTED = 0.05
+PURSUED = 0.1
+ROUNDS = 5
+LIKELY = 0.3
+# A detector that saw nothing wrong with a cell may still know its value.
+LEAST_WEIGHT = 0.15
+
+
+def mask_malformed(table: CellTable, row_wise: bool = False) -> list[Suspect]:
+    """Find the cells that their form gives away, and mask them. Where two errors explain one, the wider wins."""
+    kinds = [kind for kind in FORM_DETECTORS if not (row_wise and kind.uses_other_rows)]
+    found = [suspect for kind in kinds for suspect in kind().find(table)]
+    kept = []
+    for suspect in sorted(found, key=lambda each: (-len(each.covers), -each.proposal.probability)):
+        if not table.masked[suspect.row, suspect.column]:
+            kept.append(suspect)
+            for column in (suspect.column, *suspect.covers):
+                table.mask(suspect.row, column)
+    return kept
+
+
+def _finding(suspect: Suspect) -> Finding:
+    return Finding(
+        suspect.row, suspect.column, suspect.odds / (1 + suspect.odds), proposal=suspect.proposal
+    )
+
+
+class Search:
+    """The detectors of one inspection."""
+
+    def __init__(self, inspection: Inspection) -> None:
+        self.inspection = inspection
+        kinds = [kind for kind in DETECTORS if not (inspection.row_wise and kind.uses_other_rows)]
+        every = [kind(inspection) for kind in kinds]
+        self.conclusive = [d for d in every if isinstance(d, ListingDetector) and d.conclusive]
+        self.detectors: list[ErrorDetector] = [d for d in every if d not in self.conclusive]
+        self.odds = partial(combined_odds, self.detectors)
+
+    def _confirm(
+        self, finding: Finding, proposal: Proposal, others: Sequence[Proposal] = ()
+    ) -> None:
+        """Make a likely value exact if a second witness gives it too, or if it keeps the row's arithmetic."""
+        if proposal.exact or proposal.value is None or proposal.probability < LIKELY:
+            return
+        if proposal.corroborates:
+            witnesses = [
+                each for each in others if each.corroborates and each.value == proposal.value
+            ]
+            proposal.exact = bool(witnesses)
+            proposal.probability = max(each.probability for each in (proposal, *witnesses))
+        elif (
+            kept := self.inspection.keeps_formulas(finding.row, finding.column, proposal.value)
+        ) is not None:
+            proposal.exact = kept
+            proposal.probability = 0.99 if kept else proposal.probability / 10
+
+    def _explain(self, findings: Sequence[Finding], hidden: Array) -> None:
+        """Give each finding the proposal with the best mix of evidence for its cause and for its value."""
+        if not findings:
+            return
+        rows = np.array([each.row for each in findings])
+        columns = np.array([each.column for each in findings])
+        hidden[np.arange(len(rows)), columns] = False
+        candidates: list[list[tuple[float, Proposal]]] = [[] for _ in findings]
+        for detector in self.detectors:
+            log_odds = np.logaddexp(detector.log_odds(rows, hidden), np.log(priors.ARBITRARY))
+            log_odds = np.broadcast_to(
+                log_odds + detector.log_bayes_factor(rows, hidden), hidden.shape
+            )
+            weights = LEAST_WEIGHT + special.expit(log_odds[np.arange(len(rows)), columns])
+            for column in np.unique(columns):
+                places = np.flatnonzero(columns == column).tolist()
+                proposals = detector.propose([findings[i] for i in places], hidden[places])
+                for i, proposal in zip(places, proposals, strict=True):
+                    if proposal:
+                        candidates[i].append((weights[i], proposal))
+        for finding, own in zip(findings, candidates, strict=True):
+            for _, proposal in own:
+                self._confirm(
+                    finding, proposal, [other for _, other in own if other is not proposal]
+                )
+            if own:
+                finding.proposal = max(own, key=lambda each: each[0] * each[1].merit)[1]
+
+    def _complete(self, suspects: Iterable[Suspect]) -> list[Finding]:
+        """Where a cell's form gives it away but not its value, let the other detectors propose one."""
+        findings = [_finding(each) for each in suspects if not each.covers]
+        lacking = [Finding(f.row, f.column) for f in findings]
+        self._explain(lacking, self.inspection.table.masked[[f.row for f in lacking]])
+        for finding, other in zip(findings, lacking, strict=True):
+            own = finding.proposal
+            new = other.proposal
+            self._confirm(finding, own)
+            if new.merit > own.merit or own.value is None:
+                new.cause, new.reason = own.cause, own.reason
+                finding.proposal = new
+        return findings
+
+    def _contested(self, rows: Array, hidden: Array, least: float, rounds: int) -> list[Finding]:
+        found = []
+        winners = []
+        odds = self.inspection.first_odds[rows] = self.odds(rows, hidden)
+        for winner, rivals in attribute(self.odds, rows, hidden, odds, PURSUED, rounds):
+            listed = [each for each in (winner, *rivals) if each.probability >= least]
+            found += listed
+            winners += [winner.column] * len(listed)
+        if not least:
+            for i in np.flatnonzero(~hidden.any(1)).tolist():
+                most = float(odds[i].max())
+                found.append(Finding(int(rows[i]), int(odds[i].argmax()), most / (1 + most)))
+                winners.append(found[-1].column)
+        # Each is explained as if it were the wrong one of its contest.
+        others = hidden[np.searchsorted(rows, [each.row for each in found])]
+        others[np.arange(len(found)), winners] = False
+        self._explain(found, others)
+        return found
+
+    def findings(self, malformed: Sequence[Suspect], every_row: bool = False) -> list[Finding]:
+        """List the suspect cells, the likeliest first.
+
+        Args:
+            every_row: Whether a row without any still gets its most suspect cell, and no second error is sought.
+        """
+        table = self.inspection.table
+        found = defaultdict(list)
+        findings = [
+            *self._complete(malformed),
+            *(_finding(each) for each in malformed if each.covers),
+        ]
+        contested = []
+        for rows in neighbours.blocks(len(table), len(table.columns)):
+            hidden = table.masked[rows]
+            contested += self._contested(
+                rows, hidden, 0.0 if every_row else PURSUED, 1 if every_row else ROUNDS
+            )
+        if self.inspection.model is None:
+            calibrate(contested, len(table))
+        findings += [each for each in contested if every_row or each.probability >= LISTED]
+        for finding in findings:
+            found[finding.row].append(finding)
+        self.inspection.findings = found
+        for suspect in (
+            each for detector in self.conclusive for each in detector.suspects.values()
+        ):
+            replaced = (suspect.column, *suspect.covers)
+            found[suspect.row] = [f for f in found[suspect.row] if f.column not in replaced]
+            found[suspect.row].append(_finding(suspect))
+        every = (finding for own in found.values() for finding in own)
+        return sorted(every, key=lambda each: (-each.probability, each.row, each.column))

@@ -1,0 +1,1 @@
+"""Imputing missing values."""

@@ -1,0 +1,1 @@
+"""Finding wrong class labels."""

@@ -1,0 +1,1 @@
+"""Drawing synthetic rows that keep a table's constraints."""

@@ -1,0 +1,1 @@
+"""Scoring rows against a fitted model: flags, reasons, drift and events."""

@@ -1,0 +1,86 @@
+"""The columns that scoring adds to a table."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from ddde.arrays import Array
+from ddde.errors import InputError
+from ddde.io.tables import Chunk
+from ddde.model.calibration import DEFAULT_RATE, discovery_threshold
+from ddde.model.fitted import FittedModel
+from ddde.structure.context_score import VIEWS
+from ddde.tasks.score import drift
+from ddde.tasks.score.reasons import explain, in_context
+from ddde.tasks.score.row_scorer import RowScorer, ScoredChunk
+
+
+def threshold(
+    model: FittedModel,
+    false_alarm_rate: float | None,
+    false_discovery_rate: float | None,
+    scores: Callable[[], Array],
+) -> float | None:
+    """The p-value at or below which to flag. Only a false-discovery rate calls ``scores``."""
+    if model.calibration is None:
+        if false_alarm_rate is None and false_discovery_rate is None:
+            return None
+        raise InputError(
+            "This model has no calibration rows; fit with ddde fit DATA or AnomalyDetector."
+        )
+    if false_discovery_rate is None:
+        return model.calibration.threshold(false_alarm_rate)
+    if false_alarm_rate is not None:
+        raise InputError("Give a false-alarm rate or a false-discovery rate, not both.")
+    model.calibration.threshold(false_discovery_rate)
+    return discovery_threshold(model.calibration.p_values(scores()), false_discovery_rate)
+
+
+def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> pd.DataFrame:
+    """Flag the rows whose p-value is at most ``threshold``; None leaves ``is_anomaly`` missing.
+
+    A row with an unreadable cell is flagged whatever the threshold. Flagged rows get a reason, and so does
+    any row with a kind of cell that training never showed.
+    """
+    model = scorer.model
+    values = scored.values
+    (log_density, score, by_context) = scored.scores
+    p_value = (
+        np.full(len(values), np.nan)
+        if model.calibration is None
+        else model.calibration.p_values(score)
+    )
+    flagged = (p_value <= (threshold or 0.0)) | np.isinf(values).any(1)
+    reasons = np.full((2, len(values)), None)
+    if model.images is None:
+        odd = flagged | model.schema.encode(values).novelty.any(1)
+        if (evidence := scored.evidence) is not None:
+            told = by_context & (flagged | (evidence.view == VIEWS.index("new")))
+            reasons[:, told] = in_context(model, evidence.at(told))
+            odd &= ~told
+        if odd.any():
+            reasons[:, odd] = explain(
+                scorer, Chunk(scored.chunk.cells.filter(odd), scored.chunk.rows[odd])
+            )
+    columns = {model.density_column: log_density, "score": score, "p_value": p_value}
+    columns["is_anomaly"] = (
+        pd.arrays.BooleanArray(flagged, ~flagged) if threshold is None else flagged
+    )
+    return pd.DataFrame(
+        columns | {"column": pd.array(reasons[0], "str"), "expected": pd.array(reasons[1], "str")},
+        copy=False,
+    )
+
+
+def notes(scorer: RowScorer, threshold: float | None, scores: Array) -> list[str]:
+    """Why nothing could be flagged, and what has drifted."""
+    if (known := scorer.model.calibration) is None:
+        return []
+    blank = [f"is_anomaly is blank: {known.shortfall(DEFAULT_RATE)}."] * (threshold is None)
+    p_values = known.p_values(scores)
+    return (
+        blank
+        + scorer.violation_notes
+        + drift.notes(drift.as_a_whole(known, p_values), p_values, scorer.drifts)
+    )

@@ -1,0 +1,1 @@
+"""The parts that the DataModules are built from."""

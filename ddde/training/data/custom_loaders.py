@@ -1,0 +1,115 @@
+"""Rows from a user's own DataLoader or DataModule."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+
+from ddde.errors import InputError
+from ddde.schema.schema import Schema
+from ddde.schema.variable_fitting import fit_number
+from ddde.structure import splits
+from ddde.training.data.batches import Blocks
+from ddde.training.data.options import FitOptions
+from ddde.training.image_data import shared_unit_schema
+from ddde.training.paired import PairedDataModule
+
+GATHERED_CELLS = 20_000_000
+GATHERED_ROWS = 200_000
+
+
+def rows_of(batch: Any) -> Tensor:
+    """The batch itself, or its first item: the rest are labels or the like."""
+    rows = batch[0] if isinstance(batch, list | tuple) and batch else batch
+    if not isinstance(rows, Tensor) or rows.ndim < 1:
+        raise InputError(
+            f"A DataLoader's batch must be a tensor of rows, or start with one; got {type(rows).__name__}."
+        )
+    return rows
+
+
+def _from_every_rank(trainer: Trainer, values: Tensor) -> Tensor:
+    return torch.cat(
+        [trainer.strategy.broadcast(values, rank).cpu() for rank in range(trainer.world_size)]
+    )
+
+
+def gathered(trainer: Trainer, values: Tensor, loader: Any) -> Tensor:
+    """A value for each evaluated row, once and on every rank, from this rank's values."""
+    if trainer.world_size == 1 or isinstance(loader, Blocks):
+        return values
+    sampler = getattr(loader, "sampler", None)
+    if isinstance(sampler, DistributedSampler):
+        # It pads the last round with rows that other ranks have too.
+        values = values[: len(range(sampler.rank, len(loader.dataset), sampler.num_replicas))]
+    return _from_every_rank(trainer, values.cpu())
+
+
+def _apart(loader: Any) -> Any:
+    """A loader with persistent workers has one iterator, which Lightning is already holding."""
+    if not getattr(loader, "persistent_workers", False):
+        return loader
+    if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
+        return DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
+    return DataLoader(
+        loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
+    )
+
+
+class LoaderDataModule(PairedDataModule):
+    """The first rows of a loader, to size and start a density on. Training still uses the loader."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(seed=torch.initial_seed() % 2**32)
+        trainer.fit_loop.setup_data()
+        loader = trainer.train_dataloader
+        if not isinstance(loader, Iterable) or isinstance(loader, Iterator | dict):
+            raise InputError("train_dataloaders must be one loader that can be gone through again.")
+        batches = []
+        count = 0
+        for batch in _apart(loader):
+            batches.append(rows_of(batch).detach().cpu())
+            count += len(batches[-1])
+            if count >= min(GATHERED_ROWS, GATHERED_CELLS // batches[0][0].numel()):
+                break
+        self.rows = _from_every_rank(trainer, torch.cat(batches))
+        self.setup()
+
+    def load(self) -> None:
+        self.__dict__.pop("_scaling", None)
+        if not self.rows.isfinite().all() or len(self.rows) < splits.MIN_ROWS:
+            raise InputError(
+                f"A DataLoader must give at least {splits.MIN_ROWS} rows, all of finite numbers."
+            )
+        values = self.rows.reshape(len(self.rows), -1).double().numpy()
+        if self.rows.ndim == 4:
+            self.options = FitOptions(images=True)
+            self.image_shape = tuple(self.rows.shape[1:])
+            schema = shared_unit_schema(values)
+        else:
+            schema = Schema.of_numbers(
+                [fit_number(str(i), c, False, False) for i, c in enumerate(values.T)]
+            )
+        self.split(schema, values, values[:0], np.random.default_rng(self.seed))
+
+    def validate_on(self, rows: Tensor) -> None:
+        self.validation_values = rows[: splits.MAX_VALIDATION].double().numpy()
+        self.validation = self._held_out(self.validation_values)[0]
+
+    @cached_property
+    def _scaling(self) -> Tensor:
+        numbers: list[Any] = self.schema.variables
+        return torch.tensor([(each.centre, each.scale) for each in numbers], dtype=torch.float64).T
+
+    def paired(self, batch: Any, layout: Any) -> tuple[Tensor, Tensor]:
+        """A training batch: standardised rows, and twice as many uniforms."""
+        rows = rows_of(batch)
+        centre, scale = self._scaling.to(rows.device)
+        x = ((rows.reshape(len(rows), -1) - centre) / scale).float()
+        uniform = torch.rand(2 * len(x) * self._needs_uniforms, x.shape[1] + 1, device=x.device)
+        return layout.jitter(x, torch.rand_like(x)), uniform

@@ -1,0 +1,105 @@
+"""Running Lightning without its chatter, and from Python without a trace."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+from uuid import uuid4
+
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+
+from ddde.density.blockwise import fast_arithmetic
+from ddde.errors import InputError
+from ddde.training.checkpoints import Interrupted, Resumable
+
+TRAINER_DEFAULTS: dict[str, Any] = {
+    "devices": 1,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
+
+
+@contextmanager
+def lightning_hushed() -> Iterator[None]:
+    """Silence Lightning's banners and advice, none of which a user of this package can act on."""
+    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\..*|jsonargparse\..*")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def _without_gpu_search() -> Iterator[None]:
+    """Lightning has torch look for GPUs through NVML. Without a driver, Adam then searches the disk
+    for that library at every step, which is a fifteenth of a small one.
+    """
+    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    setting = None if torch.cuda.is_available() else os.environ.pop(name, None)
+    try:
+        yield
+    finally:
+        os.environ.update({} if setting is None else {name: setting})
+
+
+def quiet_trainer(epochs: int, checkpoint: Path | None = None, **options: Any) -> Trainer:
+    """For one device, a GPU if there is one. It writes no file but the ``checkpoint``, if given."""
+    defaults: dict[str, Any] = TRAINER_DEFAULTS | {
+        "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
+        "logger": False,
+        "callbacks": [Resumable(checkpoint)] if checkpoint else [],
+        "enable_progress_bar": False,
+        # Otherwise a surrounding SLURM or torchrun job would be taken for this fit's cluster.
+        "plugins": [LightningEnvironment()],
+        "default_root_dir": Path(gettempdir(), f"ddde-{uuid4().hex}"),
+    }
+    with lightning_hushed():
+        return Trainer(max_epochs=epochs, **defaults | options)
+
+
+def train(
+    trainer: Trainer,
+    module: LightningModule,
+    data: LightningDataModule,
+    checkpoint: Path | None = None,
+) -> None:
+    """Fit with no change to random state, carrying on from the ``checkpoint`` if it exists."""
+    saved = checkpoint if checkpoint and checkpoint.exists() else None
+    # Under SLURM, Lightning would carry on from any such file, whichever job wrote it.
+    for stray in (
+        Path(trainer.default_root_dir).glob("hpc_ckpt_*")
+        if SLURMEnvironment.detect() and not saved
+        else ()
+    ):
+        raise InputError(f"{stray} is another job's checkpoint; move it, or choose another folder.")
+    device = trainer.strategy.root_device
+    forked = torch.random.fork_rng(devices=[device.index] if device.type == "cuda" else [])
+    with lightning_hushed(), fast_arithmetic(), _without_gpu_search(), forked:
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=saved, weights_only=True)
+        except Interrupted:
+            raise
+        except SystemExit:
+            # Lightning exits with 0 on SIGTERM, and on Ctrl-C would take a notebook's kernel down.
+            raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from None
+
+
+def train_quietly(
+    module: LightningModule, data: LightningDataModule, epochs: int, **options: Any
+) -> None:
+    train(quiet_trainer(epochs, **options), module, data)

@@ -1,0 +1,51 @@
+"""A new cell is written in its column's notation, and reads back as the number that it was."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ddde.schema import formatting
+from ddde.schema.columns import NumericColumn
+from tests.samples import seeded
+
+# A column's cells, its options, and how it writes 15204.5 and -20.
+NOTATIONS = [
+    (["1204.5", "-3.25"], {}, ["15204.5", "-20.0"]),
+    (["1.204,50", "7,00"], {"decimal": ","}, ["15.204,50", "-20,00"]),
+    (["1204,50", "7,00"], {"decimal": ","}, ["15204,50", "-20,00"]),
+    (["1 204,50 €", "-7,00 €"], {"decimal": ","}, ["15 204,50 €", "-20,00 €"]),
+    (["CHF 1'204.50", "CHF 7.00"], {}, ["CHF 15'204.50", "-CHF 20.00"]),
+    (["$1,204.50", "($300.00)"], {"decimal": "."}, ["$15,204.50", "($20.00)"]),
+    (["($1,204.50)", "($300.00)"], {"decimal": "."}, ["$15,204.50", "($20.00)"]),
+    (["12.50", "300.00-"], {}, ["15204.50", "20.00-"]),
+    (["12.50 DR", "300.00 CR"], {"negative": "cr"}, ["15204.50 DR", "20.00 CR"]),
+    (["12.50 DR", "7.00 DR"], {"negative": "cr"}, ["15204.50 DR", "-20.00"]),
+    (["+1.5", "+2.5"], {}, ["+15204.5", "-20.0"]),
+    ([".5", ".25"], {}, ["15204.5", "-20.0"]),
+    (["12%", "7.5%"], {}, ["1520450%", "-2000%"]),
+    (["70.5 kg", "81 kg"], {"unit": "kg"}, ["15204.5 kg", "-20 kg"]),
+    (["1e-3", "2e-4"], {}, ["15204.5", "-20"]),
+]
+
+
+def written(cells, options, values):
+    column = NumericColumn("x", "continuous", **options)
+    return column, formatting.like_column(column, pd.Series(values), pa.chunked_array([cells]))
+
+
+@pytest.mark.parametrize(("cells", "options", "expected"), NOTATIONS, ids=str)
+def test_new_cells_look_like_the_others(cells, options, expected):
+    assert written(cells, options, [15204.5, -20.0])[1].to_pylist() == expected
+
+
+@pytest.mark.parametrize(("cells", "options", "_"), NOTATIONS, ids=str)
+@seeded
+@given(st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=5), st.integers(0, 4))
+def test_a_written_number_reads_back_unchanged(cells, options, _, digits, places):
+    values = np.array(digits) / 10**places
+    column, texts = written(cells, options, values)
+    read = column.parse(pd.Series(texts.to_pylist(), dtype="str")).values
+    np.testing.assert_allclose(read, values, rtol=1e-12)

@@ -1,0 +1,138 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ddde
+from ddde.cli.main import main
+from ddde.io import tables
+from tests.samples import quick_detector, structure_of
+
+ROWS = 2400
+
+
+PAST, NEXT = slice(1800), slice(1800, None)
+
+
+def sensors(count=ROWS, seed=0):
+    rng = np.random.default_rng(seed)
+    flow = rng.normal(30, 1, count)
+    return pd.DataFrame(
+        {
+            "time": pd.date_range("2024-05-01", periods=count, freq="min"),
+            "flow": flow.round(2),
+            "pressure": (flow / 10 + rng.normal(0, 0.2, count)).round(3),
+            "heat": (60 + rng.normal(0.004, 0.02, count).cumsum()).round(3),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def series():
+    return quick_detector(sensors()[PAST])
+
+
+def test_wander_passes_and_a_lone_row_is_calibrated(series):
+    new = sensors()[NEXT]
+    assert series.detect(new)["is_anomaly"].mean() < 0.025
+    assert series.detect(new.drop(columns="time"))["is_anomaly"].mean() < 0.025
+    alone = np.array(
+        [series.detect(new.iloc[[row]])["p_value"].iloc[0] for row in range(0, 600, 10)]
+    )
+    assert stats.kstest(alone, "uniform").statistic < 0.25
+    assert series.detect(new[:1].assign(heat=650))["column"].tolist() == ["heat"]
+
+
+@pytest.mark.parametrize(
+    ("column", "rows", "change", "seen", "reason"),
+    [
+        ("heat", slice(2000, 2000), lambda x: x + 0.3, slice(2000, 2000), "spike"),
+        ("flow", slice(2000, 2000), lambda x: x * 10, slice(2000, 2000), "about"),
+        ("flow", slice(2000, 2150), lambda x: x + 2, slice(2015, 2150), "shifted"),
+        ("pressure", slice(2000, 2150), lambda x: 0 * x + 3, slice(2015, 2150), "frozen"),
+    ],
+)
+def test_faults_are_caught_and_leave_no_echo(series, column, rows, change, seen, reason):
+    new = sensors()[NEXT].copy()
+    new.loc[rows, column] = change(new.loc[rows, column])
+    result = series.detect(new)
+    assert result.loc[seen, "is_anomaly"].mean() > 0.9
+    assert result.loc[seen, "column"].mode()[0] == column
+    assert result.loc[seen, "expected"].dropna().str.contains(reason).mean() > 0.7
+    after = rows.stop + (1 if rows.start == rows.stop else 10)
+    assert result.loc[after : after + 8, "is_anomaly"].sum() <= 1
+
+
+def test_a_series_scores_alike_in_any_order_and_any_chunks(series, monkeypatch):
+    new = sensors()[NEXT]
+    expected = series.detect(new)
+    series.save("model")
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 700)
+    shuffled = ddde.load("model").detect(new.sample(frac=1, random_state=0))
+    pd.testing.assert_frame_equal(shuffled.sort_index(), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        ("YEAR", 1700 + np.arange(300)),
+        ("step", np.arange(300)[::-1]),
+        ("date", pd.date_range("1995", periods=300, freq="MS").strftime("%b-%d-%Y")),
+    ],
+)
+def test_a_count_of_time_or_a_spelt_month_orders_a_series(name, times):
+    wave = np.sin(np.arange(300) / 2) + np.random.default_rng(0).normal(0, 0.1, 300)
+    structure = structure_of(pd.DataFrame({name: times, "level": wave}))
+    assert (list(structure.clock), structure.sensors) == ([name], ["level"])
+    assert not structure_of(pd.DataFrame({"ticket": np.arange(300), "level": wave})).clock
+
+
+def test_each_machine_is_its_own_series():
+    each = [sensors(900, seed).assign(machine=name) for seed, name in enumerate(["a", "b", "c"])]
+    rows = pd.concat(
+        [part.assign(heat=(part["heat"] + 5 * n) * 3**n) for n, part in enumerate(each)]
+    )
+    rows = rows.sort_values("time", kind="stable", ignore_index=True)
+    model, new = quick_detector(rows[PAST]), rows[NEXT].copy()
+    assert model.model_.schema.structure.series == ["machine"]
+    new.loc[2100, "heat"] += 0.3
+    result = model.detect(new)
+    assert result.loc[2100, "column"] == "heat" and result["is_anomaly"].mean() < 0.025
+
+
+def test_events_a_summary_and_a_status_for_cron(cli, series, capsys):
+    series.save("model")
+    new = sensors()[NEXT].copy()
+    new.loc[2000:2150, "pressure"] = 3.0
+    new.to_csv("new.csv", index=False)
+    scoring = ["score", "model", "new.csv", "-o", "out.csv"]
+    cli(*scoring, "--events", "events.csv", "--summary", "summary.json", "--report", "page.html")
+    events, summary = pd.read_csv("events.csv"), json.loads(Path("summary.json").read_text())
+    event = events.loc[events["rows"].idxmax()]
+    assert 201 <= event["first_row"] < 215 and event["last_row"] in range(351, 362)
+    assert event["start"] == str(new["time"].iloc[event["first_row"] - 1])
+    assert event["columns"].startswith("pressure")
+    assert summary["flagged"] == events["rows"].sum() == pd.read_csv("out.csv")["is_anomaly"].sum()
+    assert summary["events"] == len(events) and summary["rows"] == len(new)
+    assert 'id="series"' in Path("page.html").read_text()
+    assert main([*scoring, "--fail-on", "anomaly"]) == 3
+    new[:40].to_csv("new.csv", index=False)
+    cli(
+        *scoring,
+        "--fail-on",
+        "drift",
+        "--fail-on",
+        "anomaly",
+        "--false-alarm-rate",
+        0.003,
+        "--events",
+        "events.csv",
+        "--report",
+        "page.html",
+    )
+    assert pd.read_csv("events.csv").empty
+    assert "name it with .json" in cli(*scoring, "--summary", "out.txt", fails=True)
+    assert "choose another" in cli(*scoring, "--summary", "model/model.json", fails=True)

@@ -1,0 +1,175 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ddde
+from ddde.api import checking
+from ddde.schema.inference import Hints
+from tests.samples import claims, expenses, table_of
+
+
+def test_a_950_dollar_meal_is_the_first_finding():
+    table = claims().drop(columns="tax")
+    row = table.index[table["kind"] == "meal"][7]
+    table.loc[row, "amount"] = 950
+    found = ddde.check(table, random_state=0)
+    assert list(found) == [
+        "row",
+        "column",
+        "value",
+        "suggestion",
+        "probability",
+        "reason",
+        "suggestion_probability",
+    ]
+    assert found.iloc[0, :3].tolist() == [row, "amount", 950]
+    assert isinstance(found["suggestion"][0], float)
+    assert "'meal'" in found["reason"][0]
+    assert (found["probability"][found["row"] != row] < 0.5).all()
+
+
+def test_each_kind_of_slip_is_found_and_only_the_sure_ones_are_repaired(cli):
+    clean = claims().astype({"amount": object, "tax": object}).reset_index(drop=True)
+    dirty, amount = clean.copy(), clean["amount"]
+    slips = {
+        (3, "amount"): round(100 * amount[3]),
+        (4, "amount"): -amount[4],
+        (5, "amount"): f"{amount[5]} kg",
+        (6, "amount"): f"{amount[6]}%",
+        (7, "town"): clean["town"][7][:2] + clean["town"][7][3:],
+        (8, "country"): "",
+        (9, "town"): f"{clean['town'][9]} {clean['country'][9]}",
+        (9, "country"): "",
+        (10, "amount"): clean["tax"][10],
+        (10, "tax"): amount[10],
+        (11, "tax"): 3 * clean["tax"][11],
+    }
+    unsure = {(12, "claim"): "EX-0O012"}
+    for place, cell in (slips | unsure).items():
+        dirty.loc[place] = cell
+    dirty.loc[13, "country"] = "Italy" if clean["country"][13] != "Italy" else "France"
+    dirty.to_csv("claims.csv", index=False)
+    before = Path("claims.csv").read_bytes()
+    cli("check", "claims.csv", "-o", "cells.csv", "--repaired", "repaired.csv")
+    assert Path("claims.csv").read_bytes() == before
+    found = (
+        pd.read_csv("cells.csv")
+        .assign(row=lambda cells: cells["row"] - 1)
+        .set_index(["row", "column"])
+    )
+    assert set(found.index[found["probability"] > 0.5]) - {(13, "town"), (13, "country")} == {
+        *slips,
+        *unsure,
+    }
+    assert found.loc[13, "reason"].str.contains("nothing settles").tolist() == [True, True]
+    expected = dirty.copy()
+    for place in slips:
+        expected.loc[place] = clean.loc[place]
+    expected.to_csv("expected.csv", index=False)
+    pd.testing.assert_frame_equal(pd.read_csv("repaired.csv"), pd.read_csv("expected.csv"))
+    assert "also an input" in cli("check", "claims.csv", "--repaired", "claims.csv", fails=True)
+
+
+def test_a_saved_model_judges_new_rows(detector):
+    rows = expenses(200, seed=3)
+    rows.loc[0, ["booked", "paid"]] = rows["paid"][0], rows["booked"][0]
+    rows.loc[1, "items"], rows.loc[2, "currency"] = 60, "USD"
+    found = ddde.check(rows, detector).query("probability > 0.6").set_index(["row", "column"])
+    assert set(found.index) == {(0, "booked"), (0, "paid"), (1, "items"), (2, "currency")}
+    assert found.loc[(0, "paid"), "suggestion"] == rows.loc[0, "booked"]
+    assert found.loc[(2, "currency"), "suggestion"] == "EUR"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"a": [1.5, 2.5, 2.0]},
+        {"note": [f"free text number {i} here" for i in range(40)]},
+        {"a": [None] * 40, "b": 1},
+    ],
+)
+def test_a_table_with_nothing_to_find(cli, table):
+    assert ddde.check(pd.DataFrame(table)).empty
+    pd.DataFrame(table).to_csv("rows.csv", index=False)
+    assert "0 suspect" in cli(
+        "check", "rows.csv", "-o", "cells.csv", "--repaired", "copy.csv", "--report", "page.html"
+    )
+
+
+def test_too_many_cells_are_refused(monkeypatch):
+    monkeypatch.setattr(checking, "MAX_CELLS", 100)
+    with pytest.raises(ddde.InputError, match="more than 100 cells"):
+        ddde.check(claims(30))
+
+
+def repaired(table):
+    checked = checking.check_table(table_of(table), None, Hints(), 0)
+    return checked, {
+        (f.row, checked.cells.names[f.column]): f.proposal.value for f in checked.repairs
+    }
+
+
+def test_values_that_only_look_wrong_are_not_repaired():
+    rng = np.random.default_rng(0)
+    town = pd.Series(rng.choice(["Portland", "Austin", "Denver"], 400))
+    table = pd.DataFrame(
+        {
+            "country": ["Iceland", "Irelnad", *rng.choice(["Ireland", "Spain"], 398)],
+            "product": ["iPhone 12", *rng.choice(["iPhone 12", *"abcdefghijklmnopqrst"], 399)],
+            "stock": [None, *rng.integers(8, 15, 399).astype(str)],
+            "weight_kg": [
+                "98 lbs",
+                "<70",
+                "71.5 kg",
+                *rng.normal(80, 12, 397).round(1).astype(str),
+            ],
+            "town": ["Portland", *town[1:]],
+            "state": ["ME", *town[1:].map({"Portland": "OR", "Austin": "TX", "Denver": "CO"})],
+            "limit": np.where(np.arange(400) % 33 == 9, 5000, rng.integers(0, 300, 400)),
+        }
+    )
+    checked, repairs = repaired(table)
+    assert repairs == {(1, "country"): "Ireland", (2, "weight_kg"): 71.5}
+    assert checked.frame().query("value == 'Iceland'")["probability"].lt(0.5).all()
+
+
+def test_a_product_accuses_a_small_slip_and_vouches_for_a_rare_row():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"items": rng.integers(1, 9, 400), "price": rng.uniform(2, 60, 400).round(2)}
+    )
+    table.loc[0, "items"] = 30
+    table["total"] = (table["items"] * table["price"]).round(2)
+    right = table["total"].copy()
+    table.loc[1:2, "total"] = right[1] + 0.53, np.nan
+    checked, repairs = repaired(table)
+    assert {f.row for f in checked.findings} == {1, 2}
+    assert (checked.frame().query("row == 1")["suggestion"] == right[1]).any()
+    assert repairs[2, "total"] == right[2]
+
+
+def test_a_breach_of_one_groups_custom_is_listed_though_it_recurs():
+    rng = np.random.default_rng(0)
+    payment = np.where(np.arange(1500) % 3, "card", "cash")
+    tip = np.where(payment == "card", rng.gamma(3, 1, 1500).round(2), 0)
+    tip[:12:3] = 3.0
+    found = ddde.check(pd.DataFrame({"payment": payment, "tip": tip}), random_state=0)
+    breaches = found[found["reason"].str.startswith("496 rows with payment 'cash' have tip 0")]
+    assert set(breaches["row"]) == {0, 3, 6, 9}
+
+
+@pytest.mark.parametrize("unit", ["s", "D"])
+def test_a_typed_date_past_the_year_9999_is_listed_and_kept(cli, unit):
+    days = np.datetime64("2020-01-01") + np.arange(100)
+    days[7] = np.datetime64("12020-01-08")
+    pq.write_table(
+        pa.table({"day": days.astype(f"datetime64[{unit}]"), "n": [1, 2] * 50}), "in.parquet"
+    )
+    cli("check", "in.parquet", "-o", "cells.csv", "--repaired", "out.xlsx")
+    listed = pd.read_csv("cells.csv").iloc[0]
+    assert (listed["row"], listed["value"][:11]) == (8, "12020-01-08")
+    assert pd.read_excel("out.xlsx", engine="calamine")["day"][7].startswith("12020-01-08")

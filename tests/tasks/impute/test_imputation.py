@@ -1,0 +1,112 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import ddde
+from tests.samples import expenses, shop
+
+
+def holed(rows=60):
+    table = expenses(rows, seed=2).astype(
+        {"kind": "category", "items": "Int64", "member": "boolean"}
+    )
+    table["booked"], table["paid"] = (
+        table[name].dt.tz_localize("Asia/Tokyo") for name in ("booked", "paid")
+    )
+    return table.mask(np.random.default_rng(0).random(table.shape) < 0.15).set_axis(
+        range(rows, 0, -1)
+    )
+
+
+def test_impute_keeps_known_cells_types_and_the_index(detector):
+    table = holed()
+    filled = detector.impute(table, keep=["age"])
+    pd.testing.assert_frame_equal(filled.mask(table.isna()), table)
+    assert filled.drop(columns=["order id", "age", "booked", "paid"]).notna().all(axis=None)
+    assert filled["age"].equals(table["age"])
+    assert filled["amount"].equals(filled["amount"].round(2))
+    timed = table["booked"].notna() | table["paid"].notna()
+    assert (filled["paid"] - filled["booked"])[timed].dt.total_seconds().between(60, 900).all()
+    assert detector.impute(pl.DataFrame({"amount": [610.0]}))["kind"].to_list() == ["rent"]
+
+
+def test_fill_writes_cells_as_the_file_does(cli, detector):
+    detector.save("model")
+    Path("new.csv").write_text(
+        "booked;paid;kind;amount;tip;note\n"
+        "25.03.2024 10:00;;rent;;0,00;=1+1\n"
+        "26.03.2024 11:00;26.03.2024 11:05;;48,50 €;;007\n"
+        "27.03.2024 11:00;27.03.2024 11:05;rent;610,00 €;1,50;\n",
+        "utf-8",
+    )
+    printed = cli(
+        "fill", "new.csv", "--model", "model", "--interval", "90%", "--keep", "age", "-o", "out.csv"
+    )
+    assert "Left blank: 3 in 'age'" in printed
+    out = pd.read_csv("out.csv", sep=";", dtype=str, keep_default_na=False)
+    assert out["note"].tolist() == ["=1+1", "007", ""]
+    assert out["paid"][0].startswith("25.03.2024 10:0")
+    assert (out["kind"][1], out["tip"][1], out["amount"][2]) == ("groceries", "0,00", "610,00 €")
+    assert out.loc[0, ["amount_low", "amount", "amount_high"]].str.fullmatch(r"\d{3},\d\d €").all()
+    assert out["amount_low"][0] < out["amount"][0] < out["amount_high"][0]
+    assert float(out["kind_probability"][1]) > 0.95
+    assert out["filled"][0].startswith("paid; amount; items")
+
+
+def test_draws_are_joint(cli, detector):
+    detector.save("model")
+    pd.DataFrame({"items": [2, 3], "kind": None, "amount": np.nan}).to_parquet("new.parquet")
+    cli("fill", "new.parquet", "--model", "model", "--draws", 40, "-o", "out.parquet")
+    out = pd.read_parquet("out.parquet")
+    assert out.groupby("row")["items"].unique().explode().tolist() == [2, 3]
+    assert out["draw"].nunique() == 40
+    assert out["kind"].nunique() == 3
+    assert ((out["amount"] > 330) == (out["kind"] == "rent")).mean() > 0.92
+
+
+def test_fill_fits_the_file_itself_and_so_predicts_a_column(cli):
+    table = shop(500)
+    table.assign(price=table["price"].where(table.index < 350)).to_csv("shop.csv", index=False)
+    cli("fill", "shop.csv", "--interval", 0.9, "-o", "out.csv")
+    out, truth = pd.read_csv("out.csv")[350:], table["price"][350:]
+    assert (out["price"] - truth).std() < 1.15
+    assert truth.between(out["price_low"], out["price_high"]).mean() > 0.8
+    assert "also an input" in cli("fill", "shop.csv", "-o", "shop.csv", fails=True)
+    assert "between 0 and 1" in cli("fill", "shop.csv", "--interval", 90, fails=True)
+
+
+def test_impute_fills_a_copy_from_its_twin_but_not_a_repeated_trial():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(np.tile(rng.normal(size=(200, 6)).round(3), (2, 1)))
+    holed = rows.copy()
+    holed.loc[:19, 5] = np.nan
+    filled = ddde.Imputer(0).fit_transform(holed)
+    np.testing.assert_array_equal(filled[5][:20], rows[5][:20])
+    holed.loc[200:, 5] = rng.normal(size=200).round(3)
+    filled = ddde.Imputer(0).fit_transform(holed)
+    assert np.std(filled[5][:20]) < 0.4
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%m/%d/%y %H:%M",
+        "%d-%b-%y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%Y-%m-%d %H:%M+02:00",
+    ],
+)
+def test_a_filled_time_is_written_like_its_column(detector, form):
+    times = pd.Series(pd.date_range("2024-03-20 09:00", periods=4, freq="25h"))
+    table = pd.DataFrame({"booked": times.dt.strftime(form), "paid": times.dt.strftime(form)})
+    filled = detector.impute(table.assign(paid=table["paid"].mask(table.index == 0)))["paid"][0]
+    assert pd.Timedelta(0) < pd.to_datetime(filled, format=form) - times[0] < pd.Timedelta("15min")
+
+
+def test_a_column_of_nones_is_filled_with_numbers(detector):
+    filled = detector.impute(expenses(3, seed=1).assign(amount=None))
+    assert filled["amount"].dtype == float

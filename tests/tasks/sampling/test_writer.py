@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import ddde
+from tests.samples import BRIEF, expenses, shop
+
+
+def fitted(rows, kind=ddde.DDDE, **options):
+    return kind(random_state=0, method="mixture", critic=False, **options).fit(rows)
+
+
+def test_a_frame_comes_back_in_its_own_types_and_span():
+    rows = expenses(600, 0).astype({"kind": "category", "items": "int16", "amount": "float32"})
+    rows = rows.assign(
+        booked=rows["booked"].dt.tz_localize("Europe/Berlin"),
+        paid=rows["paid"].dt.tz_localize("Europe/Berlin"),
+        month=rows["booked"].dt.month,
+        whole=rows["items"] * 7.0 + 1,
+        wait=pd.to_timedelta(rows["age"].round(), "min"),
+        number=np.arange(600) + 1000,
+    )
+    drawn = fitted(rows).sample(1000)
+    assert [kind.kind for kind in drawn.dtypes] == [kind.kind for kind in rows.dtypes]
+    assert [str(drawn[name].dtype) for name in ("kind", "items", "amount")] == [
+        "category",
+        "int16",
+        "float32",
+    ]
+    assert str(drawn["booked"].dt.tz) == "Europe/Berlin"
+    assert drawn["booked"].between(rows["booked"].min(), rows["booked"].max()).all()
+    assert (
+        drawn["booked"].dt.date.nunique() > 50
+        and (drawn["month"] == drawn["booked"].dt.month).all()
+    )
+    assert drawn["number"].is_unique and drawn["number"].min() > rows["number"].max()
+
+
+def test_a_file_comes_back_in_its_date_formats(cli):
+    rng, start = np.random.default_rng(0), expenses(500, 0)["booked"]
+    end = (start + pd.to_timedelta(rng.integers(30, 99, 500), "D")).dt.strftime("%Y-%m-%d")
+    born = pd.Timestamp("1960-01-01") + pd.to_timedelta(rng.integers(0, 14_000, 500), "D")
+    shop(500).assign(
+        day=start.dt.strftime("%d.%m.%Y"),
+        clock=start.dt.strftime("%H:%M"),
+        end=end.mask(end.index % 3 == 0, "9999-12-31"),
+        born=born.strftime("%d.%m.%Y"),
+    ).to_csv("rows.csv", index=False)
+    cli("fit", "rows.csv", "-o", "model", *BRIEF)
+    cli("sample", "model", "--seed=0", "-o", "drawn.csv")
+    drawn = pd.read_csv("drawn.csv")
+    assert drawn["day"].str.fullmatch(r"\d\d\.0[12]\.2024").all()
+    assert drawn["clock"].str.fullmatch(r"\d\d:\d\d").all()
+    assert drawn["born"].str.fullmatch(r"\d\d\.\d\d\.(19[5-9]\d|200\d)").all()
+    assert (drawn["end"] == "9999-12-31").mean() == pytest.approx(1 / 3, abs=0.08)
+    assert drawn["end"].str.fullmatch(r"2024-\d\d-\d\d|9999-12-31").all()
+    cli(
+        "sample",
+        "model",
+        "--seed=0",
+        "--where",
+        "day=2025-06-02..2025-06-03",
+        "shop=north",
+        "-o",
+        "drawn.csv",
+        "-n",
+        100,
+    )
+    assert set(pd.read_csv("drawn.csv").eval("day + shop")) == {
+        "02.06.2025north",
+        "03.06.2025north",
+    }
+    cli("fill", "rows.csv", "--model", "model", "-o", "filled.csv")
+    assert pd.read_csv("filled.csv")["end"].equals(pd.read_csv("rows.csv")["end"])
+
+
+def test_calendar_columns_and_other_dates_agree_with_the_date():
+    rows = expenses(600, 0)[["booked", "paid", "amount"]]
+    times = rows["booked"].dt
+    model = fitted(rows.assign(day=times.day, weekday=times.day_name()))
+    drawn = model.sample(200, where={"day": 15})
+    assert (drawn["booked"].dt.day == 15).all() and (drawn["day"] == 15).all()
+    assert (drawn["booked"].dt.day_name() == drawn["weekday"]).all()
+    drawn = model.sample(given=rows[["paid"]])
+    assert (drawn["paid"] - drawn["booked"]).dt.total_seconds().between(0, 1200).all()
+    clock = fitted(shop(600).assign(start=times.strftime("%H:%M"))).sample(500)["start"]
+    assert clock.str[:2].astype(int).between(8, 19).mean() > 0.95

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import ddde
+from ddde.cli.main import main
+from tests.samples import expenses, quick_detector, shop
+
+
+def test_drift_is_reported(detector):
+    rows = expenses(200, seed=4)
+    assert "drifted" in detector.detect(rows.assign(age=rows["age"] + 20)).attrs["notes"][0]
+
+
+def test_unusually_typical_rows_are_not_drift(detector):
+    rows = expenses(400, seed=4)
+    notes = detector.detect(rows.iloc[detector.anomaly_score(rows).argsort()[:200]]).attrs["notes"]
+    assert not any("as a whole" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"weight": lambda r: r["weight"] + 2}, "weight is higher"),
+        ({"weight": lambda r: 20 + (r["weight"] - 20) * 2}, "weight varies more"),
+        ({"price": lambda r: r["price"].where(r.index % 3 > 0)}, "price is blank in 33%"),
+        ({"shop": "north"}, "shop is '"),
+        ({"shop": lambda r: r["shop"].where(r.index % 4 > 0, "West")}, "such as 'West', in 25%"),
+    ],
+)
+def test_drift_names_the_column_and_how_it_moved(shop_model, change, words):
+    model, rows = ddde.load(shop_model), shop(900, seed=1)
+    assert model.detect(rows).attrs["notes"] == []
+    [note] = [
+        n for n in model.detect(rows.assign(**change)).attrs["notes"] if n.startswith("Drift")
+    ]
+    assert words in note
+
+
+@pytest.mark.parametrize(("was", "now"), [("v1", "v2"), (19, 21), (None, "x")])
+def test_a_changed_constant_is_one_finding(cli, was, now):
+    quick_detector(shop(1000).assign(setting=was)).save("model")
+    new = shop(300, seed=1).assign(setting=now)
+    new.loc[7, "price"] *= 10
+    new.to_csv("new.csv", index=False)
+    said = cli("score", "model", "new.csv", "-o", "out.csv", "--report", "page.html")
+    result = pd.read_csv("out.csv")
+    assert said.count("Drift: ") == 1 and "Drift: setting" in Path("page.html").read_text()
+    assert result["is_anomaly"].mean() < 0.04 and result["column"][7] == "price"
+    assert main(["score", "model", "new.csv", "--fail-on", "drift"]) == 3

@@ -1,0 +1,338 @@
+"""What a Lightning user hands over is used, or refused by name."""
+
+import subprocess
+import sys
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
+from scipy import stats
+from torch.utils.data import DataLoader, TensorDataset
+
+import ddde
+from ddde.training import LabelledFilesDataModule, TableDataModule, ToyDataModule
+from ddde.training.objectives import Objective
+from ddde.training.trainer import quiet_trainer
+from tests.networks import Critic, Normal
+from tests.samples import BRIEF, shop
+from tests.training.test_processes import ENVIRONMENT
+
+pytestmark = [
+    pytest.mark.conditionals_steps(10),
+    pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning"),
+]
+ROWS = 10 + 2 * torch.randn(900, 2, generator=torch.Generator().manual_seed(0))
+TOY = ("-c", "paper/gmm", *BRIEF)
+
+
+def trainer(**options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    return L.Trainer(accelerator="cpu", enable_model_summary=False, **quiet | options)
+
+
+def fitted(module, epochs=3, **options):
+    torch.manual_seed(0)
+    run = trainer(max_epochs=epochs, **options)
+    run.fit(
+        module, DataLoader(TensorDataset(ROWS[:700]), 32, shuffle=True), DataLoader(ROWS[700:], 64)
+    )
+    return run
+
+
+@pytest.mark.parametrize("method", ["auto", "mixture", "paper"])
+def test_a_plain_loader_gives_one_model_from_the_module_its_folder_and_its_checkpoint(method):
+    module = ddde.DDDEModule(method, hidden=[32, 32], learning_rate=0.005)
+    run = fitted(module, 6)
+    run.save_checkpoint("last.ckpt")
+    ddde.from_module(module).save("model")
+    held_out = ROWS[700:].double()
+    expected = module(held_out).detach().numpy()
+    assert expected.mean() == pytest.approx(
+        stats.norm(10, 2).logpdf(held_out).sum(1).mean(), abs=0.15
+    )
+    tested = run.test(module, DataLoader(held_out, 77), verbose=False)[0]["test/nll"]
+    assert tested == pytest.approx(-expected.mean(), abs=1e-4)
+    for path in ("model", "last.ckpt"):
+        np.testing.assert_allclose(ddde.load(path).score_samples(held_out), expected, atol=1e-4)
+
+
+def test_a_tables_checkpoint_scores_like_its_model():
+    shop().to_csv("shop.csv", index=False)
+    module, run = ddde.DDDEModule(), trainer(max_epochs=2)
+    run.fit(module, TableDataModule("shop.csv", steps_per_epoch=5))
+    run.save_checkpoint("last.ckpt")
+    detector = ddde.from_module(module)
+    assert isinstance(detector, ddde.AnomalyDetector)
+    np.testing.assert_array_equal(
+        ddde.load("last.ckpt").score_samples(shop()), detector.score_samples(shop())
+    )
+
+
+@pytest.mark.parametrize(("name", "make"), [("critic", Critic), ("density", Normal)])
+def test_an_own_network_is_trained_and_loads_only_with_its_like(name, make):
+    network = make()
+    before = next(network.parameters()).clone()
+    module = ddde.DDDEModule("paper", **{name: network})
+    fitted(module).save_checkpoint("last.ckpt")
+    assert module.critic is network
+    assert not torch.equal(next(network.parameters()), before)
+    model = ddde.from_module(module)
+    model.save("model")
+    for path in ("model", "last.ckpt"):
+        with pytest.raises(ddde.InputError, match=f"own {name}"):
+            ddde.load(path)
+        blank = make()
+        assert ddde.load(path, **{name: blank}).score(ROWS) == pytest.approx(model.score(ROWS))
+        assert not torch.equal(next(blank.parameters()), next(network.parameters()))
+
+
+def test_an_own_objective_optimiser_and_scheduler_are_used():
+    class Flat(Objective):
+        def __call__(self, module, density, rows, uniform):
+            return {"flatness": -density.log_f(rows).square().mean()}
+
+    halving = partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5)
+    run = fitted(
+        ddde.DDDEModule(
+            "paper",
+            Flat(),
+            hidden=[8],
+            optimizer=partial(torch.optim.SGD, lr=0.08),
+            scheduler=halving,
+        )
+    )
+    assert run.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.01)
+    assert -0.01 < run.callback_metrics["train/flatness"] < 0
+
+
+def test_an_own_early_stopping_has_the_last_word():
+    def epochs(*callbacks):
+        frozen = ddde.DDDEModule("chain", hidden=[4], optimizer=partial(torch.optim.SGD, lr=0.0))
+        return fitted(frozen, 9, callbacks=list(callbacks), limit_train_batches=2).current_epoch
+
+    assert (epochs(), epochs(EarlyStopping("val/nll", patience=5))) == (3, 6)
+    assert epochs(EarlyStopping("train/standardised_likelihood", mode="max", patience=20)) == 9
+
+
+@pytest.mark.parametrize(
+    ("attempt", "named"),
+    [
+        (lambda: ddde.DDDEModule(objective="DV"), "objective"),
+        (lambda: ddde.DDDEModule("chain", critic=Critic()), "critic"),
+        (lambda: ddde.DDDEModule(critic=Critic(), hidden=[3]), "hidden"),
+        (lambda: ddde.DDDEModule(optimizer=torch.optim.SGD, learning_rate=0.1), "learning_rate"),
+        (lambda: fitted(ddde.DDDEModule("paper", critic=torch.nn.Linear(2, 3))), "critic"),
+        (lambda: fitted(ddde.DDDEModule(), callbacks=[WeightAveraging()]), "WeightAveraging"),
+        (lambda: trainer().fit(ddde.DDDEModule(), DataLoader([{"x": 1.0}] * 9)), "batch"),
+        (lambda: fitted(ddde.WeightedClassifierModule()), "classifier"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_by_name(attempt, named):
+    with pytest.raises(ddde.InputError, match=named):
+        attempt()
+
+
+@pytest.mark.parametrize("method", ["chain", "mixture", "paper"])
+def test_log_prob_has_the_gradient_of_score_samples(method):
+    module = ddde.DDDEModule(method, hidden=[16])
+    fitted(module, 2)
+    model, x = ddde.from_module(module), ROWS[:200].double().requires_grad_()
+    (gradient,) = torch.autograd.grad(model.log_prob(x).sum(), x)
+    step = np.array([1e-3, 0])
+    above, below = (model.score_samples(x.detach().numpy() + side * step) for side in (1, -1))
+    assert np.median(abs(gradient[:, 0].numpy() - (above - below) / 2e-3)) < 0.01
+
+
+def test_two_batches_give_no_density():
+    module = ddde.DDDEModule("paper", critic=Critic(), separate_batches=True)
+    trainer(max_epochs=1).fit(module, ToyDataModule(rows=64))
+    with pytest.raises(ddde.InputError, match="separate batches"):
+        ddde.from_module(module).score_samples(ROWS)
+
+
+def test_own_parts_by_class_path(cli):
+    Path("own.yaml").write_text(
+        "model:\n  hidden: null\n  learning_rate: null\n"
+        "  critic: {class_path: tests.networks.Critic, init_args: {width: 5}}\n"
+        "  optimizer: {class_path: torch.optim.SGD, init_args: {lr: 0.0123}}\n"
+        "trainer:\n  logger: {class_path: CSVLogger, init_args: {save_dir: csv}}\n"
+    )
+    cli("fit", *TOY, "-c", "own.yaml", "-o", "run", wandb=True)
+    cli("fit", "-o", "run", "--resume", "--trainer.max_epochs=3", wandb=True)
+    saved = torch.load("run/checkpoints/last.ckpt")
+    assert saved["optimizer_states"][0]["param_groups"][0]["lr"] == 0.0123
+    assert saved["state_dict"]["networks.density.trained.critic.0.weight"].shape == (5, 2)
+    assert "test/nll" in pd.read_csv(next(Path("csv").rglob("metrics.csv")))
+    assert list(Path("run").glob("wandb/offline-run-*"))
+    assert cli("test", "run").startswith("test/nll")
+
+
+def test_a_classifier_gives_probabilities(cli):
+    rows = shop(200).assign(heavy=lambda rows: rows["weight"] > 20)
+    rows.to_csv("rows.csv", index=False)
+    cli(
+        "fit",
+        "rows.csv",
+        "-c",
+        "classifier",
+        "--label=heavy",
+        "--trainer.max_epochs=3",
+        "-o",
+        "run",
+    )
+    cli("predict", "run", "rows.csv", "--probabilities", "-o", "out.csv")
+    written = pd.read_csv("out.csv")
+    assert ((written["probability_True"] > 0.5) == rows["heavy"]).mean() > 0.9
+    for path in ("run", "run/checkpoints/last.ckpt"):
+        model = ddde.load(path)
+        np.testing.assert_allclose(
+            model.predict_proba(rows), written[[f"probability_{c}" for c in model.classes_]]
+        )
+
+
+NOTEBOOK = """
+import lightning as L, torch, ddde
+from torch.utils.data import DataLoader, TensorDataset
+
+def trainer(epochs=2):
+    return L.Trainer(accelerator="cpu", devices=2, strategy="ddp_notebook", max_epochs=epochs, logger=False,
+                     enable_checkpointing=False, enable_progress_bar=False)
+
+torch.manual_seed(0)
+# Always class 0, on 7 rows of which the second rank's three are all class 1.
+network = torch.nn.Linear(1, 2)
+network.weight.data.zero_(), network.bias.data.copy_(torch.tensor([9.0, 0.0]))
+loader, run = DataLoader(TensorDataset(torch.zeros(7, 1), torch.arange(7) % 2), 2), trainer()
+run.fit(ddde.WeightedClassifierModule(network), loader, loader)
+assert abs(run.callback_metrics["val/error"] - 3 / 7) < 1e-6, run.callback_metrics
+
+# One epoch, so that the last weights are the best ones.
+rows, module, run = torch.randn(301, 2), ddde.DDDEModule("chain", hidden=[8]), trainer(1)
+run.fit(module, DataLoader(rows[:200], 20), DataLoader(rows[200:], 20))
+ddde.from_module(module).save("model")
+assert abs(ddde.load("model").score(rows[200:]) + run.callback_metrics["val/nll"]) < 1e-4
+"""
+
+
+def test_ddp_notebook_counts_each_row_once_and_returns_the_model():
+    subprocess.run([sys.executable, "-c", NOTEBOOK], env=ENVIRONMENT, check=True, timeout=240)
+
+
+def test_other_rows_are_read_by_the_schema_that_the_density_was_built_on():
+    shop().to_csv("shop.csv", index=False)
+    shop().assign(price=lambda rows: rows["price"] + 100).to_csv("dear.csv", index=False)
+    module, run = ddde.DDDEModule("chain", hidden=[4]), trainer(max_epochs=1)
+    run.fit(module, TableDataModule("shop.csv", steps_per_epoch=3))
+    usual, dear = (
+        run.test(module, TableDataModule(name), verbose=False)[0]["test/nll"]
+        for name in ("shop.csv", "dear.csv")
+    )
+    assert dear > usual + 5
+
+
+@pytest.mark.parametrize("limit", [{"max_epochs": 1}, {"max_steps": 9}])
+def test_sizing_takes_no_batch_from_training(limit):
+    run = trainer(**limit)
+    run.fit(
+        ddde.DDDEModule("paper", hidden=[4]),
+        DataLoader(ROWS, 100, num_workers=1, persistent_workers=True),
+    )
+    assert run.global_step == 9
+
+
+def test_an_own_loader_after_a_datamodule_is_not_taken_for_standardised_rows():
+    module, run, x = ddde.DDDEModule("paper", hidden=[4]), trainer(max_epochs=1), torch.rand(50, 2)
+    run.fit(module, ToyDataModule(rows=64))
+    tested = run.test(module, DataLoader(TensorDataset(x, torch.full((50,), 7)), 25), verbose=False)
+    assert tested[0]["test/nll"] == pytest.approx(-module(x).mean().item(), abs=1e-4)
+
+
+def test_a_validation_row_outside_the_box_is_counted_apart():
+    run = trainer(max_epochs=1)
+    run.fit(
+        ddde.DDDEModule("paper", hidden=[4]),
+        DataLoader(ROWS, 99),
+        DataLoader(torch.cat([ROWS[:9], 99 * ROWS[:1]])),
+    )
+    assert run.callback_metrics["val/nll"].isfinite()
+    assert run.callback_metrics["val/share_outside_box"] == pytest.approx(0.1)
+
+
+def test_a_fit_that_fails_leaves_a_normalised_model():
+    class Stop(L.Callback):
+        def on_train_epoch_end(self, *_):
+            raise RuntimeError("stop")
+
+    module = ddde.DDDEModule("paper", hidden=[4])
+    with pytest.raises(RuntimeError, match="stop"):
+        trainer(callbacks=[Stop()]).fit(module, DataLoader(ROWS, 32))
+    torch.testing.assert_close(module(ROWS), ddde.from_module(module).log_prob(ROWS))
+
+
+def test_a_classifier_reads_another_file_by_its_own_schema():
+    rows = shop().assign(heavy=lambda rows: rows["weight"] > 20)
+    rows.to_csv("all.csv", index=False)
+    rows.query("weight > 19").to_csv("some.csv", index=False)
+    module, run = (
+        ddde.WeightedClassifierModule(hidden=(32,), learning_rate=0.01),
+        trainer(max_epochs=4),
+    )
+    run.fit(module, LabelledFilesDataModule("all.csv", "heavy"))
+    assert (
+        run.test(module, LabelledFilesDataModule("some.csv", "heavy"), verbose=False)[0][
+            "test/error"
+        ]
+        < 0.15
+    )
+    assert (ddde.from_module(module).predict(rows) == rows["heavy"].astype(str)).mean() > 0.9
+
+
+@pytest.mark.parametrize("method", ["auto", "mixture", "paper"])
+def test_a_density_computes_on_its_own_device(method, monkeypatch):
+    """The meta device refuses to mix with the CPU, as a GPU does."""
+    shop().to_csv("shop.csv", index=False)
+    module, data = ddde.DDDEModule(method, hidden=[4]), TableDataModule("shop.csv")
+    data.setup()
+    module.prepare(data)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    networks = module.to("meta").networks
+    for part in filter(None, (*networks.density.children(), networks.reference)):
+        assert part.log_prob(data.validation.to("meta")).is_meta
+    assert torch.float64 not in {each.dtype for each in module.state_dict().values()}
+
+
+@pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
+def test_a_table_trains_at_any_precision(precision):
+    shop().to_csv("shop.csv", index=False)
+    module, run = ddde.DDDEModule(), quiet_trainer(2, precision=precision)
+    run.fit(module, TableDataModule("shop.csv", steps_per_epoch=10))
+    price = ddde.DDDE()._adopt(module.model()).conditional({"weight": 22.0}, "price")
+    assert price.mean()[0] == pytest.approx(44, abs=1.5)
+
+
+def test_a_network_rests_between_its_steps_and_when_done_unless_told_otherwise():
+    shop().to_csv("shop.csv", index=False)
+
+    def steps_taken(stale=0, **options):
+        module, run = ddde.DDDEModule(hidden=[4]), quiet_trainer(1, **options)
+        data = TableDataModule("shop.csv")
+        data.setup()
+        module.prepare(data)
+        module.networks.density.stale_checks.fill_(stale)
+        run.fit(module, data)
+        [optimiser] = run.optimizers
+        return [
+            optimiser.state[group["params"][0]].get("count", 0) for group in optimiser.param_groups
+        ]
+
+    full, few = steps_taken()
+    assert few == 1 < full
+    assert steps_taken(stale=9) == [0, 1]
+    assert steps_taken(stale=9, min_epochs=1) == [full, 1]
+    assert steps_taken(max_steps=3) == [3, 3]

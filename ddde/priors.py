@@ -15,12 +15,15 @@ DROPPED = 0.03
 # rates, over the second plus the rate of its other suspects.
 AMONG_SUSPECTS = 0.0012
 USUAL_SUSPECTS = 0.003
+# These priors assume that this share of the cells have an error that can be found.
+WRONG_CELLS = 0.002
 
 # The other kinds of error.
 TYPO = 0.005
 BROKEN_PATTERN = 0.005
 FAR_DATE = 0.005
 DUPLICATE_ROW = 0.004
+STRAY_NEGATIVE = 0.05
 
 # A row that violates a constraint has a wrong cell with odds of this figure over the constraint's
 # exception rate. Arithmetic seldom has true exceptions, and other kinds often do. A kind that is

@@ -20,6 +20,7 @@ from ddde.io.tables import open_table
 
 CONFIDENT = 0.9
 REMOVED_SHARE = 0.1
+COVERAGE = 0.9
 # A text column with more values than this holds names or ids.
 MAX_CATEGORIES = 60
 MEASURES = {
@@ -28,6 +29,7 @@ MEASURES = {
     "planted: average precision": broad.HIGHER,
     "planted: share of the cells at 0.9": broad.HIGHER,
     "missing: error": broad.LOWER,
+    "missing: inside the 90% interval": broad.HIGHER,
     "drawn: AUROC against real rows": broad.LOWER,
     "drawn: copies, %": broad.LOWER,
     "check: seconds": broad.LOWER,
@@ -125,6 +127,16 @@ def fill_error(truth: pd.DataFrame, filled: pd.DataFrame, removed: Array) -> flo
     return float(np.mean(errors))
 
 
+def covered_share(truth: pd.DataFrame, written: pd.DataFrame, removed: Array) -> float:
+    """Return the share of the removed numbers that lie between their written bounds."""
+    covered = []
+    for (name, column), rows in zip(truth.items(), removed.T, strict=True):
+        if is_numeric(column) and f"{name}_low" in written:
+            low, high = (written.loc[rows, f"{name}_{side}"] for side in ("low", "high"))
+            covered += column[rows].between(low, high).tolist()
+    return float(np.mean(covered)) if covered else np.nan
+
+
 def missing(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     # A row without any cell would be an empty line of the file, so there must be none.
     truth = _without_names(path).dropna(how="all").reset_index(drop=True)
@@ -132,13 +144,19 @@ def missing(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]
     removed = chosen & truth.notna().to_numpy()
     removed[truth.mask(removed).isna().all(axis=1)] = False
     holed = truth.mask(removed)
-    if method == "DDDE":
-        holed.to_csv(scratch / "holed.csv", index=False, float_format="%.15g")
-        seconds = _ddde("fill", scratch / "holed.csv", "-o", scratch / "filled.csv", "--seed", seed)
-        filled = _read_like(scratch / "filled.csv", truth)
-    else:
+    if method != "DDDE":
         filled, seconds = timed(miss_forest, holed, seed)
-    return {"missing: error": fill_error(truth, filled, removed), "fill: seconds": seconds}
+        return {"missing: error": fill_error(truth, filled, removed), "fill: seconds": seconds}
+    holed.to_csv(scratch / "holed.csv", index=False, float_format="%.15g")
+    out = scratch / "filled.csv"
+    seconds = _ddde(
+        "fill", scratch / "holed.csv", "-o", out, "--interval", COVERAGE, "--seed", seed
+    )
+    return {
+        "missing: error": fill_error(truth, _read_like(out, truth), removed),
+        "missing: inside the 90% interval": covered_share(truth, pd.read_csv(out), removed),
+        "fill: seconds": seconds,
+    }
 
 
 def detection_auroc(real: pd.DataFrame, drawn: pd.DataFrame) -> float:

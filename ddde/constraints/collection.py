@@ -53,10 +53,17 @@ class ConstraintSet:
         """Find the constraints of a table, to apply to that table."""
         records = records.at(slice(MAX_ROWS))
         found = [each for kind in KINDS.values() for each in kind.discover(records)]
-        # Of two constraints on the same fields, one that computes a field says all that the other does.
-        computed = {frozenset(each.fields) for each in found if each.computes}
+        # A constraint that computes a field says all that another on the same fields does, unless
+        # that one gives a different field.
+        computed = {
+            (frozenset(c.fields), name) for c in found if c.computes for name in (c.target, None)
+        }
         kept = [
-            c for c in found if c.computes or c.of_presence or frozenset(c.fields) not in computed
+            c
+            for c in found
+            if c.computes
+            or c.of_presence
+            or (frozenset(c.fields), c.target if c.directed else None) not in computed
         ]
         return cls(sorted(kept, key=lambda each: (not each.computes, each.preference)))
 

@@ -28,7 +28,7 @@ def fit_category(name: str, parsed: Parsed, max_levels: int = MAX_LEVELS) -> Cat
     return Category(name, levels=levels, labels=labels, unseen=unseen)
 
 
-def _negative_below(values: Array) -> float | None:
+def negative_below(values: Array) -> float | None:
     """Where a column without negatives has one that its lower tail cannot explain.
 
     Values can all be positive by luck. An exponential tail, fitted to the lowest ones, gets
@@ -56,7 +56,7 @@ def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
             float(distinct[0]) if distinct[0] in special else 0.0 if distinct[0] >= 0 else None
         )
         number.cap = float(distinct[-1]) if distinct[-1] in special else None
-        number.negative_below = _negative_below(known)
+        number.negative_below = negative_below(known)
         number.grid = 0.0 if number.exact_mass else decimal_grid(distinct)
     number.atoms = [*special, None] if is_missing.any() else [*special]
     ordinary = known[~np.isin(known, special)]

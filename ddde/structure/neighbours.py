@@ -23,7 +23,6 @@ from ddde.constraints.records import Records
 BLOCK_CELLS = 300_000
 LEAST_BLOCK = 2000
 MAX_TRIED_FEATURES = 12
-LEAF = 2
 EMBEDDING = 8
 # Where a missing value stands among normal scores.
 MISSING = -5.0
@@ -100,6 +99,7 @@ class Forest:
         known: Which of the rows have the column's value, (n,).
         targets: What the trees are to predict in those rows, (known, k).
         share: The share of those rows that each tree is fitted on.
+        leaf: The fewest rows in a leaf.
     """
 
     def __init__(
@@ -109,6 +109,7 @@ class Forest:
         targets: Array,
         trees: int,
         share: float,
+        leaf: int,
         rng: np.random.Generator,
     ) -> None:
         self.in_bag = np.zeros((len(features), trees), bool)
@@ -122,7 +123,7 @@ class Forest:
         with config_context(skip_parameter_validation=True):
             for bag in bags.T:
                 tree = ExtraTreeRegressor(
-                    min_samples_leaf=LEAF, max_features=tried, random_state=int(rng.integers(2**31))
+                    min_samples_leaf=leaf, max_features=tried, random_state=int(rng.integers(2**31))
                 )
                 self.trees.append(tree.fit(features[rows[bag]], targets[bag], check_input=False))
         self.offsets = np.cumsum([0, *(tree.tree_.node_count for tree in self.trees)])

@@ -36,14 +36,15 @@ def _contest(
     shares = ratios[first] * rivals / (ratios[first] @ rivals)
     chances = shares * conflict / (1 + conflict)
 
-    winner = Finding(row, int(columns[first]), float(chances[first]))
+    winner = Finding(row, int(columns[first]), float(chances[first]), float(shares[first]))
     relief = np.where(is_first, np.inf, pair[first])
     if relief.min() < max(min(own[first] / 5, 1), own[first] / 100):
         winner.partner = int(columns[relief.argmin()])
     losers = [
-        Finding(row, int(column), float(chance), partner=winner.column, rival=winner.column)
-        for column, chance in zip(columns[~is_first], chances[~is_first], strict=True)
-        if chance >= listed
+        Finding(
+            row, int(columns[k]), float(chances[k]), float(shares[k]), winner.column, winner.column
+        )
+        for k in np.flatnonzero(~is_first & (chances >= listed))
     ]
     if losers:
         winner.rival = max(losers, key=lambda each: each.probability).column

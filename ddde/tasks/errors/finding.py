@@ -52,6 +52,7 @@ class Finding:
 
     Attributes:
         probability: The chance that the cell is wrong.
+        share: Its share of the blame, where several cells contradict each other.
         partner: The column of the row that contradicts it most, if any.
         rival: A column that may be the wrong one instead.
         violated: The description of a constraint that the cell violates, if any.
@@ -60,6 +61,7 @@ class Finding:
     row: int
     column: int
     probability: float = 0.0
+    share: float = 1.0
     partner: int | None = None
     rival: int | None = None
     violated: str | None = None

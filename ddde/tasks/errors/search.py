@@ -167,7 +167,7 @@ class Search:
                 rows, hidden, 0.0 if every_row else PURSUED, 1 if every_row else ROUNDS
             )
         if self.inspection.model is None:
-            calibrate(contested, len(table))
+            calibrate(contested, table)
         findings += [each for each in contested if every_row or each.probability >= LISTED]
         for finding in findings:
             found[finding.row].append(finding)

@@ -23,6 +23,8 @@ from ddde.structure.neighbours import Features, Forest, embedded
 
 TREES = 32
 BAG = 0.8
+# A leaf of one row lets a duplicate give its twin's very value.
+LEAF = 1
 MIN_ROWS = 30
 MODE = 0.5
 CALIBRATION_ROWS = 1000
@@ -149,7 +151,7 @@ class ColumnPool:
             self.own = distribution.bounded_mean()[:, None]
             targets = (self.truth - distribution.variable.centre) / distribution.variable.scale
         features = np.ascontiguousarray(pool.matrix[known][:, self.usable])
-        self.forest = Forest(features, np.ones(len(features), bool), targets, TREES, BAG, rng)
+        self.forest = Forest(features, np.ones(len(features), bool), targets, TREES, BAG, LEAF, rng)
         weights = self.forest.weights(self.forest.leaves, np.arange(len(features)))
         parts = self.own, weights @ self.truth, weights @ self.own
         self.coefficients = _coefficients(self.truth, *parts)

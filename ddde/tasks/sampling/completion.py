@@ -39,7 +39,7 @@ def _completed(
     completed = np.empty((len(given), sampler.width + len(sampler.time_fields)))
     pending = np.arange(len(given))
     asked = np.flatnonzero(np.isfinite(given).any(0)).tolist()
-    for attempt in range(1, ROUNDS + 1):
+    for attempt in range(ROUNDS):
         values = given[pending]
         wanted = np.isnan(values)
         sampler.model.conditional_model.sample(values, wanted, sampler.drawing_order, rng, {})
@@ -48,9 +48,10 @@ def _completed(
         )
         rows, enforcement = sampler.enforced(values, ~wanted, rng, anchor=anchor, asked=asked)
         valid = enforcement.valid(sampler.strict)
-        if attempt == ROUNDS:
-            enforcement.force_all()
-        completed[pending] = rows
+        # In case no draw is ever valid, one that can be forced to keep the constraints is put by.
+        enforcement.force_all()
+        better = valid | enforcement.keeps(enforcement.row_wise) | (attempt == 0)
+        completed[pending[better]] = rows[better]
         if not len(pending := pending[~valid]):
             break
     return completed

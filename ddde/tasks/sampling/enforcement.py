@@ -81,13 +81,17 @@ class Enforcement(Solver):
                 surviving = left
         return strict
 
+    def keeps(self, constraints: list[Constraint]) -> Array:
+        """Say which rows violate none of some constraints, (n,)."""
+        kept = np.ones(len(self.records), bool)
+        for constraint in constraints:
+            kept &= ~self.violations(constraint)
+        return kept
+
     def valid(self, strict: list[Constraint]) -> Array:
         """Force the ``strict`` constraints, and say which rows keep the others and the numbers' bounds."""
         self.force(strict)
-        valid = np.ones(len(self.records), bool)
-        for constraint in self.row_wise:
-            if not any(constraint is each for each in strict):
-                valid &= ~self.violations(constraint)
+        valid = self.keeps([each for each in self.row_wise if each not in strict])
         for marginal in self.constraints.marginals:
             valid &= ~self.matching.outside(marginal, self.records) | self.is_fixed(marginal.field)
         return valid

@@ -75,21 +75,25 @@ class ConstraintDetector(ErrorDetector):
             violated, kept, columns
         )
         prior = priors.VIOLATION.get(constraint.kind, priors.ARBITRARY)
+        names = constraint.fields if constraint.directed else []
+        solved = {name: constraint.solve(records, name) for name in names}
+        # No wrong value in another cell explains why this one is missing.
+        dropped = {name: np.isnan(records[name]) & np.isfinite(solved[name]) for name in solved}
+        dropped_somewhere = np.any([np.zeros_like(violated), *dropped.values()], 0)
         verdicts = []
         for name in constraint.fields:
             can_mend = constraint.can_mend(records, name) if violated.any() else violated
             odds = (violated & can_mend) * prior / exception_rate
             most_odds = np.full(len(records), np.inf)
             if constraint.directed:
-                solved = constraint.solve(records, name)
-                confirmed = kept & np.isfinite(solved)
+                confirmed = kept & np.isfinite(solved[name])
                 most_odds[confirmed] = priors.MOST_IF_CONFIRMED + exception_rate[confirmed]
                 # Where many values are missing, missing is an ordinary exception.
-                dropped = np.isnan(records[name]) & np.isfinite(solved)
-                share = self.inspection.missing_share(name) if dropped.any() else 0.0
-                odds[dropped] = prior / (exception_rate[dropped] + share)
+                share = self.inspection.missing_share(name) if dropped[name].any() else 0.0
+                odds[dropped[name]] = prior / (exception_rate[dropped[name]] + share)
             own = self.inspection.columns_of(name)
-            arrays = odds.astype(np.float32), most_odds.astype(np.float32), violated & ~can_mend
+            cleared = (violated & ~can_mend) | (dropped_somewhere & ~np.isnan(records[name]))
+            arrays = odds.astype(np.float32), most_odds.astype(np.float32), cleared
             verdicts.append(Verdict(constraint, name, columns, own, *arrays))
         return verdicts
 

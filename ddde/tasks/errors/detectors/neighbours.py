@@ -21,8 +21,9 @@ from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
 
-TREES = 32
+TREES = 64
 BAG = 0.55
+LEAF = 2
 MIN_ROWS = 30
 # The scales of the Laplace kernels, in ranks from 0 to 1.
 WIDTHS = (0.004, 0.025, 0.12)
@@ -48,7 +49,7 @@ class ColumnNeighbours:
         self.features = np.ascontiguousarray(features)
         own = values[self.known]
         targets = normal_scores(own, ordered)[:, None] if self.is_ordered else embedded(own, rng)
-        self.forest = Forest(self.features, self.known, targets, TREES, BAG, rng)
+        self.forest = Forest(self.features, self.known, targets, TREES, BAG, LEAF, rng)
 
         rows = np.arange(len(values))
         lifts = self._lifts(rows, self.forest.weights(self.forest.leaves, rows))

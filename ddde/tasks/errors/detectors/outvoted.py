@@ -40,6 +40,7 @@ class OutvotedDetector(ListingDetector):
     def find(self) -> Iterator[Suspect]:
         inspection = self.inspection
         records = inspection.records
+        dependencies = [each for each in inspection.constraints if each.computes]
         best: dict[str, str] = {}
         for each in candidates(records, LEAST_LIFT) if inspection.model is None else ():
             # The key must be the coarser of the two, or the cell is merely one of its kinds.
@@ -49,6 +50,9 @@ class OutvotedDetector(ListingDetector):
             ):
                 best.setdefault(each.target, each.key)
         for target, key in best.items():
+            # What another key determines does not follow this one: a town, its postcode and not its state.
+            if any(each.target == target and key not in each.fields for each in dependencies):
+                continue
             keys = records.codes(key)
             values = records[target]
             answer, support, own = vote(keys, values)

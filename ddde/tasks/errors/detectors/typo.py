@@ -58,7 +58,8 @@ def _nearest(texts: list[str], counts: Array) -> tuple[Array, Array, Array]:
     best = np.full(len(texts), -np.inf)
     certainty = np.zeros(len(texts))
     rare = np.flatnonzero((counts > 0) & (COMMONER * counts <= counts.max()))
-    shapes = pd.factorize(pd.Series(texts, dtype="str").str.replace(r"\d+", "0", regex=True))[0]
+    zeroed = pd.Series(texts, dtype="str").str.replace(r"\d", "0", regex=True)
+    shapes = pd.factorize(zeroed.str.replace("0+", "0", regex=True))[0]
     choices = [texts[i] for i in common]
     lengths = np.array([*map(len, choices)])
     limit = np.minimum(np.maximum(1, np.rint(0.3 * lengths)), lengths // 2)
@@ -69,6 +70,9 @@ def _nearest(texts: list[str], counts: Array) -> tuple[Array, Array, Array]:
         close = (edits <= limit) & (COMMONER * counts[block, None] <= counts[common])
         # Another digit makes another number or code, which only its row could show to be wrong.
         close &= shapes[block, None] != shapes[common]
+        own, other = np.nonzero(close)
+        pairs = zeroed.iloc[block[own]].tolist(), zeroed.iloc[common[other]].tolist()
+        close[own, other] = process.cpdist(*pairs, scorer=OSA.distance) == edits[own, other]
         weight = np.log(counts[common]) - edits * np.log(
             EDITS_A_PLACE * lengths / np.maximum(edits / 2, 1)
         )

@@ -1,4 +1,4 @@
-"""``ddde check`` and ``ddde fill``, by a saved model or by a fit of the file itself."""
+"""The commands that work on single cells, ``ddde check`` and ``ddde fill``."""
 
 from argparse import Namespace
 

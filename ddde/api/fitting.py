@@ -14,9 +14,9 @@ from lightning.pytorch import Trainer
 from ddde.api import calibrating, photo_fitting
 from ddde.arrays import Array
 from ddde.density import sizing
-from ddde.density.blockwise import fast_arithmetic
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT
+from ddde.density.row_blocks import fast_arithmetic
 from ddde.errors import InputError
 from ddde.io.tables import Table
 from ddde.model.anomaly_score import AnomalyScore
@@ -31,7 +31,7 @@ from ddde.training.data.options import FitOptions
 from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, PairedDataModule, ValuesDataModule
-from ddde.training.processes import in_processes
+from ddde.training.parallel_fits import in_processes
 from ddde.training.progress import Progress
 from ddde.training.trainer import quiet_trainer, train
 from ddde.training.updating import UpdateDataModule, continued

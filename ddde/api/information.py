@@ -15,10 +15,10 @@ from torch import Tensor
 from ddde.api.fitting import fit_folds, fit_quietly
 from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
-from ddde.density.blockwise import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.conditionals import Outputs
 from ddde.density.ratio import LogRatio
+from ddde.density.row_blocks import in_blocks
 from ddde.errors import InputError, counted
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Table

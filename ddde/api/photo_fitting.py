@@ -15,7 +15,7 @@ from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema, whole_share, worst
 from ddde.structure.duplicates import groups_of
 from ddde.structure.splits import Splitter
-from ddde.training.data.photos import Photos
+from ddde.training.data.photo_features import Photos
 from ddde.training.methods import Patches
 from ddde.training.module import DDDEModule
 from ddde.training.paired import SIZED_EPOCHS, ValuesDataModule

@@ -29,7 +29,7 @@ from ddde.tasks.score.job import ScoreJob
 from ddde.tasks.score.localisation import LabelAgreement
 from ddde.tasks.score.sources import ImageSource
 from ddde.training.callbacks import auroc
-from ddde.training.data.photos import Photos
+from ddde.training.data.photo_features import Photos
 from ddde.training.image_data import GivenImagesDataModule, ImageFolderDataModule
 from ddde.training.module import DDDEModule
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.csv as arrow_csv
 
 from ddde.api.inputs import array_cells
-from ddde.benchmarks import commands
+from ddde.benchmarks import command_timing
 from ddde.benchmarks.bench import Bench, timed
 from ddde.model import folder
 from ddde.training.data.toys import Bananas
@@ -43,19 +43,21 @@ def run(bench: Bench) -> None:
                 Path(scratch, n) for n in ("rows.csv", "model", "other", "out.parquet")
             )
             _write(data, MILLION)
-            costs = {"fit, 1m": commands.python("-m", "ddde", "fit", data, "-o", model, *QUIET)}
+            costs = {
+                "fit, 1m": command_timing.python("-m", "ddde", "fit", data, "-o", model, *QUIET)
+            }
             if baseline.is_dir():
-                earlier = partial(commands.python, "-m", "ddde", folder=baseline)
+                earlier = partial(command_timing.python, "-m", "ddde", folder=baseline)
                 costs["baseline's fit, 1m"] = earlier("fit", data, "-o", other, *QUIET)
                 costs["baseline's score, 1m"] = earlier("score", other, data, "-o", out)
             for name in names:
                 _write(data, SETS[name] * MILLION)
-                costs[f"score, {name}"] = commands.python(
+                costs[f"score, {name}"] = command_timing.python(
                     "-m", "ddde", "score", model, data, "-o", out
                 )
             # Last, because on Linux a child's peak memory is at least its parent's at the fork.
             rows = Bananas(COLUMNS).sample(MILLION, np.random.default_rng(0))
-            costs["networks alone, 1m"] = commands.Cost(
+            costs["networks alone, 1m"] = command_timing.Cost(
                 timed(folder.load(model).row_scores, rows)[1], np.nan
             )
         return {"costs": costs}

@@ -14,7 +14,7 @@ from sklearn.neighbors import KernelDensity
 
 from ddde.api.estimators import DDDE, AnomalyDetector
 from ddde.arrays import Array
-from ddde.benchmarks import commands, step
+from ddde.benchmarks import command_timing, step
 from ddde.benchmarks.bench import Bench, median_seconds
 from ddde.benchmarks.flow import SplineFlow
 from ddde.training.data.toys import Bananas
@@ -83,7 +83,7 @@ def _commands(_: Bench) -> Ratios:
             rows.to_csv(path := Path(scratch, f"{name}.csv"), index=False)
             jobs.append(("-m", "ddde", "score", model, path, "-o", out))
         bare, helping, few, normal, flagged = median_seconds(
-            [partial(commands.python, *job) for job in jobs], REPEATS
+            [partial(command_timing.python, *job) for job in jobs], REPEATS
         )
     forest = IsolationForest(random_state=0).fit(history)
     row = wrong[:1]

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ddde.benchmarks.bench import median_seconds, recipe
 from ddde.density import bound
-from ddde.density.blockwise import fast_arithmetic
 from ddde.density.critics import perceptron
+from ddde.density.row_blocks import fast_arithmetic
 from ddde.training import tracking
 from ddde.training.module import DDDEModule
 from ddde.training.paired import ToyDataModule

@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_score
 
 from ddde.arrays import Array
-from ddde.benchmarks import broad, commands, corruption
+from ddde.benchmarks import broad, command_timing, corruption
 from ddde.benchmarks.bench import Bench, timed
 from ddde.benchmarks.table_peers import is_numeric, miss_forest, ordinal_codes, sequential_cart
 from ddde.io import output
@@ -40,7 +40,7 @@ MEASURES = {
 
 def _ddde(*arguments: object) -> float:
     """Run a command, and return its wall time."""
-    return commands.python("-m", "ddde", *arguments).seconds
+    return command_timing.python("-m", "ddde", *arguments).seconds
 
 
 def _read(path: Path, **options: Any) -> pd.DataFrame:

@@ -240,22 +240,22 @@ def _dashboard(parser: argparse.ArgumentParser) -> None:
 
 COMMANDS: dict[str, tuple[str, Any, str]] = {
     "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
-    "score": ("use:score", _score, "add densities, p-values and reasons to a file"),
+    "score": ("score:score", _score, "add densities, p-values and reasons to a file"),
     "update": ("update:update", _update, "take later rows into a model"),
     "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
     "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("sample:sample", _sample, "draw rows from a model"),
-    "plot": ("use:plot", _plot, "draw a model's density"),
-    "compare": ("use:compare", _compare, "set DDDE beside classical estimators on a file"),
+    "plot": ("plot:plot", _plot, "draw a model's density"),
+    "compare": ("plot:compare", _compare, "set DDDE beside classical estimators on a file"),
     "validate": ("evaluate:evaluate", _evaluate, "measure a run on its validation rows"),
     "test": ("evaluate:evaluate", _evaluate, "measure a run on its test rows"),
     "predict": (
-        "use:predict",
+        "score:predict",
         partial(_evaluate, predicts=True),
         "predict classes or log-densities",
     ),
-    "benchmark": ("experiments:benchmark", _benchmark, "reproduce a published table or figure"),
-    "dashboard": ("experiments:dashboard", _dashboard, "build the project's W&B dashboard"),
+    "benchmark": ("benchmark:benchmark", _benchmark, "reproduce a published table or figure"),
+    "dashboard": ("dashboard:dashboard", _dashboard, "build the project's W&B dashboard"),
 }
 
 

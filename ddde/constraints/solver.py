@@ -57,7 +57,8 @@ class Solver:
                 or name == self.records.schema.anchor
             ):
                 continue
-            rows = np.flatnonzero(self.violations(constraint) & free)
+            # Across rows, the blame for a free cell may fall on a given one.
+            rows = np.flatnonzero((self.violations(constraint) | constraint.spans_rows) & free)
             if not len(rows):
                 continue
             if constraint.spans_rows:

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from ddde.density import tails
 from ddde.density.base import Density
-from ddde.density.blockwise import side_by_side
 from ddde.density.bound import log_mean
+from ddde.density.chain_least_squares import sequential_regression
 from ddde.density.column_head import ColumnHead, Histogram, starting_outputs
 from ddde.density.features import Layout
 from ddde.density.made import MaskedLinear, MaskedTrunk
-from ddde.density.regression import sequential_regression
+from ddde.density.row_blocks import side_by_side
 
 FLOOR_SHARE = 1e-5
 LOGIT_LIMIT = 15.0

@@ -7,10 +7,10 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
-from ddde.density.blockwise import in_blocks
+from ddde.density.chain_least_squares import tame
 from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
-from ddde.density.regression import tame
+from ddde.density.row_blocks import in_blocks
 
 MAX_ROWS = 20_000
 # Wider rows are clustered on their principal components, then fitted once in full.

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from ddde.density import critics, normaliser
 from ddde.density.base import OWN, Density, Reference
-from ddde.density.blockwise import in_blocks
 from ddde.density.bound import log_elu_plus_one
 from ddde.density.box import Box
 from ddde.density.features import Layout
+from ddde.density.row_blocks import in_blocks
 from ddde.errors import InputError
 
 # Above a fitted reference |log f| stays under this, which keeps E_q[f] easy to estimate.

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from ddde.density import em
 from ddde.density.base import Reference
-from ddde.density.blockwise import in_blocks
 from ddde.density.bound import log_mean
 from ddde.density.features import Layout
 from ddde.density.joint import JointDensity
+from ddde.density.row_blocks import in_blocks
 
 LOG_RATIO_BOUND = 12.0
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ddde.errors import InputError
 from ddde.io import parquet, workbooks
 from ddde.io.arrow import BATCH_CELLS, UNTYPED, check_width
-from ddde.io.source import File
+from ddde.io.raw_file import File
 from ddde.io.text import bulk, delimited
 from ddde.io.text.dialect import Dialect
 from ddde.io.typed_cells import field_for, python_type, table_of

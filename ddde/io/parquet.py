@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from ddde.errors import InputError
 from ddde.io.arrow import BATCH_CELLS, as_text, check_width, decoded
 from ddde.io.files import visible_files
-from ddde.io.source import File
+from ddde.io.raw_file import File
 from ddde.io.typed_cells import field_for, python_type, table_of
 
 MAGIC = b"PAR1"

@@ -20,7 +20,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io import formats, parquet, workbooks
 from ddde.io.arrow import check_width, distinct, is_text
-from ddde.io.source import File
+from ddde.io.raw_file import File
 from ddde.io.text.dialect import Dialect
 
 STANDARD_INPUT = "-"

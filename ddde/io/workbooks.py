@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from ddde.errors import InputError, counted
 from ddde.io.arrow import check_width, distinct, name_key, text_of
-from ddde.io.source import File
+from ddde.io.raw_file import File
 from ddde.io.text.grid import Grid
 from ddde.io.typed_cells import field_for, python_type, table_of
 

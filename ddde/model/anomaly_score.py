@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ddde.arrays import Array
 from ddde.density.base import Density
-from ddde.density.blockwise import in_blocks
+from ddde.density.row_blocks import in_blocks
 from ddde.model.conditional_model import ConditionalModel
 from ddde.model.smoothed_mixtures import SmoothedMixtures
 

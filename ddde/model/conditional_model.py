@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.density import error_model
-from ddde.density.blockwise import in_blocks, side_by_side
 from ddde.density.conditionals import Conditionals, Outputs
+from ddde.density.row_blocks import in_blocks, side_by_side
 from ddde.io.arrow import from_frame
 from ddde.model.distributions import Allowed, LevelDistribution
 from ddde.model.number_distribution import NumberDistribution

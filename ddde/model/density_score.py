@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ddde.density.base import Density
-from ddde.density.blockwise import in_blocks
+from ddde.density.row_blocks import in_blocks
 from ddde.model.smoothed_mixtures import SmoothedMixtures
 
 RARE = 0.997

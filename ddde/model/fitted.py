@@ -14,9 +14,9 @@ from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
 from ddde.density.base import Density
-from ddde.density.blockwise import in_blocks, side_by_side
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
+from ddde.density.row_blocks import in_blocks, side_by_side
 from ddde.errors import InputError
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import DEFAULT_RATE, Calibration

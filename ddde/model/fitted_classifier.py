@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ddde.arrays import Array
-from ddde.density.blockwise import in_blocks
 from ddde.density.critics import perceptron
+from ddde.density.row_blocks import in_blocks
 from ddde.errors import InputError
 from ddde.model import store
 from ddde.model.fitted import layout_of, standardised

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ddde.density.base import Density
 from ddde.density.blend import blend
-from ddde.density.blockwise import in_blocks
 from ddde.density.box import Box
 from ddde.density.joint import JointDensity
+from ddde.density.row_blocks import in_blocks
 
 
 def evidence(trained: Density, reference: Density | None, validation: Tensor) -> Tensor:

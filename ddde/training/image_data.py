@@ -17,7 +17,7 @@ from ddde.schema.schema import Schema
 from ddde.structure import splits
 from ddde.training.data.base import RowsDataModule
 from ddde.training.data.options import FitOptions
-from ddde.training.data.photos import Photos
+from ddde.training.data.photo_features import Photos
 from ddde.training.paired import PairedDataModule
 
 

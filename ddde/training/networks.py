@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from ddde.constraints.collection import ConstraintSet
 from ddde.density import catalogue, sizing
 from ddde.density.base import Density
-from ddde.density.blockwise import fast_arithmetic
 from ddde.density.chain import ChainDensity
 from ddde.density.conditionals import Conditionals
 from ddde.density.custom import OwnDensity
 from ddde.density.features import Feature, Layout
 from ddde.density.joint import JointDensity
+from ddde.density.row_blocks import fast_arithmetic
 from ddde.errors import InputError
 from ddde.model.fitted import FittedModel
 from ddde.schema.schema import Schema

@@ -12,7 +12,7 @@ from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
 from ddde.errors import InputError, counted
 from ddde.io import formats, parquet
-from ddde.io.source import File
+from ddde.io.raw_file import File
 from ddde.io.tables import Chunk, Table, open_table
 from ddde.model.fitted import mark_of
 from ddde.model.migrations import early_runs

@@ -15,7 +15,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
-from ddde.density.blockwise import fast_arithmetic
+from ddde.density.row_blocks import fast_arithmetic
 from ddde.errors import InputError
 from ddde.training.checkpoints import Interrupted, Resumable
 

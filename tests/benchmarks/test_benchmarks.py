@@ -7,7 +7,7 @@ import timm
 import torch
 import wandb
 
-from ddde.benchmarks import anomaly_sets, bench, commands
+from ddde.benchmarks import anomaly_sets, bench, command_timing
 from ddde.cli.arguments import BENCHMARKS
 from ddde.cli.main import main
 from ddde.density import normaliser
@@ -174,7 +174,7 @@ TINY = {
 def in_this_process(*words, **_):
     if words[:2] == ("-m", "ddde") and words[2] in ("fit", "score", "check", "fill", "sample"):
         assert main([*map(str, words[2:]), *BRIEF * (words[2] == "fit")]) == 0
-    return commands.Cost(1, 1)
+    return command_timing.Cost(1, 1)
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -194,7 +194,7 @@ def test_every_benchmark_runs(cli, monkeypatch, name):
     )
     monkeypatch.setenv("WANDB_MODE", "disabled")
     # Starting an interpreter is slow, so the commands run in this one.
-    monkeypatch.setattr(commands, "python", in_this_process)
+    monkeypatch.setattr(command_timing, "python", in_this_process)
     cli("benchmark", name, "--seeds", 0, *arguments.split())
     paths = {path.stem: path for path in Path(f"runs/benchmarks/{name}-quick").glob("*.csv")}
     assert "failures" not in paths

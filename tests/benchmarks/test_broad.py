@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ddde.benchmarks import baseline, broad, corruption, series, table_peers, wild
+from ddde.benchmarks import broad, corruption, series, table_peers, version_comparison, wild
 
 pytestmark = pytest.mark.conditionals_steps(10)
 
@@ -91,7 +91,7 @@ def test_a_set_that_fails_is_counted_and_the_others_still_run(cli):
     folder = Path("runs/benchmarks/oddbench-quick")
     assert pd.read_csv(folder / "held-out-half.csv", index_col=0).loc["AUROC", "mean"] == 100
 
-    earlier = baseline.read(folder / "measures.csv")
+    earlier = version_comparison.read(folder / "measures.csv")
     earlier.assign(value=earlier["value"] - 3).to_csv("earlier.csv", index=False)
     cli("benchmark", "oddbench", "--no-peers", "--baseline", "earlier.csv")
     changes = pd.read_csv(folder / "change-from-the-baseline.csv", index_col=0)

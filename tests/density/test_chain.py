@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from ddde.density.blockwise import in_blocks
 from ddde.density.chain import ChainDensity
 from ddde.density.column_head import Histogram
 from ddde.density.features import Feature, Layout
+from ddde.density.row_blocks import in_blocks
 
 
 def random_chain(seed):

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ddde.schema import formatting
-from ddde.schema.columns import NumericColumn
+from ddde.schema.columns import DatetimeColumn, NumericColumn
+from ddde.tasks.errors.cell_table import plain_values
 from tests.samples import seeded
 
 # A column's cells, its options, and how it writes 15204.5 and -20.
@@ -49,3 +50,34 @@ def test_a_written_number_reads_back_unchanged(cells, options, _, digits, places
     column, texts = written(cells, options, values)
     read = column.parse(pd.Series(texts.to_pylist(), dtype="str")).values
     np.testing.assert_allclose(read, values, rtol=1e-12)
+
+
+DATE_NOTATIONS = [
+    "%Y-%m-%d",
+    "%d.%m.%Y",
+    "%m/%d/%Y",
+    "%d/%m/%y",
+    "%d-%b-%y",
+    "%b %d, %Y",
+    "%Y%m%d",
+    "%Y-%m-%d %H:%M:%S",
+    "%m/%d/%Y %I:%M %p",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%d %H:%M+02:00",
+]
+
+
+@pytest.mark.parametrize("notation", DATE_NOTATIONS)
+@seeded
+@given(st.lists(st.integers(0, 20 * 365 * 1440), min_size=1, max_size=5))
+def test_a_written_time_looks_like_the_others_and_reads_back_unchanged(notation, minutes):
+    examples = pd.Series(
+        pd.date_range("2024-03-13 15:20", periods=9, freq="25h").strftime(notation)
+    )
+    order = "dmy" if notation.startswith("%d") else "mdy"
+    column = DatetimeColumn("t", "timestamp", date_order=order).with_format(examples)
+    cells = (pd.Timestamp("2001") + pd.to_timedelta(pd.Series(minutes), "min")).dt.strftime(
+        notation
+    )
+    times = pd.Series(plain_values(column, column.parse(cells)))
+    assert column.format(times).tolist() == cells.tolist()

@@ -27,7 +27,7 @@ import os, numpy as np, torch
 from ddde.api.fitting import fit_folds
 from ddde.training.data.options import FitOptions
 from ddde.schema.schema import Schema
-from ddde.training.processes import in_processes
+from ddde.training.parallel_fits import in_processes
 
 values, found = np.random.default_rng(0).normal(size=(120, 3)), []
 for threads in (2, 1):

@@ -9,7 +9,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ddde.io.source import File
+from ddde.io.raw_file import File
 from ddde.io.text.grid import Grid
 
 SURVEYED_LINES = 2000

@@ -53,9 +53,9 @@ def _cleanness(odds: Array, shares: Array, certain: float, cells: int) -> float:
     """
     factor = 1.0
     for _ in range(ROUNDS):
-        found = certain + shares @ (factor * odds / (1 + factor * odds))
+        found = certain + float(shares @ (factor * odds / (1 + factor * odds)))
         factor = min((found + PSEUDO_ERRORS) / (priors.WRONG_CELLS * cells + PSEUDO_ERRORS), 1.0)
-    return float(factor)
+    return factor
 
 
 def calibrate(findings: Sequence[Finding], table: CellTable) -> None:

@@ -35,7 +35,7 @@ class CheckResult:
         for finding in self.findings:
             reason = finding.proposal.reason()
             if finding.violated and not finding.proposal.cause.startswith("breaks "):
-                reason += f"; it breaks {finding.violated}"
+                reason += f"; it breaks the rule that {finding.violated}"
             if finding.rival is not None:
                 rival = self.cells.columns[finding.rival].name
                 reason += f"; it may be {rival} that is wrong: nothing settles which"

@@ -58,6 +58,14 @@ def _finding(suspect: Suspect) -> Finding:
     )
 
 
+def _replaced(findings: list[Finding], suspect: Suspect) -> list[Finding]:
+    """Put a conclusive suspect in place of those of a row's findings that it explains."""
+    new = _finding(suspect)
+    own = (each for each in findings if new.column in (each.column, *each.others))
+    new.violated = next((each.violated for each in own if each.violated), None)
+    return [*(f for f in findings if f.column not in (new.column, *suspect.covers)), new]
+
+
 class Search:
     """The detectors of one inspection."""
 
@@ -172,11 +180,8 @@ class Search:
         for finding in findings:
             found[finding.row].append(finding)
         self.inspection.findings = found
-        for suspect in (
-            each for detector in self.conclusive for each in detector.suspects.values()
-        ):
-            replaced = (suspect.column, *suspect.covers)
-            found[suspect.row] = [f for f in found[suspect.row] if f.column not in replaced]
-            found[suspect.row].append(_finding(suspect))
+        for detector in self.conclusive:
+            for suspect in detector.suspects.values():
+                found[suspect.row] = _replaced(found[suspect.row], suspect)
         every = (finding for own in found.values() for finding in own)
         return sorted(every, key=lambda each: (-each.probability, each.row, each.column))

@@ -149,7 +149,7 @@ class Imputation:
             own = self.open[rows, index]
             distribution = distributions[index]
             found = (
-                pool.predict(index, distribution, features[own])
+                pool.predict(index, distribution, features[own], np.flatnonzero(own))
                 if pool
                 else Prediction(distribution)
             )

@@ -1,11 +1,12 @@
 """Pooling what the conditionals predict for a missing value with what the row's neighbours have.
 
-With m the conditional's mean and W the neighbours' weights, a number is predicted as
+There are two kinds of neighbour: the rows that share a forest's leaves, and the known rows just before
+and after in the file. With m the conditional's mean and W_k each kind's weights, a number is predicted as
 
-    m + a (W y - m) + b (W y - W m),
+    m + sum over k of a_k (W_k y - m) + b_k (W_k y - W_k m),
 
 where the last term is the neighbours' own residual. A category's probabilities are pooled alike. The
-coefficients are fitted for each column, on rows in which it is known and for which W is out of bag.
+coefficients are fitted for each column, on rows in which it is known and that W_k leaves out.
 """
 
 from dataclasses import dataclass, replace
@@ -31,15 +32,17 @@ CALIBRATION_ROWS = 1000
 STRETCHES = np.geomspace(0.01, 3, 120)
 
 
-def _coefficients(truth: Array, own: Array, near: Array, near_own: Array) -> Array:
-    """Fit a and b by non-negative least squares. The arguments are y, m, W y and W m."""
-    design = np.column_stack([(near - own).ravel(), (near - near_own).ravel()])
-    found = np.asarray(optimize.nnls(design, (truth - own).ravel())[0])
-    return np.asarray(found / max(found.sum(), 1.0))
-
-
-def _pooled(coefficients: Array, own: Array, near: Array, near_own: Array) -> Array:
-    return np.asarray(own + coefficients[0] * (near - own) + coefficients[1] * (near - near_own))
+def _adjacent(known: Array, rows: Array) -> sparse.csr_array:
+    """Return the weights (rows, known) that interpolate between the other known positions on either side."""
+    before = np.searchsorted(known, rows) - 1
+    after = np.searchsorted(known, rows, "right")
+    # At either end of the file, one side stands for both.
+    sides = np.array(
+        [np.where(before < 0, after, before), np.where(after < len(known), after, before)]
+    )
+    nearness = 1 / np.abs(known[sides] - rows)
+    places = np.tile(np.arange(len(rows)), 2), sides.ravel()
+    return sparse.csr_array(((nearness / nearness.sum(0)).ravel(), places), (len(rows), len(known)))
 
 
 def _moved(
@@ -152,10 +155,21 @@ class ColumnPool:
             targets = (self.truth - distribution.variable.centre) / distribution.variable.scale
         features = np.ascontiguousarray(pool.matrix[known][:, self.usable])
         self.forest = Forest(features, np.ones(len(features), bool), targets, TREES, BAG, LEAF, rng)
+        self.positions = pool.features.positions
         weights = self.forest.weights(self.forest.leaves, np.arange(len(features)))
-        parts = self.own, weights @ self.truth, weights @ self.own
-        self.coefficients = _coefficients(self.truth, *parts)
-        self.out_of_bag = _pooled(self.coefficients, *parts)
+        terms = self._terms(self.own, weights, self.rows)
+        design = terms.reshape(-1, terms.shape[-1])
+        self.coefficients = optimize.nnls(design, (self.truth - self.own).ravel())[0]
+        self.coefficients /= max(self.coefficients.sum(), 1.0)
+        self.out_of_bag = self.own + terms @ self.coefficients
+
+    def _terms(self, own: Array, weights: sparse.csr_array, rows: Array) -> Array:
+        """Return what the coefficients multiply at some positions, (n, levels or 1, terms)."""
+        terms = []
+        for each in (weights, _adjacent(self.rows, rows)) if self.positions else (weights,):
+            near = each @ self.truth
+            terms += [near - own, near - each @ self.own]
+        return np.stack(terms, -1)
 
     def stretch(self, coverage: float) -> Array:
         """Return the factor on the conditional's spread under which that share of the known values is covered."""
@@ -190,16 +204,16 @@ class ColumnPool:
         best = np.take_along_axis(candidates, chances.argmax(0)[None], 0)[0]
         return np.where(chances.max(0) > MODE, best, np.nan)
 
-    def predict(self, distribution: CellDistribution, features: Array) -> Prediction:
+    def predict(self, distribution: CellDistribution, features: Array, rows: Array) -> Prediction:
         weights = self.forest.weights(self.forest.leaves_of(features[:, self.usable]))
-        near = weights @ self.truth, weights @ self.own
         if isinstance(distribution, LevelDistribution):
-            chances = _pooled(self.coefficients, distribution.chances.T, *near).clip(1e-6).T
+            own = distribution.chances.T
+            chances = (own + self._terms(own, weights, rows) @ self.coefficients).clip(1e-6).T
             return PooledLevels(
                 replace(distribution, chances=chances / chances.sum(0)), distribution.chances
             )
         own = distribution.bounded_mean()
-        mean = _pooled(self.coefficients, own[:, None], *near)[:, 0]
+        mean = own + self._terms(own[:, None], weights, rows)[:, 0] @ self.coefficients
         mean = mean.clip(min(self.truth.min(), own.min()), max(self.truth.max(), own.max()))
         return PooledNumber(distribution, own, mean, self._mode(distribution, weights), self)
 
@@ -228,8 +242,10 @@ class NeighbourPool:
         self.matrix = self.features(completed)
         self._columns: dict[int, ColumnPool] = {}
 
-    def predict(self, index: int, distribution: CellDistribution, features: Array) -> Prediction:
-        """Pool a variable's conditional on some rows with the neighbours that their features give."""
+    def predict(
+        self, index: int, distribution: CellDistribution, features: Array, rows: Array
+    ) -> Prediction:
+        """Pool a variable's conditional on some rows with the neighbours that their features and positions give."""
         variables = self.conditional_model.schema.variables
         varies = names_of(variables)[index] in self.features.names
         has_features = self.features.without([variables[index].column]).any()
@@ -242,4 +258,4 @@ class NeighbourPool:
             return Prediction(distribution)
         if index not in self._columns:
             self._columns[index] = ColumnPool(self, index)
-        return self._columns[index].predict(distribution, features)
+        return self._columns[index].predict(distribution, features, rows)

@@ -21,8 +21,8 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.density import em
-from ddde.density.blockwise import fast_arithmetic, in_blocks
 from ddde.density.features import Feature, Layout
+from ddde.density.row_blocks import fast_arithmetic, in_blocks
 from ddde.model.fitted import layout_of, standardised
 from ddde.schema.schema import Schema
 from ddde.structure.splits import Splitter

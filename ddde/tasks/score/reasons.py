@@ -13,6 +13,7 @@ from ddde.schema.reader import Reader
 from ddde.schema.variables import UNSEEN, Category, Number, Variable
 from ddde.structure.context_score import VIEWS, Evidence
 from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.detectors import unreadable
 from ddde.tasks.errors.detectors.conditional import rough
 from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.inspection import Inspection
@@ -51,7 +52,7 @@ def inspect(scorer: RowScorer, chunk: Chunk) -> tuple[Inspection, list[Finding]]
     )
     findings = Search(inspection).findings(malformed, every_row=True)
     # A cell that cannot be read flags its row, whatever else is odd.
-    findings.sort(key=lambda each: not table.masked[each.row, each.column])
+    findings.sort(key=lambda each: each.proposal.cause != unreadable.CAUSE)
     first = {each.row: each for each in reversed(findings)}
     return inspection, [first[row] for row in range(len(table))]
 
@@ -89,8 +90,10 @@ def phrases(inspection: Inspection, findings: Sequence[Finding]) -> list[str]:
         row = finding.row
         text = _expected(inspection, finding)
         novel = np.flatnonzero(inspection.enters[finding.column] & (novelty[row] > 0))
-        if inspection.table.masked[row, finding.column]:
+        if finding.proposal.cause == unreadable.CAUSE:
             text += " (this cell cannot be read)"
+        elif inspection.table.masked[row, finding.column]:
+            text += f" ({finding.proposal.cause})"
         elif len(novel):
             text += f" ({_novelty(inspection.schema.variables[novel[0]], inspection.values[row, novel[0]])})"
         elif finding.violated:

@@ -6,8 +6,8 @@ import torch
 
 from ddde.arrays import Array
 from ddde.density import em
-from ddde.density.blockwise import in_blocks
 from ddde.density.features import Layout
+from ddde.density.row_blocks import in_blocks
 from ddde.model.smoothed_mixtures import RIDGE, SmoothedMixtures
 
 # Losing a few normal rows costs the fit little, while anomalies left in would be learnt as normal.

@@ -173,3 +173,59 @@ def test_a_typed_date_past_the_year_9999_is_listed_and_kept(cli, unit):
     listed = pd.read_csv("cells.csv").iloc[0]
     assert (listed["row"], listed["value"][:11]) == (8, "12020-01-08")
     assert pd.read_excel("out.xlsx", engine="calamine")["day"][7].startswith("12020-01-08")
+
+
+def test_score_and_check_name_the_same_cell_and_value(cli, detector):
+    rng = np.random.default_rng(0)
+    rows = expenses(60, seed=4)
+    changes = [("amount", 4000), ("items", 40), ("kind", "rnet"), ("age", 400), ("currency", "USD")]
+    for row in range(len(rows)):
+        column, value = changes[rng.integers(len(changes))]
+        rows.loc[row, column] = value
+    scored = detector.detect(rows)
+    first = ddde.check(rows, detector).drop_duplicates("row").set_index("row").sort_index()
+    assert scored["column"].tolist() == first["column"].tolist()
+    for expected, value in zip(scored["expected"], first["suggestion"], strict=True):
+        stated = expected.removeprefix("about ").split(" (")[0]
+        assert (stated if isinstance(value, str) else float(stated)) == value
+
+
+def test_a_few_negative_ages_are_all_listed_and_none_is_repaired():
+    table = claims().assign(age=np.random.default_rng(0).integers(20, 65, 900))
+    wrong = table.index[::150]
+    table.loc[wrong, "age"] *= -1
+    checked, repairs = repaired(table)
+    found = checked.frame()[:6]
+    assert sorted(found["row"]) == [*range(0, 900, 150)]
+    assert (found["suggestion"] == -found["value"]).all() and not repairs
+
+
+def test_a_duplicate_and_a_shifted_row_are_one_finding_each():
+    table = claims().reset_index(drop=True).astype("str")
+    table.loc[40] = table.loc[31]
+    table.loc[70, "kind":] = [*table.loc[70, "amount":], ""]
+    found = ddde.check(table, random_state=0).set_index("row")
+    assert found.loc[[40], "reason"].tolist() == ["the whole row repeats the one 9 above it"]
+    assert len(found.loc[[70]]) == 1 and found.loc[70, "probability"] > 0.5
+
+
+def test_dates_a_century_late_are_listed_with_their_own_century():
+    days = pd.Series(pd.date_range("1950", "2010", periods=600).normalize()).sample(
+        frac=1, random_state=0
+    )
+    table = pd.DataFrame({"released": days.to_numpy(), "kind": ["a", "b"] * 300})
+    early = table["released"].nsmallest(5).index
+    table.loc[early, "released"] += pd.DateOffset(years=100)
+    found = ddde.check(table, random_state=0).query("probability > 0.3").set_index("row")
+    assert set(found.index) == set(early)
+    assert (found["suggestion"] == days.iloc[found.index].to_numpy()).all()
+
+
+def test_a_repaired_copy_differs_from_its_file_in_the_repaired_cell_alone(cli):
+    table = claims().assign(note=["=1+1", "café", *["ok"] * 898])
+    options = {"sep": ";", "decimal": ",", "quoting": 2, "lineterminator": "\r\n", "index": False}
+    clean = table.to_csv(**options).encode("cp1252")
+    table.iloc[5, 4] = table.iloc[5, 4][:2] + table.iloc[5, 4][3:]
+    Path("in.csv").write_bytes(table.to_csv(**options).encode("cp1252"))
+    cli("check", "in.csv", "-o", "cells.csv", "--repaired", "out.csv")
+    assert Path("out.csv").read_bytes() == clean

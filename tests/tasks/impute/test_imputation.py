@@ -110,3 +110,36 @@ def test_a_filled_time_is_written_like_its_column(detector, form):
 def test_a_column_of_nones_is_filled_with_numbers(detector):
     filled = detector.impute(expenses(3, seed=1).assign(amount=None))
     assert filled["amount"].dtype == float
+
+
+def test_what_is_no_blank_does_not_apply_or_cannot_be_known_is_not_invented(cli):
+    rng = np.random.default_rng(0)
+    status = rng.choice(["active", "left"], 600)
+    table = pd.DataFrame(
+        {
+            "region": rng.choice(["NA", "EU", "SA"], 600),
+            "status": status,
+            "reason": np.where(status == "left", rng.choice(["pay", "moved"], 600), ""),
+            "desk": [f"wing {'abcdefghijklmnopqrst'[i]}" for i in rng.integers(20, size=600)],
+        }
+    )
+    table.loc[:9, "desk"] = ""
+    table.to_csv("staff.csv", index=False)
+    said = cli("fill", "staff.csv", "-o", "out.csv")
+    out = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert out[list(table)].to_numpy().tolist() == table.to_numpy().tolist()
+    assert f"no value applies: {np.sum(status == 'active')} in 'reason'" in said
+    assert "(--min-probability): 10 in 'desk'" in said
+    assert (
+        "10 in 'desk'"
+        in cli("fill", "staff.csv", "-o", "out.csv", "--min-probability", 0).splitlines()[0]
+    )
+
+
+def test_a_gap_in_a_smooth_series_is_filled_from_the_rows_around_it(cli):
+    rng = np.random.default_rng(0)
+    level = np.sin(np.arange(800) / 40) + rng.normal(0, 0.01, 800)
+    table = pd.DataFrame({"level": level.round(3), "noise": rng.normal(size=800).round(3)})
+    table.assign(level=table["level"].mask(table.index % 25 == 12)).to_csv("in.csv", index=False)
+    cli("fill", "in.csv", "-o", "out.csv")
+    assert (pd.read_csv("out.csv")["level"] - level).abs().max() < 0.1

@@ -130,7 +130,7 @@ class ConstraintDetector(ErrorDetector):
             )
             return f"{rows} {name} {written}; this one has {here}"
         rule = constraint.describe(self.records)
-        rule = f"it breaks {rule}" if finding.violated else f"other rows keep {rule}"
+        rule = f"{'it breaks' if finding.violated else 'other rows keep'} the rule that {rule}"
         if value is None:
             return f"{rule}; here {name} is {here}"
         return f"{rule}, which makes {name} {written}; here it is {here}"

@@ -13,8 +13,8 @@ import torch
 
 from ddde import priors
 from ddde.arrays import Array
-from ddde.density.blockwise import in_blocks
 from ddde.density.error_model import novel_log_odds
+from ddde.density.row_blocks import in_blocks
 from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel
 from ddde.schema.variables import Category, Constant, Number, Variable

@@ -17,6 +17,8 @@ from ddde.tasks.errors.inspection import Inspection
 # The odds below which a cell fits, and above which it is suspect.
 FITS = 0.1
 SUSPECT = 0.5
+# The most odds of an exchange, without and with evidence for those very values.
+MOST_ODDS = {False: 4.0, True: 99.0}
 
 
 class SwapDetector(ListingDetector):
@@ -91,4 +93,6 @@ class SwapDetector(ListingDetector):
                 proposal = Proposal(
                     "in the neighbouring column", reason, value, 0.95, exact, (other,)
                 )
-                yield Suspect(int(rows[i]), own, min(float(before[i]) / FITS, 99.0), proposal)
+                yield Suspect(
+                    int(rows[i]), own, min(float(before[i]) / FITS, MOST_ODDS[exact]), proposal
+                )

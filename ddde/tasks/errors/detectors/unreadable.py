@@ -15,6 +15,7 @@ from ddde.tasks.errors.detector import FormDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import shown
 
+CAUSE = "cannot be read"
 # A number with something else before or after it.
 WRAPPED = r"^[^\d+-]*([+-]?\d[\d.,]*)(?:\s*[^\d\s.,]{2,}\D*|\s+\D+|\W*)$"
 # What a hand or a scanner puts for a digit.
@@ -45,9 +46,7 @@ class UnreadableDetector(FormDetector):
                 else [np.nan] * len(rows)
             )
             for row, text, number in zip(rows.tolist(), texts, numbers, strict=True):
-                proposal = Proposal(
-                    f"not {what}", partial("{} is not {}".format, shown(text), what)
-                )
+                proposal = Proposal(CAUSE, partial("{} is not {}".format, shown(text), what))
                 if np.isfinite(number):
                     proposal.value = plain_value(column, number)
                     proposal.exact = _is_unambiguous(text, column.name)

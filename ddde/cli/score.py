@@ -1,15 +1,12 @@
-"""The commands that put a saved model, or a file, to use. None of them trains through the CLI."""
+"""``ddde score``, and ``ddde predict`` on a file."""
 
 import json
 import math
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ddde.cli import imports
-from ddde.cli.options import hints_of, parse_options_of, say
+from ddde.cli.options import parse_options_of, say
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import beside, from_frame
@@ -24,7 +21,6 @@ from ddde.schema.reader import Reader
 from ddde.tasks.score.job import ScoreJob
 from ddde.tasks.score.sources import ImageSource, Source
 
-COMPARED_CELLS = 5_000_000
 # The exit status of --fail-on. An error's is 1, and 2 is the shell's for misuse.
 FOUND = 3
 SCORE_OPTIONS = (
@@ -109,50 +105,3 @@ def predict(options: Namespace) -> None:
         options.out,
     )
     return say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)
-
-
-def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
-    from ddde.reports import figures
-
-    path = given or figures.unclaimed(default)
-    figures.save(figure, path)
-    print(f"Wrote {path}")
-
-
-def plot(options: Namespace) -> None:
-    from ddde.reports import conditional_plots, density_plots
-
-    model = folder.load(options.folder)
-    values = None
-    if model.images is not None:
-        raise InputError("A density of image features has no useful plot; use ddde score --report.")
-    if options.data:
-        reader = Reader(model.schema, options.table, parse_options_of(options))
-        values = np.nan_to_num(reader.sampled_values(), nan=np.nan, posinf=np.nan, neginf=np.nan)
-        print(*(f"{note}\n" for note in reader.notes), sep="", end="")
-    if options.column is None:
-        figure = density_plots.draw(model, values)
-        name = "density.png"
-    else:
-        figure = conditional_plots.draw(model, options.column, options.given, values)
-        name = "conditional.png"
-    _save_plot(figure, options.out, options.folder / "plots" / name)
-
-
-def compare(options: Namespace) -> None:
-    from ddde.api import compare as comparing
-    from ddde.reports import density_plots
-
-    table = options.table
-    hints = hints_of(options)
-    rows = comparing.numeric_rows(table.sample(COMPARED_CELLS, options.seed)[0], hints)
-    result = comparing.compare(rows, options.seed)
-    title = f"{len(result.rows):,} complete rows of {', '.join(rows.columns)}; a fifth held out, in nats a row:"
-    print(*table.notes, title, result.table.to_string(float_format="{:.3f}".format), sep="\n")
-    if rows.shape[1] <= 2:
-        figure = density_plots.side_by_side(result.estimators, result.rows)
-        _save_plot(
-            figure, options.out, Path(f"{options.data.stem.lstrip('-') or 'piped'}-compare.png")
-        )
-    elif options.out:
-        print(f"Did not write {options.out}: the plot needs one or two columns. Use --ignore.")

@@ -116,7 +116,7 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     }
     held = [*(field.dataType for field in frame.schema), *map(kinds.get, ADDED)]
     schema = types.StructType([*map(types.StructField, job.scored(sample[:1]).column_names, held)])
-    if not (model.context and model.context.sensors and model.schema.structure):
+    if not (model.context and model.context.series and model.schema.structure):
         return frame.mapInArrow(lambda batches: job.batches(batches), schema)
     numbered = frame.withColumn(ORDER, functions.monotonically_increasing_id())
     with_keys = types.StructType([*numbered.schema, types.StructField(KEY, types.LongType())])

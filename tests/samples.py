@@ -186,3 +186,16 @@ def loaded(rows, /, **options):
 
 def structure_of(rows, /, **options):
     return loaded(rows, **options).schema.structure
+
+
+def sensors(count=2400, seed=0):
+    rng = np.random.default_rng(seed)
+    flow = rng.normal(30, 1, count)
+    return pd.DataFrame(
+        {
+            "time": pd.date_range("2024-05-01", periods=count, freq="min"),
+            "flow": flow.round(2),
+            "pressure": (flow / 10 + rng.normal(0, 0.2, count)).round(3),
+            "heat": (60 + rng.normal(0.004, 0.02, count).cumsum()).round(3),
+        }
+    )

@@ -11,14 +11,12 @@ from ddde.structure.context_score import Context
 from ddde.structure.row_index import NO_KEY
 from ddde.structure.tail_probability import Tail
 from ddde.training.paired import PairedDataModule
-from ddde.training.updating import UpdateDataModule
+from ddde.training.updating import TOPPED_UP, UpdateDataModule
 
 # More rows than this share are the history's nature, and no errors.
 MOST_ERRORS = 0.1
 # Rows that are worth at least this share of their number are calibrated as independent ones.
 INDEPENDENT = 0.6
-# An update's own calibration rows are topped up to this many with the earlier model's scores.
-UPDATED_ROWS = 1000
 # A change is abrupt if the earlier model flags this share of the new rows.
 ABRUPT = 0.04
 
@@ -53,8 +51,8 @@ def _topped_up(tail: Tail, earlier: FittedModel, data: PairedDataModule) -> Tail
     )
     ahead = Tail.of(earlier.row_scores(data.as_before)[1])
     gradual = (own.surprise(ahead.scores) > -np.log(DEFAULT_RATE)).mean() < ABRUPT
-    tail = tail.topped_up(ahead if gradual else own, max(2 * len(tail.scores), UPDATED_ROWS))
-    return tail.topped_up(own, UPDATED_ROWS)
+    tail = tail.topped_up(ahead if gradual else own, max(2 * len(tail.scores), TOPPED_UP))
+    return tail.topped_up(own, TOPPED_UP)
 
 
 def _row_tail(model: FittedModel, scores: Array, data: PairedDataModule, context: Context) -> Tail:
@@ -90,7 +88,7 @@ def calibrate(model: FittedModel, data: PairedDataModule) -> None:
         context = Context.fit(model.schema, past.values, past.row_index, data.options.contamination)
     elif earlier.context and earlier.profile:
         share = len(past.values) / (len(past.values) + earlier.profile.rows)
-        context = earlier.context.updated(past.values, past.row_index, share, UPDATED_ROWS)
+        context = earlier.context.updated(past.values, past.row_index, share, TOPPED_UP)
     else:
         model.calibration = Calibration(_topped_up(Tail.plain(scores), earlier, data).scores)
         return
@@ -98,7 +96,7 @@ def calibrate(model: FittedModel, data: PairedDataModule) -> None:
     tail = _topped_up(tail, earlier, data) if earlier else tail
     if (
         earlier
-        or context.sensors
+        or context.series
         or context.baselines
         or tail.independent < INDEPENDENT * len(tail.scores)
     ):

@@ -22,7 +22,7 @@ from ddde.io.tables import Table
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.conditional_model import ConditionalModel
 from ddde.model.density_score import DensityScore
-from ddde.model.fitted import FittedModel
+from ddde.model.fitted import FittedModel, standardised
 from ddde.model.image_score import ImageScore
 from ddde.schema.cells import ParseOptions
 from ddde.schema.schema import Schema
@@ -36,6 +36,8 @@ from ddde.training.progress import Progress
 from ddde.training.trainer import quiet_trainer, train
 from ddde.training.updating import UpdateDataModule, continued
 
+SMALL_ROWS = 5000
+
 
 def default_epochs(module: Any) -> int:
     return int(module.networks.method.epochs) if isinstance(module, DDDEModule) else SIZED_EPOCHS
@@ -48,6 +50,19 @@ def _scorer(model: FittedModel, data: PairedDataModule) -> AnomalyScore | Densit
     if not data.options.images:
         return DensityScore.fit(model.density, x, data.seed)
     return ImageScore.fit(data.schema, x, data.image_shape, data.seed)
+
+
+def _take_in_calibration_rows(model: FittedModel, data: PairedDataModule) -> None:
+    """Place a small table's centres among all its rows. New rows then lie no further off, so the rate still holds."""
+    whole_row = model.scorer.whole_row if isinstance(model.scorer, AnomalyScore) else None
+    if (
+        whole_row
+        and whole_row.columns
+        and len(data.train) < SMALL_ROWS
+        and not data.options.contamination
+    ):
+        held_out = np.concatenate([data.validation_values, data.test_values])
+        whole_row.place(torch.cat([data.train, standardised(model.schema, held_out)]), data.seed)
 
 
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
@@ -71,6 +86,7 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             model.scorer = _scorer(model, data)
     if data.options.calibrated:
         calibrating.calibrate(model, data)
+        _take_in_calibration_rows(model, data)
     return model
 
 
@@ -154,6 +170,9 @@ def update(
     if model.images is not None:
         raise InputError("A model of images cannot be updated; fit the folder again.")
     data = UpdateDataModule(model, table, parse_options, seed)
+    data.setup()
+    if data.unchanged is not None:
+        return data.unchanged
     module, epochs = continued(model, data)
     updated = fit_quietly(module, data, epochs, **options)
     updated.from_array = model.from_array

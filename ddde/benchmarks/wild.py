@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_score
@@ -15,7 +16,6 @@ from ddde.arrays import Array
 from ddde.benchmarks import broad, command_timing, corruption
 from ddde.benchmarks.bench import Bench, timed
 from ddde.benchmarks.table_peers import is_numeric, miss_forest, ordinal_codes, sequential_cart
-from ddde.io import output
 from ddde.io.tables import open_table
 
 CONFIDENT = 0.9
@@ -52,6 +52,12 @@ def _text(path: Path) -> pd.DataFrame:
     return _read(path, dtype="str", keep_default_na=False)
 
 
+def _cells(path: Path) -> pd.DataFrame:
+    """Read a file in any dialect, as the commands do."""
+    table = open_table(path)
+    return pa.concat_tables(table.batches()).to_pandas().fillna("")
+
+
 def _without_names(path: Path) -> pd.DataFrame:
     """The table without constants, names and ids, which no peer could fill or draw."""
     table = _read(path)
@@ -80,11 +86,8 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
     listed = scratch / "cells.csv"
     repaired = scratch / "repaired.csv"
     seconds = _ddde("check", path, "-o", listed, "--repaired", repaired, "--seed", seed)
-    # Written as the repaired copy is, so that only the repairs differ.
-    table = open_table(path)
-    output.write(table.batches(), scratch / "copy.csv")
-    before = _text(scratch / "copy.csv")
-    after = _text(repaired)
+    before = _cells(path)
+    after = _cells(repaired)
     confident = (pd.read_csv(listed)["probability"] >= CONFIDENT).sum()
     return {
         "untouched: cells repaired": (before != after).sum(axis=None),

@@ -70,11 +70,7 @@ class Clusters:
         """A few rounds of k-means, on a random projection where there are categories."""
         codes = torch.randn(self.layout.total_levels, 8, generator=generator) / 4
         points = torch.cat([values.T.asinh(), codes[self.levels].sum(1)], 1)
-        centres = _spread_out(points[:5000], count, generator)
-        for _ in range(5):
-            share = torch.eye(count)[:, torch.cdist(points, centres).argmin(1)]
-            centres = share @ points / share.sum(1, keepdim=True).clamp_min(1)
-        return share
+        return k_means(points, count, 5, generator)
 
     def _log_level(self, share: Tensor) -> Tensor:
         """Each cluster's level frequencies, drawn a little towards those of all rows."""
@@ -98,6 +94,15 @@ class Clusters:
         mixture.log_level = self.log_level
         mixture.whiten = _whiten(covariance, self.size, self.floor + ridge)
         return mixture
+
+
+def k_means(points: Tensor, count: int, rounds: int, generator: torch.Generator) -> Tensor:
+    """Return the clusters' memberships (count, n) of points (n, d), as zeros and ones."""
+    centres = _spread_out(points[:5000], count, generator)
+    for _ in range(rounds):
+        share = torch.eye(count)[:, torch.cdist(points, centres).argmin(1)]
+        centres = share @ points / share.sum(1, keepdim=True).clamp_min(1)
+    return share
 
 
 def _spread_out(points: Tensor, count: int, generator: torch.Generator) -> Tensor:

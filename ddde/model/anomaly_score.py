@@ -1,9 +1,10 @@
 """The anomaly score of a table's rows: high if one cell is wrong, or if the row is far from the data.
 
-    score = log(sum of the cells' odds / its median + exp(asinh(z)))
+    score = log(sum of the cells' odds / its median + exp(asinh(z))) + the whole row's score
 
 The odds are those of :mod:`ddde.density.error_model`. z is -log q for mixtures with extra variance, scaled
-to 0 at its median and 1 at its 90th percentile. A sum of the two lets neither hide the other.
+to 0 at its median and 1 at its 90th percentile. A sum of the two lets neither hide the other. The last
+term is that of :mod:`ddde.model.whole_row_score`.
 """
 
 import math
@@ -18,6 +19,7 @@ from ddde.density.base import Density
 from ddde.density.row_blocks import in_blocks
 from ddde.model.conditional_model import ConditionalModel
 from ddde.model.smoothed_mixtures import SmoothedMixtures
+from ddde.model.whole_row_score import WholeRowScore
 
 SCALED_CELLS = 50_000
 # In nats. Rows of a few repeated values can all be at one distance.
@@ -30,11 +32,14 @@ class AnomalyScore(nn.Module):
 
     usual: Tensor
 
-    def __init__(self, smoothed: SmoothedMixtures, by_density: bool) -> None:
+    def __init__(
+        self, smoothed: SmoothedMixtures, by_density: bool, whole_row: WholeRowScore | None = None
+    ) -> None:
         """``by_density`` lets -log p stand in for the distance, where the mixtures have no column."""
         super().__init__()
         self.smoothed = smoothed
         self.by_density = by_density
+        self.whole_row = whole_row
         self.register_buffer("usual", torch.zeros(3, dtype=torch.float64))
 
     @classmethod
@@ -45,7 +50,11 @@ class AnomalyScore(nn.Module):
         moving = [index for span in spans for index in range(span.start, span.stop)]
         scorer = cls(SmoothedMixtures.fit(density.layout, x, seed, without=moving), not moving)
         some = x[:: 1 + x.numel() // max(SCALED_CELLS, 200 * x.shape[1])].double()
-        distance = in_blocks(lambda block: scorer(density, block, block)[1], some, density.device)
+        measures = in_blocks(
+            lambda block: torch.stack(scorer(density, block, block), 1), some, density.device
+        )
+        log_prob, distance, _ = measures.T
+        scorer.whole_row = WholeRowScore.fit(scorer.smoothed.columns, x, log_prob, not moving, seed)
         middle, high = np.quantile(distance.numpy(), [0.5, 0.9])
         evidence = conditional_model.cell_log_odds(some).logsumexp(1).median().clamp_min(LEAST_ODDS)
         scorer.usual = torch.tensor(
@@ -59,20 +68,23 @@ class AnomalyScore(nn.Module):
             "kind": "cells",
             "smoothed": self.smoothed.settings,
             "by_density": self.by_density,
+            "whole_row": self.whole_row and self.whole_row.settings,
         }
 
-    def forward(self, density: Density, x: Tensor, novelty: Tensor) -> tuple[Tensor, Tensor]:
-        """The density's log_prob and the distance, each (n,)."""
+    def forward(
+        self, density: Density, x: Tensor, novelty: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the density's log_prob, the distance and the whole row's score, each (n,)."""
         log_prob = density.log_prob(x)
-        return log_prob, self.smoothed(
-            x
-        ) if self.smoothed.columns or not self.by_density else -log_prob
+        distance = self.smoothed(x) if self.smoothed.columns or not self.by_density else -log_prob
+        whole = self.whole_row(x, log_prob) if self.whole_row else torch.zeros_like(log_prob)
+        return log_prob, distance, whole
 
-    def score(self, distance: Array, log_odds: Array) -> Array:
-        """From :meth:`forward`'s distance, and the log of each row's summed odds."""
+    def score(self, distance: Array, whole: Array, log_odds: Array) -> Array:
+        """From :meth:`forward`'s last two results, and the log of each row's summed odds."""
         evidence, middle, spread = self.usual.tolist()
         return np.asarray(
-            np.logaddexp(log_odds - evidence, np.arcsinh((distance - middle) / spread))
+            np.logaddexp(log_odds - evidence, np.arcsinh((distance - middle) / spread)) + whole
         )
 
     def errors(self, log_odds: Array) -> Array:

@@ -228,11 +228,15 @@ class FittedModel:
         if (scorer := self.scorer) is None:
             log_density = self.log_density_up_to_constant(values)
             return log_density, -log_density, None
-        log_density, score = self._apply(partial(scorer, self.density), values, small=False)
+        log_density, score, *whole = self._apply(partial(scorer, self.density), values, small=False)
         if not isinstance(scorer, AnomalyScore):
             return log_density, score, None
         by_cell = self.cell_log_odds(values)
-        return log_density, scorer.score(score, self.row_log_odds(values, by_cell)), by_cell
+        return (
+            log_density,
+            scorer.score(score, whole[0], self.row_log_odds(values, by_cell)),
+            by_cell,
+        )
 
     def evaluate(
         self, values: Array, evidence: Evidence | None = None, local: Array | None = None

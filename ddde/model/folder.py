@@ -18,6 +18,7 @@ from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema
 from ddde.model.smoothed_mixtures import SmoothedMixtures
+from ddde.model.whole_row_score import WholeRowScore
 from ddde.schema.schema import Schema
 from ddde.structure.context_score import Context
 from ddde.structure.profile import Profile
@@ -62,7 +63,8 @@ def _scorer(settings: dict[str, Any], width: int) -> AnomalyScore | DensityScore
     smoothed = SmoothedMixtures(**settings["smoothed"])
     if settings["kind"] == "density":
         return DensityScore(smoothed, settings["orders"], width)
-    return AnomalyScore(smoothed, settings["by_density"])
+    whole_row = settings["whole_row"] and WholeRowScore(**settings["whole_row"])
+    return AnomalyScore(smoothed, settings["by_density"], whole_row)
 
 
 def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:

@@ -110,7 +110,7 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
     checked, numbers, added = _suspects(scoring, scoring.source)
     if (
         scoring.model.context
-        and scoring.model.context.sensors
+        and scoring.model.context.series
         and scoring.scorer.row_index.times.size
     ):
         largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()

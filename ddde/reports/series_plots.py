@@ -21,8 +21,8 @@ def draw(scoring: ScoreJob) -> Figure:
     scorer = scoring.scorer
     flagged = scoring.flagged_rows
     model = scoring.model
-    assert model.context is not None
-    names = {index: model.schema.variables[index].column for index in model.context.sensors}
+    assert model.context is not None and model.context.series is not None
+    names = {index: model.schema.variables[index].column for index in model.context.series.sensors}
     blamed = flagged.iloc[:, 0].value_counts()
     shown = sorted(sorted(names, key=lambda index: -blamed.get(names[index], 0))[:MAX_COLUMNS])
     order = events.order_of(scorer)

@@ -95,7 +95,8 @@ class Schema:
     @cached_property
     def stationary(self) -> Array:
         """Which variables can make a row strange by their value: those that do not move with time."""
-        moving = {*self.structure.advancing, *self.structure.random_walks} if self.structure else ()
+        own = self.structure or Structure()
+        moving = {*own.advancing, *own.random_walks, *own.by_series}
         return np.array([variable.column not in moving for variable in self.variables], bool)
 
     @cached_property

@@ -15,6 +15,7 @@ class Structure:
         newcomers: What an unknown entity is: "usual", "rare" or, in a settled column, "strange".
         series: The columns that tell one series from another; None for a plain table.
         sensors: The columns of a series that are judged by their past.
+        by_series: The columns that only the series judges, and not the row's own score.
         advancing, random_walks: Columns whose level says nothing about a row.
         arrivals: For categories that keep gaining levels, the share of later rows with a new one.
         salt: Keys are stored only as digests under it.
@@ -26,6 +27,7 @@ class Structure:
     newcomers: str = "usual"
     series: list[str] | None = None
     sensors: list[str] = field(default_factory=list)
+    by_series: list[str] = field(default_factory=list)
     advancing: list[str] = field(default_factory=list)
     random_walks: list[str] = field(default_factory=list)
     arrivals: dict[str, float] = field(default_factory=dict)

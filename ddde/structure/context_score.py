@@ -5,6 +5,7 @@ exponential among normal rows, a row's score is -log(min h / w), the shares bein
 over the views that the row has. So a first row, or a new entity's, is calibrated like any other.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
@@ -14,36 +15,46 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.schema.schema import Schema
 from ddde.schema.variables import NOVEL, Category, Number
+from ddde.structure import series
 from ddde.structure.entity_baselines import EntityBaselines
 from ddde.structure.row_index import NO_KEY, RowIndex
 from ddde.structure.row_order import RowOrder
-from ddde.structure.series import WINDOW, Sensor
+from ddde.structure.sensor import Sensor
+from ddde.structure.series import SeriesModel
 from ddde.structure.tail_probability import Tail
 
-SHARES = {
-    "row": 0.3, "baseline": 0.2, "spike": 0.1, "shift": 0.45, "change": 0.05, "frozen": 0.05, "new": 0.0,
-}  # fmt: skip
-VIEWS = tuple(SHARES)
+SHARES = {"row": 0.3, "baseline": 0.2, "series": 0.4, "new": 0.0}
+CAUSES = ("baseline", "new", *series.CAUSES)
+# Later rows that count for this share or more give a series a new fit.
+AFRESH = 1 / 3
+# Evidence of this strength explains a flag, even where the row's own cells are stranger still.
+CLEAR = 4.6
 # The p-value of an entity that the training data does not have.
 NEWCOMER = {"rare": 0.05, "strange": NOVEL}
-# Habits are calibrated on each entity's later rows, given this share of its earlier ones.
+# Baselines are calibrated on each entity's later rows, given this share of its earlier ones.
 EARLIER = 0.7
 
 
 class ViewSignal(NamedTuple):
-    """One view of some rows: the highest signal, its variable, and what was expected there."""
+    """One view of some rows: the highest signal, its variable, an index into ``CAUSES``, and the expected value."""
 
     signal: Array
     variable: Array
+    cause: Array
     expected: Array
 
     @classmethod
     def none(cls, count: int) -> Self:
-        return cls(np.full(count, np.nan), np.zeros(count, int), np.full(count, np.nan))
+        return cls(
+            np.full(count, np.nan),
+            np.zeros(count, int),
+            np.zeros(count, int),
+            np.full(count, np.nan),
+        )
 
-    def raise_to(self, signal: Array, variable: Any, expected: Any) -> None:
+    def raise_to(self, signal: Array, variable: Any, cause: Any, expected: Any) -> None:
         higher = ~np.isnan(signal) & ~(signal <= self.signal)
-        for own, new in zip(self, (signal, variable, expected), strict=True):
+        for own, new in zip(self, (signal, variable, cause, expected), strict=True):
             np.copyto(own, new, where=higher)
 
 
@@ -51,9 +62,9 @@ class Evidence(NamedTuple):
     """For each row: its views' summed shares, and the strongest as a :class:`ViewSignal` of -log(h / w)."""
 
     shares: Array
-    view: Array
     strength: Array
     variable: Array
+    cause: Array
     expected: Array
 
     def at(self, rows: Array) -> Self:
@@ -68,9 +79,9 @@ def _strength(surprise: Array, share: float) -> Array:
 
 @dataclass
 class Context:
-    """``sensors`` are by variable, and ``tails`` by view."""
+    """``tails`` are by view. A series has one for each number of window lengths."""
 
-    sensors: dict[int, Sensor] = field(default_factory=dict)
+    series: SeriesModel | None = None
     baselines: EntityBaselines | None = None
     tails: dict[str, Tail] = field(default_factory=dict)
 
@@ -80,18 +91,16 @@ class Context:
         assert schema.structure is not None
         structure = schema.structure
         context = cls()
-        order = RowOrder.of(row_index.series, row_index.times)
-        for index, variable in enumerate(schema.variables):
-            watched = isinstance(variable, Number) and variable.column in structure.sensors
-            if watched and (sensor := Sensor.fit(order, values[:, index])):
-                context.sensors[index] = sensor
-        for view, view_signal in context._series_signals(values, row_index).items():
-            if view != "frozen":
-                context.tails[view] = _series_tail(view_signal.signal[order.rows], contamination)
+        watched = [
+            index
+            for index, variable in enumerate(schema.variables)
+            if isinstance(variable, Number) and variable.column in structure.sensors
+        ]
+        if watched and (fitted := SeriesModel.fit(values, row_index, watched)):
+            context.adopt(*fitted, contamination)
         if structure.entity is not None:
-            free = [
-                i for i in np.flatnonzero(schema.stationary).tolist() if i not in context.sensors
-            ]
+            sensors = context.series.sensors if context.series else ()
+            free = [i for i in np.flatnonzero(schema.stationary).tolist() if i not in sensors]
             numbers, levels = (
                 [
                     i
@@ -112,130 +121,122 @@ class Context:
             context.tails["baseline"] = Tail.of(signal, contamination)
         return context
 
+    def adopt(self, model: SeriesModel, signals: Array, contamination: float = 0.0) -> None:
+        """Take a series' model, and calibrate it on signals (lengths, n) that are in order."""
+        self.series = model
+        self.tails = {view: tail for view, tail in self.tails.items() if view in SHARES}
+        for place, own in enumerate(signals):
+            tail = Tail.of(own, contamination)
+            # Likeness that outlasts the windows is a calm or a rough spell.
+            tail.independent = max(tail.independent, len(tail.scores) / (2 * series.WINDOW))
+            self.tails[f"series{place}"] = tail
+
     def updated(self, values: Array, row_index: RowIndex, share: float, wanted: int) -> Self:
-        """With later rows that count for ``share``. Tails are topped up to ``wanted`` scores."""
-        order = RowOrder.of(row_index.series, row_index.times)
-        sensors = {}
-        for index, old in self.sensors.items():
-            new = Sensor.fit(order, values[:, index], old)
-            sensors[index] = old.toward(new, share) if new else old
-        context = replace(self, sensors=sensors, tails=dict(self.tails))
-        signals = {
-            v: c.signal[order.rows] for v, c in context._series_signals(values, row_index).items()
-        }
+        """Return it with later rows that count for ``share``. The baselines' tail is topped up to ``wanted`` scores."""
+        context = replace(self, tails=dict(self.tails))
+        if earlier := self.series:
+            fitted = share >= AFRESH and SeriesModel.fit(
+                values, row_index, earlier.sensors, earlier
+            )
+            if fitted and fitted[0].sensors.keys() == earlier.sensors.keys():
+                context.adopt(*fitted)
+            else:
+                context.series = earlier.moved(values, row_index, share)
         if self.baselines:
             rows = RowOrder.of(row_index.entities, row_index.times).rows
-            signals["baseline"] = _baseline_signal(
-                self.baselines, row_index.entities[rows], values[rows]
-            ).signal
+            signal = _baseline_signal(self.baselines, row_index.entities[rows], values[rows]).signal
+            context.tails["baseline"] = Tail.of(signal).topped_up(self.tails["baseline"], wanted)
             context.baselines = self.baselines.added(
                 self.baselines.of(row_index.entities, values, 1)
             )
-        for view in signals.keys() & self.tails:
-            context.tails[view] = (Tail.of if view == "baseline" else _series_tail)(
-                signals[view], 0.0
-            ).topped_up(self.tails[view], wanted)
         return context
-
-    def _series_signals(
-        self, values: Array, row_index: RowIndex, timed: bool = True
-    ) -> dict[str, ViewSignal]:
-        view_signals: dict[str, ViewSignal] = {}
-        order = RowOrder.of(row_index.series, row_index.times) if self.sensors else None
-        for index, sensor in self.sensors.items():
-            assert order is not None
-            found = (sensor if timed else sensor.untimed()).signals(order, values[:, index])
-            # Steps often have heavy tails, and a mean around a level seldom has.
-            for view, signal, expected in (
-                ("spike", np.log(np.abs(found.spike) + 0.1), found.predicted),
-                ("change", np.log(np.abs(found.shift) + 0.1), found.usual)
-                if sensor.smooth
-                else ("shift", np.abs(found.shift), found.usual),
-                ("frozen", (found.frozen - np.log(len(self.sensors))).clip(0), found.still),
-            ):
-                view_signals.setdefault(view, ViewSignal.none(len(signal))).raise_to(
-                    signal, index, expected
-                )
-        return view_signals
 
     def _surprises(
         self, schema: Schema, values: Array, row_index: RowIndex, timed: bool
     ) -> Iterator[tuple[str, ViewSignal]]:
-        view_signals = self._series_signals(values, row_index, timed)
+        """Yield each view, with -log p as its signal."""
+        if self.series:
+            signals, blame = self.series.signals(values, row_index, timed)
+            # Each row is judged by as many lengths as its past allows.
+            longest = np.isfinite(signals).sum(0) - 1
+            surprise = np.full(len(values), np.nan)
+            for place, own in enumerate(signals):
+                rows = longest == place
+                surprise[rows] = self.tails[f"series{place}"].surprise(own[rows])
+            cause = blame.cause + CAUSES.index(series.CAUSES[0])
+            yield "series", ViewSignal(surprise, blame.variable, cause, blame.expected)
         if self.baselines and schema.structure:
-            view_signals["baseline"] = _baseline_signal(self.baselines, row_index.entities, values)
+            found = _baseline_signal(self.baselines, row_index.entities, values)
+            yield "baseline", found._replace(signal=self.tails["baseline"].surprise(found.signal))
             if chance := NEWCOMER.get(schema.structure.newcomers):
                 new = (row_index.entities != NO_KEY) & ~self.baselines.knows(row_index.entities)
-                view_signals["new"] = ViewSignal.none(len(new))._replace(
-                    signal=np.where(new, -np.log(chance), np.nan)
+                found = ViewSignal.none(len(new))
+                found.raise_to(
+                    np.where(new, -np.log(chance), np.nan), 0, CAUSES.index("new"), np.nan
                 )
-        for view, view_signal in view_signals.items():
-            tail = self.tails.get(view)
-            yield (
-                view,
-                view_signal._replace(signal=tail.surprise(view_signal.signal))
-                if tail
-                else view_signal,
-            )
+                yield "new", found
 
     def evidence(
         self, schema: Schema, values: Array, row_index: RowIndex, timed: bool = True
     ) -> Evidence:
         """A series needs all rows of a file at once. Unless they are ``timed``, times are row numbers."""
-        count = len(row_index.times)
-        best = ViewSignal.none(count)
-        view = np.zeros(count, int)
-        shares = np.zeros(count)
-        for name, view_signal in self._surprises(schema, values, row_index, timed):
-            strength = _strength(view_signal.signal, SHARES[name] or SHARES["row"])
-            view[~np.isnan(strength) & ~(strength <= best.signal)] = VIEWS.index(name)
-            best.raise_to(strength, view_signal.variable, view_signal.expected)
-            shares += SHARES[name] * ~np.isnan(strength)
-        return Evidence(shares, view, *best)
+        best = ViewSignal.none(len(values))
+        shares = np.zeros(len(values))
+        for view, (surprise, *blame) in self._surprises(schema, values, row_index, timed):
+            strength = _strength(surprise, SHARES[view] or SHARES["row"])
+            best.raise_to(strength, *blame)
+            shares += SHARES[view] * ~np.isnan(strength)
+        return Evidence(shares, *best)
 
     def score(self, row_scores: Array, evidence: Evidence | None) -> tuple[Array, Array]:
-        """The score, and whether the context rather than the row's own cells decided it."""
+        """The score, and whether the context rather than the row's own cells explains it."""
         own = _strength(self.tails["row"].surprise(row_scores), SHARES["row"])
         if evidence is None:
             return own - np.log(SHARES["row"]), np.zeros(len(own), bool)
         total = SHARES["row"] + evidence.shares
-        return np.fmax(own, evidence.strength) - np.log(total), evidence.strength > own
+        return np.fmax(own, evidence.strength) - np.log(total), evidence.strength > own.clip(
+            max=CLEAR
+        )
 
     def arrays(self) -> dict[str, Array]:
-        parts: dict[str, Any] = {f"sensors.{index}": each for index, each in self.sensors.items()}
-        parts |= {f"tails.{view}": tail for view, tail in self.tails.items()}
-        parts |= {"baselines.all": self.baselines} if self.baselines else {}
+        """Return all that it holds, under names of the form ``kind.key.attribute``."""
+        parts: dict[str, Any] = {f"tails.{view}": tail for view, tail in self.tails.items()}
+        if self.series:
+            parts["series.all"] = self.series
+            parts |= {f"sensors.{index}": each for index, each in self.series.sensors.items()}
+        if self.baselines:
+            parts["baselines.all"] = self.baselines
         return {
-            f"{prefix}.{each.name}": np.array(getattr(part, each.name))
+            f"{prefix}.{each.name}": np.array(getattr(part, each.name), order="C")
             for prefix, part in parts.items()
             for each in fields(part)
+            if each.name != "sensors"
         }
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        parts: dict[str, dict[str, dict[str, Any]]] = {"sensors": {}, "tails": {}, "baselines": {}}
-        for path, array in arrays.items():
-            kind, key, name = path.split(".")
-            parts[kind].setdefault(key, {})[name] = array if array.ndim else array.item()
-        return cls(
-            {
-                index: Sensor(**parts["sensors"][str(index)])
-                for index in sorted(map(int, parts["sensors"]))
-            },
-            EntityBaselines(**parts["baselines"]["all"]) if parts["baselines"] else None,
-            {view: Tail(**each) for view, each in parts["tails"].items()},
-        )
+        parts = grouped(arrays)
+        context = cls(tails={view: Tail(**each) for view, each in parts["tails"].items()})
+        if stored := parts["sensors"]:
+            sensors = {index: Sensor(**stored[str(index)]) for index in sorted(map(int, stored))}
+            context.series = SeriesModel(sensors, **parts["series"]["all"])
+        if parts["baselines"]:
+            context.baselines = EntityBaselines(**parts["baselines"]["all"])
+        return context
 
 
-def _series_tail(signals: Array, contamination: float) -> Tail:
-    """A signal looks back a few windows at most. Longer likeness is a calm or a rough spell."""
-    tail = Tail.of(signals, contamination)
-    return replace(tail, independent=max(tail.independent, len(tail.scores) / (2 * WINDOW)))
+def grouped(arrays: dict[str, Array]) -> dict[str, dict[str, dict[str, Any]]]:
+    """Nest stored arrays by the three parts of their names."""
+    parts: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+    for path, array in arrays.items():
+        kind, key, name = path.split(".")
+        parts[kind][key][name] = array if array.ndim else array.item()
+    return parts
 
 
 def _baseline_signal(baselines: EntityBaselines, entities: Array, values: Array) -> ViewSignal:
     view_signal = ViewSignal.none(len(entities))
     (surprises, usual) = baselines.surprises(entities, values)
     for signal, variable, expected in zip(surprises.T, baselines.variables, usual.T, strict=True):
-        view_signal.raise_to(signal, variable, expected)
+        view_signal.raise_to(signal, variable, CAUSES.index("baseline"), expected)
     return view_signal

@@ -206,20 +206,27 @@ class StructureDiscovery:
         order = self._by(keys, times)
         free = [n for n in sensors if n not in found.advancing]
         moves = (self._values(order, name) for name in free)
-        # A meter that is read at regular times is a series, whatever else is recorded.
-        metered = (
-            len(free) < len(sensors)
-            and _tied(order) < 0.5
-            and trends.ticks(order.steps(order.times))
-        )
+        # Numbers alone, or a meter, at each tick of a clock are a series even if none resembles the last.
+        labelled = any(self.columns[name].kind == "category" for name in self.keys.keys() - keys)
+        regular = (bool(found.clock) and not labelled) or len(free) < len(sensors)
+        regular = regular and _tied(order) < 0.5 and trends.ticks(order.steps(order.times))
         dependent = (
-            metered
+            regular
             or not free
             or any(trends.follows_past(*m) or trends.is_random_walk(*m) for m in moves)
         )
         if self.stated.rows == "series" or (dependent and _tied(order) < 0.5):
             found.series = keys
             found.sensors = sensors
+            # The clock is context, and is never to blame. A column that moves slowly, or has no
+            # other to be set against, would go on being flagged after a change that lasts.
+            alone = len(sensors) == 1 and not labelled
+            slow = (
+                n
+                for n in free
+                if alone or trends.slow_share(*self._values(order, n)) > SOMEWHAT_SLOW
+            )
+            found.by_series = [*found.clock, *slow]
 
     def _random_walks(self, found: Structure, times: Array, arriving: bool) -> list[str]:
         # A few entities that come one after another make the whole look as if it wandered.

@@ -35,7 +35,9 @@ def notes(found: Structure, calibrates: bool) -> list[str]:
             f"The rows are a series{each}, so each is judged given those before it too. "
             "--rows ordered judges each alone."
         )
+    # A series judges each of its sensors by the level that it expects.
+    judged = {found.entity, *found.sensors}
     for names, verb in ((found.advancing, "only advance"), (found.random_walks, "wander")):
-        if names := [name for name in names if name != found.entity]:
+        if names := [name for name in names if name not in judged]:
             lines.append(f"Columns that {verb} are not judged by their level: {_listed(names)}.")
     return lines

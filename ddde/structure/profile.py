@@ -1,13 +1,15 @@
 """Each column's distribution in the training data, and how far stretches of the training data stray from it."""
 
+import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from ddde.arrays import Array
 from ddde.schema.schema import Schema
 from ddde.schema.variables import UNSEEN, Category, Constant, Variable, equal
+from ddde.structure.batch_profile import BatchProfile
 
 LEVELS = np.linspace(0.05, 0.95, 19)
 MIN_ROWS = 20
@@ -15,6 +17,8 @@ STRETCHES = 16
 MAX_ROWS = 100_000
 # A smaller distance is no news, however sure.
 LEAST = 0.1
+# Unless a share has grown or shrunk this many times.
+LEAST_RATIO = 3
 
 
 def shares_of(variable: Variable, quantiles: list[float], values: Array) -> Array:
@@ -43,11 +47,27 @@ def gaps(before: Array, now: Array) -> Array:
     return np.asarray((first - second) * (min(before[:-1].sum(), now[:-1].sum()) ** 0.5))
 
 
+def by_chance(rows: int, other_rows: int) -> float:
+    """Return the distance, five standard errors, that chance does not put between two samples."""
+    return 2.5 * math.sqrt(1 / rows + 1 / other_rows)
+
+
+def angles(before: Any, now: Any) -> Array:
+    """Return the change in each share on the arcsine scale, on which rare and common shares are equally noisy."""
+    return np.asarray(np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before))))
+
+
+def has_changed(before: Any, now: Any, limit: float) -> Array:
+    """Say which shares moved beyond the limit, and by enough to matter: by a difference or by a ratio."""
+    by_ratio = np.maximum(before, now) >= LEAST_RATIO * np.minimum(before, now)
+    return np.asarray((angles(before, now) > limit) & (by_ratio | (np.abs(now - before) > LEAST)))
+
+
 def distance(variable: Variable, before: Array, now: Array) -> float:
-    """The most that the share of one level, of one range of values, or of missing values has changed."""
+    """Return the most that the share of one level, of one range of values, or of missing values has changed."""
     if isinstance(variable, Category | Constant):
-        return float(np.abs(now - before).max())
-    return float(max(np.ptp(gaps(before, now)), abs(now[-1] - before[-1])))
+        return float(angles(before, now).max())
+    return float(max(np.ptp(gaps(before, now)), angles(before[-1], now[-1])))
 
 
 @dataclass
@@ -57,6 +77,7 @@ class Profile:
     Attributes:
         sizes: Lengths of stretches of the training data, ascending.
         fluctuation: For each of them, the largest distance of such a stretch from the whole.
+        batch: What the training data showed as a load.
     """
 
     rows: int
@@ -64,6 +85,11 @@ class Profile:
     shares: list[list[float]]
     sizes: list[int]
     fluctuation: list[list[float]]
+    batch: BatchProfile | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.batch, dict):
+            self.batch = BatchProfile(**self.batch)
 
     @classmethod
     def of(cls, schema: Schema, values: Array, in_order: bool) -> Self:
@@ -98,10 +124,11 @@ class Profile:
 
     def limit(self, index: int, count: int) -> float:
         """The distance that a file of this many rows must pass: beyond chance, and beyond the training data's own."""
-        by_chance = 2.5 * np.sqrt(1 / count + 1 / self.rows)
         fluctuation = (
             np.interp(np.log(count), np.log(self.sizes), self.fluctuation[index])
             if self.sizes
             else 0
         )
-        return float(max(LEAST, by_chance, min(1.5 * fluctuation, (1 + fluctuation) / 2)))
+        return float(
+            max(by_chance(count, self.rows), min(1.5 * fluctuation, (1 + fluctuation) / 2))
+        )

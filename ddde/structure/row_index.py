@@ -21,11 +21,18 @@ SECONDS_IN = {"week": time_features.WEEK, "hour": 3600, "minute": 60, "second": 
 
 
 class RowIndex(NamedTuple):
-    """For each row. Without a clock, times are row numbers; keys are digests, or ``NO_KEY``."""
+    """Where each row stands. All arrays are (n,).
+
+    Attributes:
+        times: Seconds or the clock's own numbers; without a clock, row numbers.
+        entities, series: Digests of keys, or ``NO_KEY``.
+        wall_times: Seconds on the local clock, which daily cycles follow; NaN if rows are not dated.
+    """
 
     times: Array
     entities: Array
     series: Array
+    wall_times: Array
 
     def at(self, rows: Array) -> Self:
         return type(self)(*(part[rows] for part in self))
@@ -127,26 +134,23 @@ class RowIndexer:
         found = reader.matched(chunk, [column.name for column in self.clock])
         return {column.name: column.parse(found[column.name]) for column in self.clock}
 
-    def as_written(self, chunk: Chunk) -> Array:
-        """Each row's time on the file's own clock, whatever its zone."""
-        parsed_columns = {
-            name: Parsed(each.values) for name, each in self.parse_clock(chunk).items()
-        }
-        return (
-            times_of(self.structure.clock, parsed_columns)
-            if parsed_columns
-            else chunk.rows.astype(float)
-        )
+    def _times(self, chunk: Chunk, parsed_columns: Mapping[str, Parsed]) -> Array:
+        if not parsed_columns:
+            return chunk.rows.astype(float)
+        return times_of(self.structure.clock, parsed_columns)
+
+    def as_written(self, chunk: Chunk, clock: Mapping[str, Parsed] | None = None) -> Array:
+        """Return each row's time on the file's own clock, whatever its zone. ``clock`` is already parsed."""
+        clock = clock or self.parse_clock(chunk)
+        return self._times(chunk, {name: Parsed(each.values) for name, each in clock.items()})
 
     def __call__(self, chunk: Chunk) -> RowIndex:
-        structure = self.structure
-        parsed_columns = self.parse_clock(chunk)
+        clock = self.parse_clock(chunk)
         return RowIndex(
-            times_of(structure.clock, parsed_columns)
-            if parsed_columns
-            else chunk.rows.astype(float),
-            self._keys(chunk, [structure.entity]),
-            self._keys(chunk, structure.series or []),
+            self._times(chunk, clock),
+            self._keys(chunk, [self.structure.entity]),
+            self._keys(chunk, self.structure.series or []),
+            self.as_written(chunk, clock) if self.dated else np.full(len(chunk.rows), np.nan),
         )
 
 

@@ -1,346 +1,220 @@
-"""Each number of a series given its own recent past. Three things are asked of it:
+"""A series as a table of window features, and the density of that table.
 
-- *spike*: the error of an autoregression on the last ``LAGS`` values. Its weights sum to 1, so it
-  holds at any level.
-- *shift*: the mean of the last ``WINDOW`` values, against the level of :mod:`ddde.structure.kalman`.
-  A smooth column has no level to return to, and is set against the window before.
-- *frozen*: how long the value has stood still, against the longest that it did in the training data.
+Each column is standardised for its entity, and its cycles and its expected level are taken out. For each
+window length, the features of one column follow a multivariate Student's t, and the means of all
+columns one Gaussian. A row's signal is a weighted mean of their -log densities, each scaled to 0 at its
+median in the training data and 1 at its 99th percentile. No row is judged by a later one.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from ddde.arrays import Array
-from ddde.resolution import resolution, robust_scale
-from ddde.structure import kalman, trends
+from ddde.structure import expected_level
+from ddde.structure.row_index import RowIndex
 from ddde.structure.row_order import RowOrder, since_change
+from ddde.structure.sensor import Residuals, Sensor, Timeline
+from ddde.structure.window_features import JUMP, LENGTHS, MEAN, SPREAD, mahalanobis, moments
 
-LAGS = 6
+CAUSES = ("higher", "lower", "erratic", "calm", "frozen", "spike up", "spike down")
+# Rows this close are taken to belong together, in a split and in an event.
 WINDOW = 10
-# A value this many units from its prediction is left out of what later rows are judged by.
-OUTLYING = 4.0
-# An entity's own scale soon takes over from the pooled one past this many rows.
-PRIOR_ROWS = 10
-MAX_FITTED = 100_000
-# A column is smooth if less than this share of its variance is noise from row to row.
-SMOOTH = 0.2
-STRETCHES = 4
-# A file goes on from the training data if it starts within this many windows of its end.
-RECENT = 3
-BY_ENTITY = ("step_unit", "shift_unit", "last_level", "last_time")
+# What the Gaussian across columns counts for, beside the columns' own densities.
+JOINT = 0.2
+JOINT_RIDGE = 0.1
+# A window length needs this many times its rows in the training data.
+LEAST_WINDOWS = 20
+# A jump of this many of its standard deviations is a spike, and this many equal values are frozen.
+SPIKE = 3.0
+FROZEN_ROWS = 4
 
 
-class Signals(NamedTuple):
-    """For each row of the table; NaN where its past is too short.
+class Blame(NamedTuple):
+    """For each row: its most surprising variable, an index into ``CAUSES``, and the value that was expected."""
 
-    Attributes:
-        spike, shift: In units of their usual size.
-        frozen: Minus the log of the chance of standing still this long.
-        predicted, usual: What the value and the window's mean were expected to be.
-        still: For how many rows the value has stood still.
-    """
+    surprise: Array
+    variable: Array
+    cause: Array
+    expected: Array
 
-    spike: Array
-    shift: Array
-    frozen: Array
-    predicted: Array
-    usual: Array
-    still: Array
+    @classmethod
+    def none(cls, count: int) -> Self:
+        return cls(
+            np.full(count, -np.inf),
+            np.zeros(count, int),
+            np.zeros(count, int),
+            np.full(count, np.nan),
+        )
 
-
-def _unit(values: Array, least: float) -> float:
-    """A standard deviation that goes by the tail, so that a column's everyday jumps are no news."""
-    known = np.abs(values[np.isfinite(values)])
-    return max(float(np.quantile(known, 0.99)) / 2.58, least) if len(known) >= WINDOW else np.nan
-
-
-def _by_entity(order: RowOrder, values: Array, least: Array) -> Array:
-    """Each entity's :func:`_unit`, and a wide one for a new entity. Short ones lean on the rest."""
-    known = pd.Series(values).dropna()
-    groups = known.abs().groupby(order.group[known.index])
-    count = groups.size()
-    entities = range(order.group[-1] + 1)
-    own = np.log(
-        (groups.quantile(0.9) / 1.645).clip(lower=pd.Series(least[count.index], count.index))
-    )
-    usual = np.average(own, weights=count) if len(own) else np.nan
-    shrunk = own + (usual - own) * (PRIOR_ROWS / (count + PRIOR_ROWS)) ** 2
-    units = np.exp(shrunk.reindex(entities, fill_value=usual).to_numpy())
-    units *= _unit(values / units[order.group], 1.0)
-    return np.append(units, np.quantile(units, 0.9))
-
-
-def _window_means(order: RowOrder, values: Array) -> Array:
-    total = sum(order.back(values, lag) for lag in range(WINDOW))
-    return np.where(order.depth >= WINDOW - 1, total / WINDOW, np.nan)
+    def consider(
+        self,
+        index: int,
+        sensor: Sensor,
+        residuals: Residuals,
+        column: Array,
+        surprise: Array,
+        windows: list[tuple[Array, Array]],
+    ) -> None:
+        """Blame one variable, in place, where it is the most surprising so far."""
+        order = residuals.order
+        places = np.flatnonzero(surprise > self.surprise[order.rows])
+        z = np.array(
+            [
+                sensor.z_scores(features[:, places], k) * whole[places]
+                for k, (whole, features) in enumerate(windows)
+            ]
+        )
+        means, spreads = z[:, MEAN], z[:, SPREAD]
+        cause = np.argmax([means.max(0), -means.min(0), spreads.max(0), -spreads.min(0)], 0)
+        still = np.minimum(since_change(column[order.rows]), order.depth)[places] + 1
+        cause[(still >= FROZEN_ROWS) & (spreads.min(0) < -2)] = CAUSES.index("frozen")
+        jump = z[:2, JUMP].sum(0)
+        jumped = (np.abs(jump) > np.maximum(SPIKE, np.abs(means[0]) / 2)) & (
+            jump * means[0] > -SPIKE
+        )
+        amounts = np.where(jumped, residuals.jumps[places], residuals.away[places])
+        # A row without a past shows no more than that it is off itself.
+        is_spike = jumped | (order.depth[places] < LENGTHS[1] - 1)
+        cause[is_spike] = CAUSES.index("spike up") + (amounts[is_spike] < 0)
+        new = surprise[places], index, cause, sensor.less(order, column, places, amounts)
+        for own, values in zip(self, new, strict=True):
+            own[order.rows[places]] = values
 
 
 @dataclass
-class Sensor:
-    """One column of a series. Arrays by entity end with an entry for one that is new.
+class SeriesModel:
+    """The density of a series' window features.
 
     Attributes:
-        keys: The entities' digests, ascending.
-        weights: (LAGS + 1, LAGS); row k serves a value that has k before it.
-        step_unit, shift_unit, last_level, last_time: By entity.
-        diffusion, trend: The pace of the level, as :func:`ddde.structure.kalman.track` takes it. NaN if smooth.
-        by_depth: The spike's unit for each length of past, in step units.
-        gap: The usual time between rows. After a longer one, larger changes are allowed.
-        rest: The commonest value, such as 0, at which standing still can be usual.
-        longest: The longest standstill at other values, and at that one.
-        rows: How many values it was fitted on.
-        logged: Whether it is judged by its logarithm, because its steps grow with it.
+        sensors: By variable.
+        block: The rows in a block, for the expected level.
+        period: The training data's first and last time, and the usual time between its rows.
+        joint: The covariance of the sensors' window means, (lengths, sensors, sensors).
+        usual: The median and the 99th percentile of the two -log densities, (2, 2, lengths).
     """
 
-    keys: Array
-    weights: Array
-    step_unit: Array
-    shift_unit: Array
-    last_level: Array
-    last_time: Array
-    diffusion: float
-    trend: float
-    by_depth: Array
-    gap: float
-    rest: float
-    longest: Array
-    rows: float
-    logged: bool
+    sensors: dict[int, Sensor]
+    block: int
+    period: Array
+    joint: Array = field(default_factory=lambda: np.zeros(0))
+    usual: Array = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def fit(cls, order: RowOrder, column: Array, like: Self | None = None) -> Self | None:
-        """None if there are too few values. ``like`` overrules what they show of its nature."""
-        order, values = order.known(column)
-        if (order.depth > 0).sum() < trends.MIN_ROWS:
-            return None
-        logged = _grows_in_proportion(order, values) if like is None else like.logged
-        values = _scaled(values, logged)
-        smooth = like and like.smooth
-        least = _resolutions(order, values) / 2
-        steps = np.where(order.depth > 0, values - order.back(values, 1), np.nan)
-        distinct, counts = np.unique(values, return_counts=True)
-        rest = float(distinct[counts.argmax()])
-        still = _still(order, values)
-        unknown = np.full(order.group[-1] + 2, np.nan)
-        sensor = cls(
-            keys=order.keys[order.depth == 0],
-            weights=np.zeros((LAGS + 1, LAGS)),
-            step_unit=_by_entity(order, steps, least),
-            shift_unit=unknown,
-            last_level=unknown.copy(),
-            last_time=unknown.copy(),
-            diffusion=np.nan,
-            trend=np.nan,
-            by_depth=np.full(LAGS + 1, np.nan),
-            gap=float(np.median(order.steps(order.times))),
-            rest=rest,
-            longest=np.array([still[values != rest].max(initial=1), still.max()], float),
-            rows=len(values),
-            logged=logged,
-        )
-        sensor._regress(order, values, least)
-        cleaned = sensor._spikes(order, values)[2]
-        if smooth is None:
-            tame = trends.winsorised(order.centred(cleaned) / sensor.step_unit[order.group])
-            smooth = bool(order.steps(tame).var() < 2 * SMOOTH * tame.var())
-        means = _window_means(order, cleaned)
-        if smooth or not sensor._fit_level(order, means, least / 2):
-            sensor.shift_unit = _by_entity(order, means - _earlier(order, means), least / 2)
-            last = np.append(order.depth[1:] == 0, True)
-            sensor.last_level[:-1] = means[last]
-            sensor.last_time[:-1] = order.times[last]
-        return sensor
-
-    @property
-    def smooth(self) -> bool:
-        return bool(np.isnan(self.diffusion))
-
-    def _fit_level(self, order: RowOrder, means: Array, least: Array) -> bool:
-        """Noise is what varies within long stretches, and wander what varies between them."""
-        rows = pd.DataFrame({"mean": means, "time": order.times})
-        stretches = rows.groupby(trends.stretches(order, STRETCHES, 2 * WINDOW))
-        units = _by_entity(order, means - stretches["mean"].transform("mean").to_numpy(), least)
-        centres = stretches.mean()
-        entity = centres.index.to_numpy() // STRETCHES
-        moves = centres.groupby(entity).diff().assign(entity=entity).dropna().query("time > 0")
-        if len(moves) < 2:
-            return False
-        moves["mean"] /= units[moves["entity"]]
-        slopes = (moves["mean"] / moves["time"]).groupby(moves["entity"]).median()
-        self.shift_unit = units
-        self.diffusion = 1.5 * float((moves["mean"] ** 2).sum() / moves["time"].sum())
-        self.trend = float((slopes**2).mean()) / 4
-        for place, own, tracked in self._tracks(order, means):
-            self.last_level[place] = tracked.last * units[place]
-            self.last_time[place] = order.times[own[-1]]
-        return True
-
-    def _tracks(self, order: RowOrder, means: Array) -> Iterator[tuple[int, Array, kalman.Tracked]]:
-        entity = self._entity(order)
-        known = np.flatnonzero(np.isfinite(means))
-        for own in filter(len, np.split(known, np.flatnonzero(np.diff(order.group[known])) + 1)):
-            place = int(entity[own[0]])
-            unit = self.shift_unit[place]
-            start = self.last_level[place] / unit, self.last_time[place]
-            times = order.times[own]
-            pace = (self.diffusion, self.trend)
-            yield place, own, kalman.track(means[own] / unit, times, WINDOW, start, *pace)
-
-    def _shifts(self, order: RowOrder, means: Array) -> tuple[Array, Array]:
-        """Each window's distance from where it was expected, and that place."""
-        unit = self.shift_unit[self._entity(order)]
-        if self.smooth:
-            usual = _earlier(order, means)
-            return (means - usual) / (unit * self._allowance(order, 2 * WINDOW - 1)), usual
-        usual, variance = np.full((2, len(means)), np.nan)
-        for _, own, tracked in self._tracks(order, means):
-            usual[own] = tracked.level * unit[own]
-            variance[own] = tracked.variance
-        return (means - usual) / (unit * np.sqrt(variance)), usual
-
-    def _resumed(self, order: RowOrder, values: Array) -> list[Array]:
-        """Like :meth:`_shifts` for a file's first rows, which are set against the training data's last."""
-        entity = self._entity(order)
-        elapsed = np.abs(order.times - self.last_time[entity]) / (WINDOW * self.gap or np.inf)
-        unit = np.hypot(self.shift_unit[entity] * (1 + elapsed), self.step_unit[entity])
-        last = np.where(elapsed <= RECENT, self.last_level[entity], np.nan)
-        return [(values - last) / unit, last]
-
-    def _regress(self, order: RowOrder, values: Array, least: Array) -> None:
-        unit = self.step_unit[order.group]
-        some = slice(None, None, 1 + len(values) // MAX_FITTED)
-        last = order.back(values, 1)
-        moves = np.column_stack(
-            [((order.back(values, lag) - last) / unit)[some] for lag in range(LAGS + 1)]
-        )
-        for depth in range(1, LAGS + 1):
-            rows = moves[order.depth[some] >= depth]
-            calm = rows[(np.abs(np.diff(rows[:, 1 : depth + 1])) < OUTLYING).all(1)]
-            calm = calm[np.abs(calm[:, 0]) < OUTLYING]
-            past = calm[:, 2 : depth + 1]
-            self.weights[depth, 1:depth] = np.linalg.solve(
-                past.T @ past + np.eye(depth - 1), past.T @ calm[:, 0]
+    def fit(
+        cls,
+        values: Array,
+        row_index: RowIndex,
+        variables: Iterable[int],
+        earlier: Self | None = None,
+    ) -> tuple[Self, Array] | None:
+        """Return the model and the :meth:`signals` of its own rows, in order; or None if there are too few."""
+        timeline = Timeline.of(row_index)
+        order = timeline.order
+        sensors = {
+            index: sensor
+            for index in variables
+            if (
+                sensor := Sensor.standardising(
+                    timeline, values[:, index], earlier.sensors[index] if earlier else None
+                )
             )
-            errors = rows[:, 0] - rows[:, 1:] @ self.weights[depth]
-            self.by_depth[depth] = _unit(errors, float(np.median(least / self.step_unit[:-1])))
-
-    def _entity(self, order: RowOrder) -> Array:
-        return np.asarray(pd.Index(self.keys).get_indexer(order.keys))
-
-    def _allowance(self, order: RowOrder, steps: int) -> Array:
-        elapsed = order.times - order.back(order.times, steps)
-        return np.asarray((elapsed / (steps * self.gap or np.inf)).clip(min=1))
-
-    def _spikes(self, order: RowOrder, values: Array) -> tuple[Array, Array, Array]:
-        """Each value's error and prediction, and the values with the spikes taken out.
-
-        After a jump the next values may stay or come back, so the smaller of the two errors counts.
-        """
-        depth = order.depth.clip(max=LAGS)
-        unit = self.step_unit[self._entity(order)] * self.by_depth[depth]
-        unit *= self._allowance(order, 1)
-
-        def predicted(past: Array) -> Array:
-            last = order.back(past, 1)
-            return last + sum(
-                self.weights[depth, lag - 1] * (order.back(past, lag) - last)
-                for lag in range(2, LAGS + 1)
-            )
-
-        plain = predicted(values)
-        far = np.abs(values - plain) > OUTLYING * unit
-        recent = [order.back(far, lag) & (depth >= lag) for lag in range(1, LAGS + 1)]
-        onset = far & ~np.any(recent, axis=0)
-        cleaned = np.where(onset, plain, values)
-        other = predicted(cleaned)
-        best = np.where(np.abs(values - other) < np.abs(values - plain), other, plain)
-        return (values - best) / unit, best, cleaned
-
-    def signals(self, order: RowOrder, column: Array) -> Signals:
-        order, values = order.known(column)
-        values = _scaled(values, self.logged)
-        spike, predicted, cleaned = self._spikes(order, values)
-        shift, usual = self._shifts(order, _window_means(order, cleaned))
-        shift, usual = np.where(np.isnan(shift), self._resumed(order, values), [shift, usual])
-        if self.logged:
-            predicted, usual = np.exp(np.clip([predicted, usual], None, 700))
-        # Standstills are taken to be geometric, with the training data's longest as a one-off.
-        still = _still(order, values)
-        longest = self.longest[(values == self.rest).astype(int)] + 1
-        frozen = (still - 1) / longest * np.log(1 + self.rows / longest)
-        frozen = np.where(order.depth > 0, frozen, np.nan)
-        found = np.full((len(Signals._fields), len(column)), np.nan)
-        found[:, order.rows] = spike, shift, frozen, predicted, usual, still
-        return Signals(*found)
-
-    def untimed(self) -> Self:
-        """For rows that are numbered from 0, and taken to follow the training data at its usual pace."""
-        gap = self.gap or 1.0
-        last = np.full_like(self.last_time, np.nan if self.smooth else 0.0)
-        return replace(
-            self, gap=1.0, diffusion=self.diffusion * gap, trend=self.trend * gap**2, last_time=last
-        )
-
-    def toward(self, new: Self, share: float) -> Self:
-        """This sensor, moved by ``share`` towards one that was fitted on later rows."""
-        keys = np.union1d(self.keys, new.keys)
-
-        def blend(old: Array, later: Array, share: float) -> Array:
-            mixed = old + share * (later - old)
-            return np.where(np.isnan(old), later, np.where(np.isnan(later), old, mixed))
-
-        def spread(sensor: Sensor, name: str) -> Array:
-            values = getattr(sensor, name)
-            return np.append(pd.Series(values[:-1], sensor.keys).reindex(keys), values[-1])
-
-        moved = {
-            name: blend(spread(self, name), spread(new, name), 1 if "last" in name else share)
-            for name in BY_ENTITY
         }
-        for name in ("weights", "by_depth", "diffusion", "trend"):
-            moved[name] = blend(getattr(self, name), getattr(new, name), share)
-        longest = np.maximum(self.longest, new.longest if new.rest == self.rest else 1)
-        changes: dict[str, Any] = moved | {"keys": keys, "longest": longest}
-        return (
-            replace(self, rows=self.rows + new.rows, **changes)
-            if self.smooth == new.smooth
-            else self
+        if not sensors:
+            return None
+        rows = [order.rows[order.depth >= length - 1] for length in LENGTHS]
+        rows = [
+            own for own, n in zip(rows, LENGTHS, strict=True) if len(own) >= LEAST_WINDOWS * (n - 1)
+        ]
+        block = expected_level.block_size(order)
+        residuals = {
+            i: s.residuals(timeline, values[:, i], block, None) for i, s in sensors.items()
+        }
+        sensors = {i: s.fitted(residuals[i], len(rows)) for i, s in sensors.items()}
+        period = order.times.min(), order.times.max(), np.median(order.steps(order.times))
+        model = cls(sensors, block, np.array(period))
+
+        by_column, means, _ = model._by_column(values, residuals.values())
+        doubt = 2 * np.array([1 - sensor.weight for sensor in sensors.values()])
+        model.joint = np.array(
+            [moments(means[k][:, own], JOINT_RIDGE, doubt)[1] for k, own in enumerate(rows)]
         )
+        both = np.array([by_column, model._jointly(means)])
+        usual = [np.quantile(both[:, k, own], [0.5, 0.99], axis=1) for k, own in enumerate(rows)]
+        model.usual = np.stack(usual, -1)
+        return model, model._combined(both, order)[:, order.rows]
 
+    def _by_column(self, values: Array, every: Iterable[Residuals]) -> tuple[Array, Array, Blame]:
+        """Return the sensors' summed surprise (lengths, n), their means (lengths, sensors, n), and the blame."""
+        lengths = len(next(iter(self.sensors.values())).centre)
+        total = np.zeros((lengths, len(values)))
+        means = np.zeros((lengths, len(self.sensors), len(values)), np.float32)
+        blame = Blame.none(len(values))
+        for place, ((index, sensor), residuals) in enumerate(
+            zip(self.sensors.items(), every, strict=True)
+        ):
+            rows = residuals.order.rows
+            windows = list(sensor.features(residuals, lengths))
+            own = np.zeros(len(rows))
+            for k, (whole, features) in enumerate(windows):
+                surprise = whole * sensor.surprise(features, k)
+                own += (k + 1) * surprise
+                total[k, rows] += surprise
+                means[k, place, rows] = whole * (features[MEAN] - sensor.centre[k, MEAN])
+            blame.consider(index, sensor, residuals, values[:, index], own, windows)
+        return total, means, blame
 
-def _scaled(values: Array, logged: bool) -> Array:
-    return np.log(values.clip(1e-30)) if logged else values
+    def _jointly(self, means: Array) -> Array:
+        """Return the log of the means' squared Mahalanobis distance, (lengths, n), so that it saturates too."""
+        zero = np.zeros(len(self.sensors))
+        squares = [
+            mahalanobis(own, zero, each) for own, each in zip(means, self.joint, strict=True)
+        ]
+        return np.asarray(np.log(np.array(squares) + len(self.sensors)))
 
+    def _combined(self, both: Array, order: RowOrder) -> Array:
+        middle, high = self.usual[..., None]
+        by_column, jointly = (both - middle) / (high - middle).clip(0.05)
+        scaled = by_column + JOINT * (jointly - by_column) if len(self.sensors) > 1 else by_column
+        # A fault that has left the shorter window is over, though it still fills the longer.
+        for k in range(2, len(scaled)):
+            scaled[k] = np.minimum(scaled[k], 1 + 2 * scaled[k - 1].clip(0))
+        # The longer a window, the more it counts.
+        weights = np.arange(1, len(scaled) + 1)[:, None]
+        signals = (weights * scaled).cumsum(0) / weights.cumsum(0)
+        depth = np.full(both.shape[-1], -1)
+        depth[order.rows] = order.depth
+        return np.where(depth >= np.array(LENGTHS[: len(scaled)])[:, None] - 1, signals, np.nan)
 
-def _grows_in_proportion(order: RowOrder, values: Array) -> bool:
-    """Whether the size of a step depends less on the level when it is taken as a ratio."""
-    if values.min() <= 0 or not order.steps(values).any():
-        return False
-    levels = pd.Series(order.centred(np.log(values)) + order.back(order.centred(np.log(values)), 1))
-    plain, ratio = (
-        pd.Series(np.abs(each - order.back(each, 1)))
-        .groupby(order.group)
-        .rank(pct=True)
-        .corr(levels.rank())
-        for each in (values, np.log(values))
-    )
-    return bool(plain > 0.1 + abs(ratio))
+    def signals(
+        self, values: Array, row_index: RowIndex, timed: bool = True
+    ) -> tuple[Array, Blame]:
+        """Return the rows' signals (lengths, n) by the first one, two, ... lengths, and their blame.
 
+        A signal is NaN where the row's past is too short for it.
 
-def _resolutions(order: RowOrder, values: Array) -> Array:
-    """Each entity's least step, since entities may be measured in different units."""
-    steps = pd.Series(np.abs(values - order.back(values, 1)))
-    least = steps.where(steps > 0).groupby(order.group).min()
-    return np.asarray(least.fillna(resolution(values, robust_scale(values))))
+        Args:
+            timed: Whether the rows have the training data's clock. Otherwise they are taken to follow it.
+        """
+        timeline = Timeline.of(row_index)
+        first, last, step = self.period
+        times = row_index.times if timed else last + step * (row_index.times + 1)
+        elapsed = np.maximum(times - last, first - times).clip(0) / max(last - first, 1e-9)
+        every = (
+            s.residuals(timeline, values[:, i], self.block, elapsed)
+            for i, s in self.sensors.items()
+        )
+        by_column, means, blame = self._by_column(values, every)
+        signals = self._combined(np.array([by_column, self._jointly(means)]), timeline.order)
+        # Without the time, a cycle would pass for a fault.
+        untimely = timeline.slots is None and any(s.effects.any() for s in self.sensors.values())
+        signals[:, np.isinf(blame.surprise) | untimely] = np.nan
+        return signals, blame
 
-
-def _still(order: RowOrder, values: Array) -> Array:
-    return np.asarray(1 + np.minimum(since_change(values), order.depth))
-
-
-def _earlier(order: RowOrder, means: Array) -> Array:
-    return np.where(order.depth >= WINDOW, order.back(means, WINDOW), np.nan)
+    def moved(self, values: Array, row_index: RowIndex, share: float) -> Self:
+        """Return it with its levels moved by ``share`` towards those of later rows."""
+        timeline = Timeline.of(row_index)
+        sensors = {i: s.moved(timeline, values[:, i], share) for i, s in self.sensors.items()}
+        return replace(self, sensors=sensors)

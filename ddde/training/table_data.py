@@ -21,6 +21,7 @@ from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.structure import messages, splits
+from ddde.structure.batch_profile import BatchProfile, Load
 from ddde.structure.discovery import Rows, StructureDiscovery, StructureOptions
 from ddde.structure.row_index import RowIndexer, owners_of
 from ddde.training.data import table_splits
@@ -162,6 +163,10 @@ class TableDataModule(PairedDataModule):
             found = reader.matched(chunk, [column.name for column in columns])
             columns = reader.settle(columns, found, self.hints.parse_options)
         positions = chunk.rows
+        batch = None
+        if structure and options.calibrated:
+            is_whole = positions[-1] + 1 == len(positions)
+            batch = BatchProfile.of(Load.of(schema, chunk, values, row_index), is_whole)
         # The cells are the largest thing in memory, and are no longer needed.
         del chunk, parsed_table
 
@@ -169,6 +174,7 @@ class TableDataModule(PairedDataModule):
             self.past, self.profile = table_splits.indexed_rows(
                 schema, values, row_index, usable, held_out
             )
+            self.profile.batch = batch
         entities = table_splits.kept_together(structure, row_index, fitted)
         train, validation = self.split(schema, values[fitted], values[held_out], rng, entities)
         self.notes += self.constraints.lines(Records.of(schema, values[:0]))

@@ -1,7 +1,8 @@
 """Fitting on later rows, from an earlier model and without its files.
 
-Rows drawn from the earlier model stand in for its history. The training data counts for as many rows as
-the first fit had, so what is old fades at the pace at which that many new rows come.
+Rows drawn from the earlier model stand in for its training data. That counts for as many rows as the
+first fit had, so what is old fades at the pace at which that many new rows come. Each such fit copies
+the last a little imperfectly, so a small batch that shows no change leaves the networks as they are.
 """
 
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
 from ddde.density import em, warm_start
@@ -20,19 +22,25 @@ from ddde.density.conditionals import Conditionals
 from ddde.density.features import Layout
 from ddde.density.gaussians import GaussianMixture
 from ddde.density.sizing import INITIALISATION_ROWS
-from ddde.errors import InputError
+from ddde.errors import InputError, counted
 from ddde.io.tables import Table
+from ddde.model.calibration import discovery_threshold
 from ddde.model.fitted import FittedModel, layout_of
 from ddde.schema import source_formats
 from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import ParsedTable
+from ddde.schema.reader import Reader
+from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.schema.updating import revised
 from ddde.schema.variables import Constant
 from ddde.structure import splits
+from ddde.structure.batch_profile import Load
+from ddde.structure.context_score import AFRESH
 from ddde.structure.profile import Profile
-from ddde.structure.row_index import NO_KEY, RowIndexer
+from ddde.structure.row_index import NO_KEY, RowIndex, RowIndexer
 from ddde.tasks.sampling.sampler import Sampler
+from ddde.tasks.score import drift
 from ddde.training.conditionals import ConditionalsTraining
 from ddde.training.data import table_splits
 from ddde.training.data.options import FitOptions
@@ -42,8 +50,23 @@ from ddde.training.table_data import rows_to_fit
 
 MIN_ROWS = 10
 MAX_DRAWN = 50_000
+# An update's own calibration rows are topped up to this many with the earlier model's scores.
+TOPPED_UP = 1000
 EFFORT = 0.4
 EPOCHS = 3
+# Rows are left out as anomalies at this false-discovery rate, unless they are this share of all.
+LEFT_OUT_RATE = 0.2
+CHANGED_SHARE = 0.25
+
+
+def _p_values(earlier: FittedModel, values: Array, row_index: RowIndex) -> Array:
+    """Return the earlier model's p-values of the new rows; 0.5 throughout if it is no detector."""
+    if earlier.calibration is None:
+        return np.full(len(values), 0.5)
+    timed = bool(earlier.schema.structure and earlier.schema.structure.clock)
+    context = earlier.context
+    evidence = context.evidence(earlier.schema, values, row_index, timed) if context else None
+    return earlier.calibration.p_values(earlier.evaluate(values, evidence).score)
 
 
 class UpdateDataModule(PairedDataModule):
@@ -52,6 +75,7 @@ class UpdateDataModule(PairedDataModule):
     Attributes:
         as_before: The new rows, as the earlier model's values.
         warm_start: Whether the earlier weights fit the new schema.
+        unchanged: The updated model, if it needs no fit.
     """
 
     def __init__(
@@ -61,7 +85,59 @@ class UpdateDataModule(PairedDataModule):
         self.earlier = earlier
         self.table = table
         self.parse_options = parse_options
+        self.unchanged: FittedModel | None = None
         self.options = FitOptions(conditionals=True, calibrated=earlier.calibration is not None)
+
+    @property
+    def weight(self) -> int:
+        """The number of rows that the earlier training data counts for, or 0 if that is not known."""
+        earlier = self.earlier
+        return int(earlier.profile.rows if earlier.profile else earlier.fingerprint.get("rows", 0))
+
+    def _normal(self, p_values: Array, values: Array, schema: Schema) -> Array:
+        """Say which rows to learn from: all but the anomalies, unless those are many or bring something that recurs."""
+        flagged = p_values <= discovery_threshold(p_values, LEFT_OUT_RATE)
+        was_novel = self.earlier.schema.encode(self.as_before).novelty.any(1)
+        flagged &= ~was_novel | schema.encode(values).novelty.any(1)
+        if flagged.mean() > CHANGED_SHARE:
+            self.notes.append(
+                f"The earlier model flags {flagged.mean():.0%} of these rows, so they are taken for a lasting change."
+            )
+            return np.ones(len(flagged), bool)
+        if flagged.any():
+            self.notes.append(
+                f"Left out {counted(int(flagged.sum()), 'row')} that the earlier model flags."
+            )
+        return np.asarray(~flagged)
+
+    def _shows_change(self, schema: Schema, values: Array, p_values: Array, drawn: Array) -> bool:
+        earlier = self.earlier
+        known = replace(
+            earlier, profile=earlier.profile or Profile.of(earlier.schema, drawn, False)
+        )
+        reader = Reader(earlier.schema, self.table, self.parse_options)
+        return bool(
+            (schema.encode(values).novelty != earlier.schema.encode(self.as_before).novelty).any()
+            or drift.by_column(known, reader)
+            or (earlier.calibration and drift.as_a_whole(earlier.calibration, p_values))
+        )
+
+    def _without_a_fit(self, schema: Schema, values: Array, row_index: RowIndex) -> FittedModel:
+        """Return the earlier model with only its dates, its entities and its series' levels brought up to date."""
+        earlier = self.earlier
+        share = len(values) / (len(values) + self.weight)
+        self.notes.append(
+            "These rows show no change, so the networks and their calibration stay as they were."
+        )
+        return replace(
+            earlier,
+            schema=replace(
+                earlier.schema, last_time=schema.last_time, source_formats=schema.source_formats
+            ),
+            context=earlier.context
+            and earlier.context.updated(values, row_index, share, TOPPED_UP),
+            notes=self.notes,
+        )
 
     def load(self) -> None:
         earlier = self.earlier
@@ -70,52 +146,64 @@ class UpdateDataModule(PairedDataModule):
         structure = earlier.schema.structure or Structure()
         parsed_table = ParsedTable.following(chunk, earlier.schema, self.parse_options)
         self.notes += parsed_table.notes
+        parsed_columns = parsed_table.parsed_columns
         rows = table_splits.without_duplicates(parsed_table, chunk, parsed_table.readable)
         if len(rows) < MIN_ROWS:
             raise InputError(f"There are {len(rows)} rows; an update needs at least {MIN_ROWS}.")
         row_index = RowIndexer(structure, parsed_table.columns, chunk, self.parse_options)(chunk)
+        weight = self.weight or len(rows)
+
+        def learned(rows: Array) -> Schema:
+            schema = revised(
+                earlier.schema, {n: each.at(rows) for n, each in parsed_columns.items()}
+            )
+            return replace(schema, structure=structure, last_time=parsed_table.last_time(schema))
+
+        schema = learned(rows)
+        self.as_before = earlier.schema.values(parsed_columns)[rows]
+        p_values = _p_values(earlier, self.as_before, row_index.at(rows))
+        normal = self._normal(p_values, schema.values(parsed_columns)[rows], schema)
+        rows = rows[normal]
+        self.as_before = self.as_before[normal]
+        schema = learned(rows)
+        values = schema.values(parsed_columns)
+        share = len(rows) / (len(rows) + weight)
+        if earlier.schema.source_formats:
+            schema.source_formats = source_formats.extended(
+                schema.source_formats, schema.columns, chunk, parsed_columns, share
+            )
+        drawn = Sampler(earlier).values(min(weight, MAX_DRAWN), rng)
+        if share < AFRESH and not self._shows_change(schema, values[rows], p_values[normal], drawn):
+            self.unchanged = self._without_a_fit(schema, values[rows], row_index.at(rows))
+            return
+
         size = min(len(rows) // 3, splits.MAX_CALIBRATION) * self.options.calibrated
         fitted, held_out = table_splits.divide(parsed_table, structure, row_index, rows, size, rng)
-        schema = revised(
-            earlier.schema, {n: r.at(rows) for n, r in parsed_table.parsed_columns.items()}
-        )
-        schema = replace(schema, structure=structure, last_time=parsed_table.last_time(schema))
-        values = schema.values(parsed_table.parsed_columns)
-        before = (
-            earlier.profile.rows if earlier.profile else earlier.fingerprint.get("rows", len(rows))
-        )
-        count = min(before, MAX_DRAWN)
-        drawn = Sampler(earlier).values(count, rng)
         for index, variable in enumerate(schema.variables):
             if isinstance(variable, Constant):
                 drawn[np.isfinite(drawn[:, index]), index] = variable.value
-        taken = rng.permutation(fitted)[: max(round(len(fitted) * count / before), MIN_ROWS)]
-        both = np.concatenate([drawn[: round(count * len(fitted) / len(rows))], values[taken]])
+        taken = rng.permutation(fitted)[: max(round(len(fitted) * len(drawn) / weight), MIN_ROWS)]
+        both = np.concatenate([drawn[: round(len(drawn) * len(fitted) / len(rows))], values[taken]])
         if earlier.schema.source_formats:
             owners = np.where(
                 row_index.entities == NO_KEY, -np.arange(len(values)), row_index.entities
-            )[taken]
-            records = Records.of(schema, both)
-            records.owners = np.append(1 + np.arange(len(both) - len(taken)), owners)
-            self.constraints = ConstraintSet.fit(records, np.arange(len(both)), earlier.constraints)
-            schema.source_formats = source_formats.extended(
-                schema.source_formats,
-                schema.columns,
-                chunk,
-                parsed_table.parsed_columns,
-                len(rows) / (len(rows) + before),
             )
+            records = Records.of(schema, both)
+            records.owners = np.append(1 + np.arange(len(both) - len(taken)), owners[taken])
+            self.constraints = ConstraintSet.fit(records, np.arange(len(both)), earlier.constraints)
         if self.options.calibrated:
-            self.as_before = earlier.schema.values(parsed_table.parsed_columns)[
-                rows[:: 1 + len(rows) // MAX_DRAWN]
-            ]
+            self.as_before = self.as_before[:: 1 + len(rows) // MAX_DRAWN]
             self.past = IndexedRows(
                 values[rows], row_index.at(rows), np.searchsorted(rows, held_out)
             )
-            self.profile = replace(Profile.of(schema, both, False), rows=max(before, len(rows)))
+            self.profile = replace(Profile.of(schema, both, False), rows=max(weight, len(rows)))
             if earlier.profile:
                 self.profile.sizes = earlier.profile.sizes
                 self.profile.fluctuation = earlier.profile.fluctuation
+                self.profile.batch = earlier.profile.batch
+            if self.profile.batch and share >= AFRESH:
+                load = Load.of(schema, chunk, values, row_index)
+                self.profile.batch = self.profile.batch.with_pace_of(load)
         self.warm_start = warm_start.only_grew(layout_of(earlier.schema), layout_of(schema))
         if self.warm_start:
             effort = EFFORT * self.options.conditionals_effort
@@ -154,7 +242,6 @@ def continued(earlier: FittedModel, data: UpdateDataModule) -> tuple[DDDEModule,
     # Only a fit without a critic leaves its conditionals without knots.
     has_critic = network.settings["knots"] > 0
     module = DDDEModule(parameters.get("method") or "auto", critic="mlp" if has_critic else "none")
-    data.setup()
     if not data.warm_start:
         data.notes.append(
             "A column has changed its nature, as by having blanks, so the networks were fitted afresh."

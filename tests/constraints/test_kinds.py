@@ -47,11 +47,11 @@ def zones(rng):
 
 
 def tips(rng):
-    payment = rng.choice(["card", "cash"], ROWS)
+    payment = rng.choice(["card", "cash"], 2 * ROWS)
     return pd.DataFrame(
         {
             "payment": payment,
-            "tip": np.where(payment == "cash", 0, 0.1 + rng.gamma(3, 1, ROWS)).round(2),
+            "tip": np.where(payment == "cash", 0, 0.1 + rng.gamma(3, 1, 2 * ROWS)).round(2),
         }
     )
 
@@ -239,7 +239,7 @@ def test_all_five_commands_find_keep_and_cite_it(cli, case):
         assert scored["is_anomaly"] and isinstance(scored["expected"], str)
         assert f"breaks {case.rule}" in scored["expected"] or "never negative" in scored["expected"]
     else:
-        assert case.rule in said
+        assert case.rule.replace(" is unique", " was unique") in said
 
     found = ddde.check(dirty, random_state=0)
     own = found[found["row"] == row]

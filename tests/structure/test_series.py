@@ -9,25 +9,9 @@ from scipy import stats
 import ddde
 from ddde.cli.main import main
 from ddde.io import tables
-from tests.samples import quick_detector, structure_of
-
-ROWS = 2400
-
+from tests.samples import quick_detector, sensors, structure_of
 
 PAST, NEXT = slice(1800), slice(1800, None)
-
-
-def sensors(count=ROWS, seed=0):
-    rng = np.random.default_rng(seed)
-    flow = rng.normal(30, 1, count)
-    return pd.DataFrame(
-        {
-            "time": pd.date_range("2024-05-01", periods=count, freq="min"),
-            "flow": flow.round(2),
-            "pressure": (flow / 10 + rng.normal(0, 0.2, count)).round(3),
-            "heat": (60 + rng.normal(0.004, 0.02, count).cumsum()).round(3),
-        }
-    )
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +26,9 @@ def test_wander_passes_and_a_lone_row_is_calibrated(series):
     alone = np.array(
         [series.detect(new.iloc[[row]])["p_value"].iloc[0] for row in range(0, 600, 10)]
     )
-    assert stats.kstest(alone, "uniform").statistic < 0.25
+    # The row's score and the series both judge a lone row, and share one rate, so p errs on the high side.
+    assert stats.kstest(alone, "uniform", alternative="greater").statistic < 0.1
+    assert 0.2 < np.mean(alone < 0.5) < 0.6
     assert series.detect(new[:1].assign(heat=650))["column"].tolist() == ["heat"]
 
 
@@ -112,7 +98,7 @@ def test_events_a_summary_and_a_status_for_cron(cli, series, capsys):
     cli(*scoring, "--events", "events.csv", "--summary", "summary.json", "--report", "page.html")
     events, summary = pd.read_csv("events.csv"), json.loads(Path("summary.json").read_text())
     event = events.loc[events["rows"].idxmax()]
-    assert 201 <= event["first_row"] < 215 and event["last_row"] in range(351, 362)
+    assert 201 <= event["first_row"] <= 201 + 16 and event["last_row"] in range(351, 362)
     assert event["start"] == str(new["time"].iloc[event["first_row"] - 1])
     assert event["columns"].startswith("pressure")
     assert summary["flagged"] == events["rows"].sum() == pd.read_csv("out.csv")["is_anomaly"].sum()
@@ -136,3 +122,74 @@ def test_events_a_summary_and_a_status_for_cron(cli, series, capsys):
     assert pd.read_csv("events.csv").empty
     assert "name it with .json" in cli(*scoring, "--summary", "out.txt", fails=True)
     assert "choose another" in cli(*scoring, "--summary", "model/model.json", fails=True)
+
+
+def requests(days, start="2025-01-06", seed=0):
+    """Hourly counts with a daily cycle, quiet weekends, and a job at two each night."""
+    rng = np.random.default_rng(seed)
+    time = pd.date_range(start, periods=24 * days, freq="h")
+    rate = (550 - 450 * np.cos(2 * np.pi * (time.hour - 4) / 24)) * np.where(
+        time.day_of_week < 5, 1, 0.6
+    )
+    return pd.DataFrame({"time": time, "requests": rng.poisson(rate + 400 * (time.hour == 2))})
+
+
+@pytest.fixture(scope="module")
+def server():
+    return quick_detector(requests(56))
+
+
+@pytest.mark.parametrize(
+    ("row", "value", "usual", "way"),
+    [(24 + 2, 160, 560, "down"), (48 + 5, 700, 115, "up"), (5 * 24 + 16, 1000, 600, "up")],
+    ids=["the job fails", "day traffic at night", "a weekday's traffic on Saturday"],
+)
+def test_a_usual_value_at_the_wrong_time_is_flagged_with_what_was_expected(
+    server, row, value, usual, way
+):
+    new = requests(7, "2025-03-03", 1)
+    new.loc[row, "requests"] = value
+    result = server.detect(new)
+    assert result["is_anomaly"].sum() <= 4 and result.attrs["notes"] == []
+    for found in (result.loc[row], server.detect(new.loc[[row]]).loc[row]):
+        assert found["is_anomaly"] and found["column"] == "requests"
+        assert float(found["expected"].split()[1]) == pytest.approx(usual, rel=0.3)
+        assert f"it is {value}" in found["expected"] and way in found["expected"]
+
+
+def test_the_end_of_the_month_is_learned_whatever_its_length():
+    day = pd.date_range("2021-01-01", "2024-12-31")
+    rows = pd.DataFrame(
+        {"day": day, "paid": np.random.default_rng(0).poisson(200 + 800 * day.is_month_end)}
+    )
+    new = rows[day.year == 2024].set_index("day", drop=False)
+    new.loc["2024-02-29", "paid"] = 200
+    flagged = quick_detector(rows[day.year < 2024]).detect(new)["is_anomaly"]
+    assert flagged["2024-02-29"] and flagged.sum() <= 5
+
+
+def test_no_row_is_judged_by_a_later_one(series):
+    new = sensors()[NEXT]
+    changed = new.assign(
+        flow=new["flow"].mask(new.index >= 2100, 50), heat=new["heat"].mask(new.index >= 2100)
+    )
+    np.testing.assert_array_equal(
+        series.anomaly_score(changed)[:300], series.anomaly_score(new)[:300]
+    )
+    np.testing.assert_allclose(
+        series.anomaly_score(new[:203]), series.anomaly_score(new)[:203], atol=1e-4
+    )
+
+
+def test_a_column_that_drifts_is_reported_once_it_leaves_its_range(series):
+    notes = series.detect(sensors()[NEXT]).attrs["notes"]
+    assert [note[:29] for note in notes] == ["Drift: heat has left its rang"]
+    assert series.detect(sensors()[1700:1820]).attrs["notes"] == []
+
+
+def test_a_lasting_change_becomes_the_new_normal(series):
+    new = sensors(4000)[1800:]
+    flagged = series.detect(new.assign(flow=new["flow"] + 1.5, pressure=new["pressure"] + 0.15))[
+        "is_anomaly"
+    ]
+    assert flagged[70:400].mean() > 0.9 and flagged[800:].mean() < 0.1

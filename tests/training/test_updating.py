@@ -4,22 +4,7 @@ import numpy as np
 import pandas as pd
 
 import ddde
-from tests.samples import quick_detector, shop
-
-ROWS = 2400
-
-
-def sensors(count=ROWS, seed=0):
-    rng = np.random.default_rng(seed)
-    flow = rng.normal(30, 1, count)
-    return pd.DataFrame(
-        {
-            "time": pd.date_range("2024-05-01", periods=count, freq="min"),
-            "flow": flow.round(2),
-            "pressure": (flow / 10 + rng.normal(0, 0.2, count)).round(3),
-            "heat": (60 + rng.normal(0.004, 0.02, count).cumsum()).round(3),
-        }
-    )
+from tests.samples import quick_detector, sensors, shop
 
 
 def visits(first, count, each=20):
@@ -82,3 +67,26 @@ def test_an_update_follows_a_series_and_learns_new_habits():
     model = quick_detector(visits(0, 60)).partial_fit(later)
     moved = later.assign(sugar=later["sugar"] - 12 * np.sign(later["sugar"] - 100))
     assert model.detect(moved)["is_anomaly"].mean() > 0.8
+
+
+def caught(model):
+    rows = shop(500, seed=1000)
+    return model.detect(rows.assign(price=rows["price"] + 5))["is_anomaly"].mean()
+
+
+def test_a_hundred_small_updates_lose_nothing():
+    model = ddde.AnomalyDetector(0).fit(shop(1000))
+    first = caught(model)
+    for day in range(1, 101):
+        model.partial_fit(shop(30, seed=day))
+    assert first > 0.8 and caught(model) > first - 0.03
+    assert model.detect(shop(3000, seed=1001)).attrs["notes"] == []
+
+
+def test_flagged_rows_do_not_become_normal():
+    model = ddde.AnomalyDetector(0).fit(shop(1000))
+    first = caught(model)
+    rows = shop(1000, seed=1)
+    model.partial_fit(rows.assign(price=rows["price"] + 6 * (rows.index % 10 == 0)))
+    assert any(note.startswith("Left out") for note in model.notes_)
+    assert caught(model) > first - 0.1

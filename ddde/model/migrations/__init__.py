@@ -8,11 +8,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from ddde.errors import InputError
+from ddde.model.migrations import early_series
 from ddde.model.migrations.formats import RENAMED_STATE, RENAMED_TENSORS, STEPS, Record
 
 FORMAT = max(STEPS)
 KEY = "ddde_format"
+CONTEXT = "context."
 
 
 def stamped(record: Record) -> Record:
@@ -41,8 +45,14 @@ def _renamed(tensors: Mapping[str, Any], patterns: Mapping[str, str]) -> dict[st
 
 
 def upgraded_weights(tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a saved model's tensors under their current names."""
-    return _renamed(tensors, RENAMED_TENSORS)
+    """Return a saved model's tensors under their current names, with any series in its current form."""
+    tensors = _renamed(tensors, RENAMED_TENSORS)
+    if not any(name.endswith(".step_unit") for name in tensors):
+        return tensors
+    names = [name for name in tensors if name.startswith(CONTEXT)]
+    arrays = {name.removeprefix(CONTEXT): tensors.pop(name).numpy() for name in names}
+    upgraded = early_series.upgraded(arrays)
+    return tensors | {CONTEXT + name: torch.as_tensor(each) for name, each in upgraded.items()}
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from ddde.model.calibration import Calibration, ContextCalibration
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import Parsed
 from ddde.schema.reader import Reader
+from ddde.schema.structure import Structure
 from ddde.schema.variables import UNSEEN, Category, Constant, Variable
 from ddde.structure import profile
 from ddde.tasks.errors.messages import shown
@@ -21,15 +22,15 @@ BURYING_ROWS = 50
 
 
 class Drift(NamedTuple):
-    """A column that moved.
+    """Something that has moved, in one column or in the load as a whole.
 
     Attributes:
-        change: One of higher, lower, wider, narrower, shape, missing values, level, new level and constant.
+        change: Its kind, in a word or two, such as "higher", "new level" or "gap".
         size: The share of rows by which it moved.
         constant: The index of its variable, if that is a constant that most rows have changed.
     """
 
-    column: str
+    column: str | None
     change: str
     size: float
     description: str
@@ -60,64 +61,112 @@ def _of_number(quantiles: list[float], before: Array, now: Array, values: Array)
     )
 
 
-def _described(
-    variable: Variable,
-    quantiles: list[float],
-    before: Array,
-    now: Array,
-    values: Array,
-    parsed: Parsed,
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
+
+
+def _of_share(
+    variable: Variable, top: int, before: Array, now: Array, values: Array, parsed: Parsed
 ) -> tuple[str, str]:
-    size = profile.distance(variable, before, now)
-    top = int((now - before).argmax())
-    if abs(now[-1] - before[-1]) >= size - 1e-9:
-        return "blanks", f"is blank in {now[-1]:.0%} of rows, where it was in {before[-1]:.0%}"
-    if not isinstance(variable, Category | Constant):
-        return _of_number(quantiles, before, now, values)
+    """Describe the change in one share: of a level, of unseen levels, or of missing values."""
+    shares = f"in {_percent(now[top])} of rows, where it was in {_percent(before[top])}"
+    if top == len(now) - 1:
+        return "blanks", f"is blank {shares}"
+    assert isinstance(variable, Category | Constant)
     if isinstance(variable, Constant) or len(variable.levels) == 1:
         was = variable.value if isinstance(variable, Constant) else variable.labels[0]
-        new = _commonest(parsed, values != (was if isinstance(variable, Constant) else 0))
-        return (
-            "constant",
-            f"was always {shown(was)}, and has changed in {size:.0%} of rows, to {new}",
+        changed = values != (was if isinstance(variable, Constant) else 0)
+        words = (
+            f"has changed in {_percent(changed.mean())} of rows, to {_commonest(parsed, changed)}"
         )
+        return "constant", f"was always {shown(was)}, and {words}"
     if top == len(variable.levels):
         example = _commonest(parsed, values == UNSEEN)
-        return "new level", f"has new values, such as {example}, in {now[top]:.0%} of rows"
-    top = int(np.abs(now - before)[: len(variable.levels)].argmax())
-    label = shown(variable.labels[top])
-    return "level", f"is {label} in {now[top]:.0%} of rows, where it was in {before[top]:.0%}"
+        return "new level", f"has new values, such as {example}, in {_percent(now[top])} of rows"
+    return "level", f"is {shown(variable.labels[top])} {shares}"
+
+
+def _out_of_range(quantiles: list[float], values: Array) -> tuple[float, str, str] | None:
+    """A column that drifts by nature is news only once it leaves the training data's range."""
+    known = values[np.isfinite(values)]
+    if not quantiles or not len(known):
+        return None
+    low, high = quantiles[0], quantiles[-1]
+    # The outer quantiles lie somewhat inside the range.
+    margin = (high - low) / 4
+    above, below = np.mean(known > high + margin), np.mean(known < low - margin)
+    if max(above, below) <= profile.LEAST:
+        return None
+    way, end = ("higher", known.max()) if above > below else ("lower", known.min())
+    words = f"has left its range of about {low:.6g} to {high:.6g}, and reaches {end:.6g}"
+    return float(max(above, below)), way, words
+
+
+def _moved(
+    model: FittedModel, index: int, values: Array, parsed: Parsed
+) -> tuple[float, str, str] | None:
+    """Return the size, the kind and the description of one variable's drift, if it has drifted."""
+    known = model.profile
+    assert known is not None
+    variable = model.schema.variables[index]
+    quantiles = known.quantiles[index]
+    before = np.array(known.shares[index])
+    now = profile.shares_of(variable, quantiles, values)
+    limit = known.limit(index, len(values))
+    if isinstance(variable, Category):
+        # New levels are news only beyond the rate at which they have always come.
+        before[-2] = max(before[-2], min(variable.unseen, now[-2]))
+    has_levels = isinstance(variable, Category | Constant)
+    if has_levels and _is_constant(model, index):
+        limit = min(limit, float(profile.angles(0, profile.LEAST)))
+    changed = profile.has_changed(before, now, limit)
+    changed[:-1] &= has_levels
+    if changed.any():
+        # Of shares that moved alike, the one that grew is the news.
+        top = int(
+            np.argmax(changed * profile.angles(before, now) * np.where(now > before, 1.01, 1))
+        )
+        return abs(now[top] - before[top]), *_of_share(variable, top, before, now, values, parsed)
+    if has_levels:
+        return None
+    if variable.column in (model.schema.structure or Structure()).random_walks:
+        return _out_of_range(quantiles, values)
+    size = float(np.ptp(profile.gaps(before, now)))
+    if size <= max(limit, profile.LEAST):
+        return None
+    return size, *_of_number(quantiles, before, now, values)
+
+
+def _is_constant(model: FittedModel, index: int) -> bool:
+    return bool(model.schema.spans[index].stop == model.schema.spans[index].start)
 
 
 def by_column(model: FittedModel, reader: Reader) -> list[Drift]:
-    """The largest first. Hours and weekdays are left out, as are columns that move with time."""
-    known = model.profile
+    """List the columns that have drifted, the largest first. Clocks and counters are left out."""
     schema = model.schema
+    structure = schema.structure or Structure()
     found = []
-    if known is None or reader.count < profile.MIN_ROWS:
+    if model.profile is None or reader.count < profile.MIN_ROWS:
         return []
     for index, values in enumerate(reader.sampled_values().T):
         variable = schema.variables[index]
-        quantiles = known.quantiles[index]
-        if not schema.stationary[index] or variable.part not in ("value", "since"):
+        name = variable.column
+        if name in (*structure.advancing, *structure.clock) or variable.part not in (
+            "value",
+            "since",
+        ):
             continue
-        before = np.array(known.shares[index])
-        now = profile.shares_of(variable, quantiles, values)
-        if isinstance(variable, Category):
-            # New levels are news only beyond the rate at which they have always come.
-            before[-2] = max(before[-2], min(variable.unseen, now[-2]))
-        size = profile.distance(variable, before, now)
-        fixed = schema.spans[index].stop == schema.spans[index].start
-        if size > (profile.LEAST if fixed else known.limit(index, len(values))):
-            parsed = reader.sampled[variable.column]
-            change, words = _described(variable, quantiles, before, now, values, parsed)
-            name = variable.column + f", in seconds since {schema.anchor}," * (
-                variable.part == "since"
+        if moved := _moved(model, index, values, reader.sampled[name]):
+            size, change, words = moved
+            subject = (
+                f"{name}, in seconds since {schema.anchor}," if variable.part == "since" else name
             )
-            excused = fixed and size > 0.5 and len(values) >= BURYING_ROWS
+            excused = (
+                _is_constant(model, index) and float(size) > 0.5 and len(values) >= BURYING_ROWS
+            )
             words += "; its rows are not flagged for that" * excused
             found.append(
-                Drift(variable.column, change, size, f"{name} {words}", index if excused else None)
+                Drift(name, change, float(size), f"{subject} {words}", index if excused else None)
             )
     return sorted(found, key=lambda each: -each.size)
 
@@ -131,18 +180,20 @@ def as_a_whole(calibration: Calibration, p_values: Array) -> bool:
     count = len(p_values)
     if count < profile.MIN_ROWS:
         return False
-    # The chance that two calibration scores are equal. Ties raise every p-value.
-    ties = np.unique(calibration.scores, return_counts=True)[1]
-    tied = (ties * (ties - 1)).sum() / rows**2
-    shift = 0.5 + 0.5 / (rows + 1) + tied / 2 - p_values.mean()
-    # Rows that depend on each other move together.
-    least = 0.25 if isinstance(calibration, ContextCalibration) else 0.08
+    if isinstance(calibration, ContextCalibration):
+        # Rows that depend on each other move together.
+        usual, least = 0.5, 0.25
+    else:
+        # Ties raise every p-value, by half the chance that two calibration scores are equal.
+        ties = np.unique(calibration.scores, return_counts=True)[1]
+        usual, least = 0.5 + 0.5 / (rows + 1) + (ties * (ties - 1)).sum() / rows**2 / 2, 0.08
+    shift = usual - p_values.mean()
     return bool(shift > max(least, 4 * math.sqrt((1 / count + 1 / rows) / 12)))
 
 
 def notes(whole: bool, p_values: Array, drifts: list[Drift]) -> list[str]:
     lines = [f"Drift: {each.description}." for each in drifts[:SHOWN]]
-    lines += [f"{len(drifts) - SHOWN} more columns have drifted."] * (len(drifts) > SHOWN)
+    lines += [f"{len(drifts) - SHOWN} more things have drifted."] * (len(drifts) > SHOWN)
     if whole:
         lines.insert(
             0,

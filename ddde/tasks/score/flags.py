@@ -10,7 +10,7 @@ from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.calibration import DEFAULT_RATE, discovery_threshold
 from ddde.model.fitted import FittedModel
-from ddde.structure.context_score import VIEWS
+from ddde.structure.context_score import CAUSES
 from ddde.tasks.score import drift
 from ddde.tasks.score.reasons import explain, in_context
 from ddde.tasks.score.row_scorer import RowScorer, ScoredChunk
@@ -54,10 +54,11 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
     flagged = (p_value <= (threshold or 0.0)) | np.isinf(values).any(1)
     reasons = np.full((2, len(values)), None)
     if model.images is None:
-        odd = flagged | model.schema.encode(values).novelty.any(1)
+        novel = model.schema.encode(values).novelty.any(1)
+        odd = flagged | novel
         if (evidence := scored.evidence) is not None:
-            told = by_context & (flagged | (evidence.view == VIEWS.index("new")))
-            reasons[:, told] = in_context(model, evidence.at(told))
+            told = by_context & ((flagged & ~novel) | (evidence.cause == CAUSES.index("new")))
+            reasons[:, told] = in_context(model, evidence.at(told), values[told])
             odd &= ~told
         if odd.any():
             reasons[:, odd] = explain(

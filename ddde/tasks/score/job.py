@@ -18,7 +18,7 @@ from ddde.io.images.inspection_sets import is_labelled
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import find_column
-from ddde.structure.context_score import VIEWS
+from ddde.structure.context_score import CAUSES
 from ddde.tasks.score import drift, events, flags
 from ddde.tasks.score.localisation import LabelAgreement
 from ddde.tasks.score.reasons import IN_CONTEXT
@@ -204,5 +204,5 @@ def _causes(scored: ScoredChunk) -> Any:
     """For a row that its context gave away, what did; otherwise nothing."""
     if scored.evidence is None:
         return ""
-    causes = np.array([IN_CONTEXT.get(view, [""])[0] for view in VIEWS])
-    return np.where(scored.scores.by_context, causes[scored.evidence.view], "")
+    causes = np.array([IN_CONTEXT[cause][0] for cause in CAUSES])
+    return np.where(scored.scores.by_context, causes[scored.evidence.cause], "")

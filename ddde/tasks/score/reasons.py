@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ddde import priors
+from ddde.arrays import Array
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
-from ddde.schema.columns import NumericColumn
+from ddde.schema.columns import Column, NumericColumn
 from ddde.schema.reader import Reader
 from ddde.schema.variables import UNSEEN, Category, Number, Variable
-from ddde.structure.context_score import VIEWS, Evidence
+from ddde.structure.context_score import CAUSES, Evidence
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.detectors import unreadable
 from ddde.tasks.errors.detectors.conditional import rough
@@ -22,14 +23,17 @@ from ddde.tasks.errors.search import Search, mask_malformed
 from ddde.tasks.score.row_scorer import RowScorer
 
 AS_A_WHOLE = "the row is unusual as a whole"
-# For each view, its cause and what was expected.
+# For each cause in a row's context, its name in a report and what was expected.
 IN_CONTEXT = {
     "baseline": ("against habit", "{usual} (usual for this {entity})"),
-    "spike": ("spike", "{usual} (a spike, after the rows before)"),
-    "shift": ("shifted level", "{usual} (its level has shifted)"),
-    "change": ("sudden change", "{usual} (its level has shifted)"),
-    "frozen": ("frozen", "a change (frozen for {rows:,.0f} rows)"),
     "new": ("unknown entity", "a known {entity} (unseen category found)"),
+    "higher": ("too high", "{usual} at this time (it is {value}: its level has shifted up)"),
+    "lower": ("too low", "{usual} at this time (it is {value}: its level has shifted down)"),
+    "erratic": ("erratic", "{usual} at this time (it is {value}, and varies more than usual)"),
+    "calm": ("calm", "{usual} at this time (it is {value}, and varies less than usual)"),
+    "frozen": ("frozen", "{usual} at this time (it is frozen at {value})"),
+    "spike up": ("spike", "{usual} at this time (it is {value}: a spike upwards)"),
+    "spike down": ("spike", "{usual} at this time (it is {value}: a spike downwards)"),
 }
 
 
@@ -39,7 +43,7 @@ def inspect(scorer: RowScorer, chunk: Chunk) -> tuple[Inspection, list[Finding]]
     assert isinstance(scorer.source, Reader)
     table = CellTable.read(chunk, scorer.source)
     malformed = mask_malformed(table, row_wise=True)
-    values = scorer.excused(model.schema.values(table.parsed))
+    values = scorer.without_new_levels(scorer.excused(model.schema.values(table.parsed)))[0]
     conditional_models = [model.conditional_model] if model.conditionals else []
     inspection = Inspection(
         table,
@@ -69,6 +73,12 @@ def _novelty(variable: Variable, value: float) -> str:
     return "unseen category found" if many_levels else "this constant has changed"
 
 
+def _number(column: Column, value: float) -> str:
+    """Write a number as the training data did."""
+    notation = column.notation if isinstance(column, NumericColumn) else None
+    return notation.format(value) if notation and math.isfinite(value) else f"{value:.12g}"
+
+
 def _expected(inspection: Inspection, finding: Finding) -> str:
     proposal = finding.proposal
     if proposal.brief or proposal.value is None:
@@ -76,7 +86,7 @@ def _expected(inspection: Inspection, finding: Finding) -> str:
     column = inspection.table.columns[finding.column]
     if not isinstance(column, NumericColumn):
         return str(proposal.value)
-    text = column.notation.format(proposal.value) if column.notation else f"{proposal.value:.12g}"
+    text = _number(column, proposal.value)
     variable = inspection.schema.variables[int(inspection.enters[finding.column].argmax())]
     is_special = not isinstance(variable, Number) or proposal.value in variable.atoms
     return text if is_special or finding.violated else f"about {text}"
@@ -112,7 +122,7 @@ def explain(scorer: RowScorer, chunk: Chunk) -> tuple[list[str], list[str]]:
     )
 
 
-def _usual(variable: Variable, value: float, anchor: str | None) -> str:
+def _usual(variable: Variable, column: Column, value: float, anchor: str | None) -> str:
     if math.isnan(value):
         return "blank"
     if isinstance(variable, Category):
@@ -121,19 +131,25 @@ def _usual(variable: Variable, value: float, anchor: str | None) -> str:
     if variable.part == "since":
         return f"about {span(value, anchor)}"
     assert isinstance(variable, Number)
-    return f"about {float(rough(variable, np.array(value))):.12g}"
+    return f"about {_number(column, float(rough(variable, np.array(value))))}"
 
 
-def in_context(model: FittedModel, evidence: Evidence) -> tuple[list[str], list[str]]:
+def in_context(
+    model: FittedModel, evidence: Evidence, values: Array
+) -> tuple[list[str], list[str]]:
     """Return the same for rows that stand out against their entity's baselines or their series' past."""
     schema = model.schema
     entity = str(schema.structure and schema.structure.entity)
     columns = []
     texts = []
-    for view, index, value in zip(evidence.view, evidence.variable, evidence.expected, strict=True):
-        name = VIEWS[view]
+    for code, index, expected, row in zip(
+        evidence.cause, evidence.variable, evidence.expected, values, strict=True
+    ):
+        cause = CAUSES[code]
         variable = schema.variables[index]
-        usual = "" if name in ("new", "frozen") else _usual(variable, value, schema.anchor)
-        columns.append(entity if name == "new" else variable.column)
-        texts.append(IN_CONTEXT[name][1].format(usual=usual, entity=entity, rows=value))
+        column = schema.by_name[variable.column]
+        usual = "" if cause == "new" else _usual(variable, column, expected, schema.anchor)
+        value = _number(column, row[index])
+        columns.append(entity if cause == "new" else variable.column)
+        texts.append(IN_CONTEXT[cause][1].format(usual=usual, entity=entity, value=value))
     return columns, texts

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.constraints.base import Constraint
+from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.records import Records
 from ddde.errors import counted
 from ddde.io.prefetch import ahead
 from ddde.io.tables import Chunk
+from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel, Scores
 from ddde.model.patch_model import worst
 from ddde.schema import reader as reading
@@ -18,10 +21,11 @@ from ddde.schema.cells import column_named
 from ddde.schema.columns import Column, DatetimeColumn
 from ddde.schema.reader import Reader
 from ddde.schema.structure import Structure
-from ddde.schema.variables import Category, Constant
+from ddde.schema.variables import UNSEEN, Category, Constant
+from ddde.structure.batch_profile import Load
 from ddde.structure.context_score import Evidence
 from ddde.structure.row_index import RowIndex, RowIndexer
-from ddde.tasks.score import drift
+from ddde.tasks.score import batch, drift
 from ddde.tasks.score.sources import ImageSource, Source
 
 AHEAD_ROWS = 50_000
@@ -54,6 +58,10 @@ def source_records(source: Reader, names: list[str]) -> Records:
     return Records(schema, empty.fields, arrays, source.count)
 
 
+def _where(rows: Array) -> str:
+    return f"{counted(len(rows), 'row')} ({'first in ' * (len(rows) > 1)}row {rows[0] + 1})"
+
+
 class ScoredChunk(NamedTuple):
     """A chunk, its values as they were scored, and the outcome; for images, with their patches' surprises."""
 
@@ -70,10 +78,42 @@ class RowScorer:
     def __init__(self, model: FittedModel, source: Source) -> None:
         self.model = model
         self.source = source
+        self._loads: list[Load] = []
+
+    @cached_property
+    def _column_drifts(self) -> list[drift.Drift]:
+        return drift.by_column(self.model, self.source) if isinstance(self.source, Reader) else []
 
     @cached_property
     def drifts(self) -> list[drift.Drift]:
-        return drift.by_column(self.model, self.source) if isinstance(self.source, Reader) else []
+        """The faults of the load, its reused keys, and the columns that have drifted. Iterate first."""
+        found: list[drift.Drift] = []
+        if self._loads:
+            assert self.model.profile and self.model.profile.batch
+            clock = next(iter(self.indexer.structure.clock), "")
+            found += batch.faults(
+                self.model.profile.batch, Load.joined(self._loads), clock, bool(self._column_drifts)
+            )
+        for constraint, rows in self._violations:
+            if isinstance(constraint, UniqueKey) and not any(each.column is None for each in found):
+                words = f"{constraint.target} was unique, and is reused in {_where(rows)}"
+                found.append(
+                    drift.Drift(constraint.target, "duplicate keys", len(rows) / self._count, words)
+                )
+        return found + self._column_drifts
+
+    @property
+    def _count(self) -> int:
+        return self.source.count if isinstance(self.source, Reader) else 0
+
+    def _note_load(self, chunk: Chunk, values: Array) -> None:
+        if self._count < 2 or not (self.model.profile and self.model.profile.batch):
+            return
+        row_index = None
+        if self.indexer.dated:
+            is_series = self.model.context and self.model.context.series
+            row_index = self.row_index.at(chunk.rows) if is_series else self.indexer(chunk)
+        self._loads.append(Load.of(self.model.schema, chunk, values, row_index))
 
     @cached_property
     def indexer(self) -> RowIndexer:
@@ -99,34 +139,71 @@ class RowScorer:
     @cached_property
     def _series_evidence(self) -> Evidence | None:
         context = self.model.context
-        if not (context and context.sensors):
+        if not (context and context.series):
             return None
         # Row numbers are no times to set against the training data's clock.
         timed = bool(self.indexer.clock)
         return context.evidence(self.model.schema, self.values, self.row_index, timed)
 
     @cached_property
-    def violation_notes(self) -> list[str]:
-        """Say which constraints the file breaks, of those that a row's own variables cannot decide."""
+    def _violations(self) -> list[tuple[Constraint, Array]]:
+        """The constraints across rows that the file breaks more often than the training data did, with the rows."""
         schema = self.model.schema
-        source = self.source
         alone = Records.of(schema, np.zeros((0, len(schema.variables))))
         constraints = [each for each in self.model.constraints if not each.is_row_wise(alone)]
-        if not isinstance(source, Reader) or source.count < 2 or not constraints:
+        if not isinstance(self.source, Reader) or self._count < 2 or not constraints:
             return []
-        records = source_records(source, [name for each in constraints for name in each.fields])
-        notes = []
+        records = source_records(
+            self.source, [name for each in constraints for name in each.fields]
+        )
+        found = []
         for constraint in constraints:
             rows = np.flatnonzero(constraint.violations(records))
             expected = (1 - constraint.compliance) * constraint.applies(records).sum()
             if len(rows) > expected + 3 * np.sqrt(expected):
-                where = f"{counted(len(rows), 'row')} ({'first in ' * (len(rows) > 1)}row {rows[0] + 1})"
-                notes.append(f"The rule that {constraint.describe(records)} is broken in {where}.")
-        return notes
+                found.append((constraint, rows))
+        return found
+
+    @property
+    def violation_notes(self) -> list[str]:
+        """Say which of those it breaks, other than unique keys, which count as drift."""
+        schema = self.model.schema
+        alone = Records.of(schema, np.zeros((0, len(schema.variables))))
+        return [
+            f"The rule that {constraint.describe(alone)} is broken in {_where(rows)}."
+            for constraint, rows in self._violations
+            if not isinstance(constraint, UniqueKey)
+        ]
+
+    def without_new_levels(self, values: Array) -> tuple[Array, Array]:
+        """Find the rows with a new level that are strange even with the likeliest known level in its place.
+
+        Returns:
+            The values with those rows so changed, and by how much each row's score then passes the usual cut.
+        """
+        model = self.model
+        excess = np.zeros(len(values))
+        variables = model.schema.variables
+        is_open = [isinstance(each, Category) and len(each.levels) > 1 for each in variables]
+        new = (values == UNSEEN) & is_open & model.schema.stationary
+        rows = np.flatnonzero(new.any(1))
+        if not (len(rows) and model.conditionals and model.calibration):
+            return values, excess
+        known = np.where(new[rows], np.nan, values[rows])
+        for index in np.flatnonzero(new.any(0)).tolist():
+            own = new[rows, index]
+            known[own, index] = model.conditional_model.distribution(known[own], index).best_guess()
+        # A new shop may well differ from the known ones, so only what is far out counts.
+        excess[rows] = (
+            model.evaluate(known).score - model.calibration.cut(DEFAULT_RATE / 10)
+        ).clip(0)
+        values = values.copy()
+        values[rows] = np.where(excess[rows, None] > 0, known, values[rows])
+        return values, excess
 
     def excused(self, values: Array) -> Array:
         """A constant that has changed for the whole file is one finding, and not one a row."""
-        for found in (found for found in self.drifts if found.constant is not None):
+        for found in (found for found in self._column_drifts if found.constant is not None):
             index = int(found.constant or 0)
             variable = self.model.schema.variables[index]
             assert isinstance(variable, Category | Constant)
@@ -138,12 +215,14 @@ class RowScorer:
     def __iter__(self) -> Iterator[ScoredChunk]:
         model = self.model
         whole = self._series_evidence
+        self._loads = []
         # A table's next chunk is read while this one is scored.
         for chunk, true in (
             ahead(self.source)
             if isinstance(self.source, Reader) and self.source.count > AHEAD_ROWS
             else self.source
         ):
+            self._note_load(chunk, true)
             values = self.excused(true)
             evidence = whole and whole.at(chunk.rows)
             if model.context and model.context.baselines and whole is None:
@@ -154,6 +233,8 @@ class RowScorer:
             scores = model.evaluate(
                 values, evidence, np.array([*map(worst, maps)]) if maps else None
             )
+            if model.images is None:
+                scores = scores._replace(score=scores.score + self.without_new_levels(values)[1])
             if values is not true:
                 scores = scores._replace(log_density=model.log_density_up_to_constant(true))
             yield ScoredChunk(chunk, values, scores, evidence, maps)

@@ -9,7 +9,7 @@ import torch
 
 import ddde
 from ddde.model import manifest, migrations, store
-from tests.samples import FORMATS
+from tests.samples import FORMATS, sensors
 
 pytestmark = pytest.mark.conditionals_steps(10)
 
@@ -37,7 +37,9 @@ def test_released_models_keep_their_log_densities_and_their_calibration(
     kept = found.columns.difference(free)
     pd.testing.assert_frame_equal(found[kept], expected[kept], rtol=1e-3, atol=1e-3)
     if free:
-        np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=0.02)
+        # Format 5's series is scored anew, and has a test of its own.
+        if folder.parent.name != "5":
+            np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=0.02)
         assert found["column"].isna().equals(expected["column"].isna())
 
 
@@ -145,3 +147,16 @@ def test_format_6_keeps_its_constraints_and_its_notation(cli):
     assert drawn["total"].str.fullmatch(r"\d+,\d\d €").all()
     assert (drawn["reason"] == "").equals(drawn["status"] == "paid")
     assert set(drawn["region"]) == {"EU", "NA"}
+
+
+def test_a_series_of_format_5_is_still_a_calibrated_detector():
+    model = ddde.load(FORMATS / "5" / "series")
+    new = sensors(3000)[1800:]
+    result = model.detect(new)
+    assert result["is_anomaly"].mean() < 0.02 and 0.02 < (result["p_value"] < 0.2).mean() < 0.3
+    new.loc[2000, "heat"] += 0.5
+    new.loc[2300:2400, "flow"] += 4
+    result = model.detect(new)
+    assert result["column"][2000] == "heat" and result["is_anomaly"].loc[2316:2350].all()
+    model.save("again")
+    pd.testing.assert_frame_equal(ddde.load("again").detect(new), result)

@@ -195,7 +195,7 @@ def test_a_few_negative_ages_are_all_listed_and_none_is_repaired():
     wrong = table.index[::150]
     table.loc[wrong, "age"] *= -1
     checked, repairs = repaired(table)
-    found = checked.frame()[:6]
+    found = checked.frame().query("column == 'age' and probability > 0.3")
     assert sorted(found["row"]) == [*range(0, 900, 150)]
     assert (found["suggestion"] == -found["value"]).all() and not repairs
 

@@ -63,7 +63,7 @@ def test_score_and_check_cite_a_broken_rule(billing):
     assert result["is_anomaly"] and "(breaks total = goods + tax" in result["expected"]
     assert float(result["expected"].split()[0]) == pytest.approx(true, abs=2.3)
     reasons = ddde.check(rows, billing).query("row == 3")["reason"]
-    assert reasons.str.contains("breaks total = goods").any()
+    assert reasons.str.contains("breaks the rule that total = goods").any()
 
 
 @pytest.mark.parametrize(

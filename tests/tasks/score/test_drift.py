@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -49,3 +50,24 @@ def test_a_changed_constant_is_one_finding(cli, was, now):
     assert said.count("Drift: ") == 1 and "Drift: setting" in Path("page.html").read_text()
     assert result["is_anomaly"].mean() < 0.04 and result["column"][7] == "price"
     assert main(["score", "model", "new.csv", "--fail-on", "drift"]) == 3
+
+
+def payments(rows, declined, seed):
+    rng = np.random.default_rng(seed)
+    return shop(rows, seed).assign(status=np.where(rng.random(rows) < declined, "declined", "paid"))
+
+
+def test_a_rare_share_drifts_by_its_ratio_and_a_large_file_stays_quiet():
+    model = quick_detector(payments(3000, 0.02, 0))
+    [note] = model.detect(payments(2000, 0.1, 1)).attrs["notes"]
+    assert "status is 'declined' in 9% of rows, where it was in 2%" in note
+    assert model.detect(payments(50_000, 0.025, 2)).attrs["notes"] == []
+
+
+def test_a_new_level_does_not_hide_an_error_in_its_rows(shop_model):
+    rows = shop(300, seed=1)
+    rows.loc[:99, "shop"] = "West"
+    rows.loc[7, "price"] += 15
+    result = ddde.load(shop_model).detect(rows)
+    assert result["score"].idxmax() == 7 and result["column"][7] in ("price", "weight")
+    assert result["is_anomaly"][:100].all() and (result["column"][:100] == "shop").sum() >= 95

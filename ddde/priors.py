@@ -35,6 +35,8 @@ VIOLATION = {
     "constant ratio": 0.05,
     "inequality": 0.02,
 }
+# The same figure for every kind, in the anomaly score.
+VIOLATION_IN_SCORE = 0.3
 
 # The odds of errors that a cell's form shows, whatever its row.
 MALFORMED = 49.0

@@ -1,6 +1,7 @@
 """Scoring a Spark DataFrame. Each executor's Python process loads the model once."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -17,7 +18,7 @@ from ddde.io.arrow import beside
 from ddde.io.tables import Chunk, Table
 from ddde.model import folder as model_folder
 from ddde.model.fitted import FittedModel
-from ddde.model.manifest import MANIFEST, PENDING, WEIGHTS
+from ddde.model.manifest import ENTITIES, MANIFEST, PENDING, PENDING_ENTITIES, WEIGHTS
 from ddde.schema.cells import ParseOptions
 from ddde.schema.columns import Column
 from ddde.schema.reader import SURVEYED_CELLS, Reader
@@ -57,7 +58,7 @@ class _Job:
         model = self._model()
         reader = Reader(model.schema, Table.of(cells), columns=self.columns)
         scorer = RowScorer(model, reader)
-        scorer.drifts = self.drifts
+        scorer.column_drifts = self.drifts
         structure = model.schema.structure or Structure()
         scorer.indexer = RowIndexer(
             structure, model.schema.columns, reader.sample, reader.given, self.clock
@@ -104,11 +105,11 @@ def score(frame: Any, folder: str | PathLike[str], false_alarm_rate: float | Non
     if not len(sample):
         raise InputError("The frame has no rows.")
     reader = Reader(model.schema, Table.of(sample))
-    names = (MANIFEST, PENDING, WEIGHTS)
-    files = {name: (path / name).read_bytes() for name in names if (path / name).exists()}
+    names = (MANIFEST, PENDING, WEIGHTS, ENTITIES, PENDING_ENTITIES)
+    files = {name: (path / name).read_bytes() for name in names if os.access(path / name, os.R_OK)}
     digest = hashlib.sha256(b"".join(files.values())).digest()
     scorer = RowScorer(model, reader)
-    job = _Job(files, digest, reader.columns, scorer.indexer.clock, scorer.drifts, threshold)
+    job = _Job(files, digest, reader.columns, scorer.indexer.clock, scorer.column_drifts, threshold)
     kinds = {
         "double": types.DoubleType(),
         "boolean": types.BooleanType(),

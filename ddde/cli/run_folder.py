@@ -17,7 +17,7 @@ DETECTION_PLOTS = ("roc.png", "scores.png", "extremes.png", "overlays.png")
 
 
 def _model_in(folder: Path) -> list[Path]:
-    return [folder / manifest.MANIFEST, folder / manifest.WEIGHTS]
+    return [folder / name for name in (manifest.MANIFEST, manifest.WEIGHTS, manifest.ENTITIES)]
 
 
 @dataclass(frozen=True)

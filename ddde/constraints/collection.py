@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints import kinds
 from ddde.constraints.base import KINDS, Constraint
@@ -100,13 +99,13 @@ class ConstraintSet:
 
         return replace(self, constraints=[*filter(is_scored, self)])
 
-    def log_odds(self, records: Records) -> Array:
-        """Return the log-odds that each row has a wrong cell, by the constraints that it violates, (n,)."""
+    def log_odds(self, records: Records, prior: float) -> Array:
+        """Return the log of each row's summed odds, ``prior`` over the exception rate of what it violates, (n,)."""
         odds = np.zeros(len(records))
         for constraint in self:
             if len(rows := np.flatnonzero(constraint.violations(records))):
                 rate = constraint.exception_rate(records.at(rows, constraint.fields))
-                odds[rows] += priors.ARBITRARY / rate
+                odds[rows] += prior / rate
         with np.errstate(divide="ignore"):
             return np.log(odds)
 

@@ -13,6 +13,7 @@ from ddde.arrays import Array
 from ddde.constraints.records import Records
 from ddde.resolution import MAX_PLACES, on_grid
 from ddde.schema.quantiles import COMMON, Quantiles
+from ddde.schema.support import support
 from ddde.schema.variables import Category, Number
 
 NEIGHBOURS = 5
@@ -157,9 +158,8 @@ def marginals_of(records: Records) -> Iterator[Marginal]:
             continue
         column = records[name]
         kept = np.isfinite(column) & ~np.isin(column, np.array(variable.atoms, float))
-        pairs = pd.DataFrame({"value": column, "owner": owners})
-        few = pairs.groupby("value")["owner"].transform("nunique") < COMMON
-        kept &= ~np.asarray(few & pairs.duplicated())
+        again = pd.DataFrame({"value": column, "owner": owners}).duplicated().to_numpy()
+        kept &= ~(again & (support(column, owners) < COMMON)) if again.any() else True
         if kept.sum() >= MIN_ROWS:
             groups = {each: levels_of(records[each][kept]) for each in small[:MAX_GROUPINGS]}
             yield Marginal.fit(name, column[kept], variable.grid or float(variable.whole), groups)

@@ -25,6 +25,7 @@ LOG_SCALE_LIMIT = 7.0
 LEAST_SLOPE = math.exp(-30)
 LEAST_TRIES = 2048
 FEW_POINTS = 1500
+EXTREMES = 5
 
 
 def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
@@ -68,7 +69,14 @@ class Histogram(NamedTuple):
         """Set the edges from values (rows, columns), of which NaN are left out."""
         levels = torch.linspace(0, 1, self.edges.shape[1])
         for column, edges in zip(values.T, self.edges, strict=True):
-            found = column.clamp(-100, 100).nanquantile(levels).nan_to_num()
+            known = column[~column.isnan()].clamp(-100, 100).sort().values
+            found = known.quantile(levels) if len(known) else torch.zeros_like(levels)
+            if len(known) >= 2 * EXTREMES:
+                # The extremes are single rows, so each is estimated from the two groups nearest to it.
+                groups = torch.stack([known[: 2 * EXTREMES], known.flip(0)[: 2 * EXTREMES]])
+                outer, inner = groups.view(2, 2, EXTREMES).mean(2).T
+                low, high = outer + (outer - inner) / 2
+                found[0], found[-1] = low.minimum(found[1]), high.maximum(found[-2])
             edges.copy_(found + 1e-5 * found.abs().max().clamp_min(1) * torch.arange(len(found)))
 
     def ramps(self, x: Tensor, count: int) -> Tensor:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ddde import priors
 from ddde.arrays import Array
 from ddde.density.base import Density
 from ddde.density.row_blocks import in_blocks
@@ -33,13 +34,18 @@ class AnomalyScore(nn.Module):
     usual: Tensor
 
     def __init__(
-        self, smoothed: SmoothedMixtures, by_density: bool, whole_row: WholeRowScore | None = None
+        self,
+        smoothed: SmoothedMixtures,
+        by_density: bool,
+        whole_row: WholeRowScore | None = None,
+        violation_prior: float = priors.VIOLATION_IN_SCORE,
     ) -> None:
         """``by_density`` lets -log p stand in for the distance, where the mixtures have no column."""
         super().__init__()
         self.smoothed = smoothed
         self.by_density = by_density
         self.whole_row = whole_row
+        self.violation_prior = violation_prior
         self.register_buffer("usual", torch.zeros(3, dtype=torch.float64))
 
     @classmethod
@@ -68,6 +74,7 @@ class AnomalyScore(nn.Module):
             "kind": "cells",
             "smoothed": self.smoothed.settings,
             "by_density": self.by_density,
+            "violation_prior": self.violation_prior,
             "whole_row": self.whole_row and self.whole_row.settings,
         }
 

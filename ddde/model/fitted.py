@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
@@ -215,13 +216,14 @@ class FittedModel:
         chunks = np.array_split(values, 1 + values.size // CHUNK_CELLS)
         return np.concatenate([self.conditional_model.log_odds(chunk) for chunk in chunks])
 
-    def row_log_odds(self, values: Array, by_cell: Array) -> Array:
-        """The log of the summed odds of a row's cells, and of its broken rules, (n,)."""
+    def row_log_odds(self, values: Array, by_cell: Array, prior: float = priors.ARBITRARY) -> Array:
+        """Return the log of the summed odds of a row's cells and, under ``prior``, of its violations, (n,)."""
         total = torch.as_tensor(by_cell).logsumexp(1).numpy()
         if not self.constraints.constraints:
             return total
         records = Records.of(self.schema, values)
-        return np.asarray(np.logaddexp(total, self.constraints.in_score(records).log_odds(records)))
+        broken = self.constraints.in_score(records).log_odds(records, prior)
+        return np.asarray(np.logaddexp(total, broken))
 
     def row_scores(self, values: Array) -> tuple[Array, Array, Array | None]:
         """:meth:`log_density_up_to_constant`, the score of the row's own cells, and its :meth:`cell_log_odds`."""
@@ -234,7 +236,9 @@ class FittedModel:
         by_cell = self.cell_log_odds(values)
         return (
             log_density,
-            scorer.score(score, whole[0], self.row_log_odds(values, by_cell)),
+            scorer.score(
+                score, whole[0], self.row_log_odds(values, by_cell, scorer.violation_prior)
+            ),
             by_cell,
         )
 

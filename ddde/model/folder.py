@@ -35,8 +35,16 @@ def save(model: FittedModel, folder: Path) -> None:
         tensors |= store.prefixed("scorer", model.scorer)
     if model.calibration:
         tensors["calibration"] = torch.as_tensor(model.calibration.scores)
-    for name, array in model.context.arrays().items() if model.context else ():
-        tensors[f"context.{name}"] = torch.as_tensor(array)
+    private = {}
+    if context := model.context:
+        whole = context.arrays()
+        public = context.without_entities(model.schema.structure).arrays()
+        tensors |= {f"context.{name}": torch.as_tensor(array) for name, array in public.items()}
+        private = {
+            f"context.{name}": torch.as_tensor(array)
+            for name, array in whole.items()
+            if name not in public or array.shape != public[name].shape
+        }
     if model.roles is not None:
         tensors["roles"] = torch.as_tensor(model.roles)
     if patches := model.patches:
@@ -54,7 +62,9 @@ def save(model: FittedModel, folder: Path) -> None:
         "scorer": model.scorer and model.scorer.settings,
         "profile": model.profile and asdict(model.profile),
     }
-    store.write(folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors)
+    store.write(
+        folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors, private
+    )
 
 
 def _scorer(settings: dict[str, Any], width: int) -> AnomalyScore | DensityScore | ImageScore:
@@ -64,7 +74,7 @@ def _scorer(settings: dict[str, Any], width: int) -> AnomalyScore | DensityScore
     if settings["kind"] == "density":
         return DensityScore(smoothed, settings["orders"], width)
     whole_row = settings["whole_row"] and WholeRowScore(**settings["whole_row"])
-    return AnomalyScore(smoothed, settings["by_density"], whole_row)
+    return AnomalyScore(smoothed, settings["by_density"], whole_row, settings["violation_prior"])
 
 
 def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:

@@ -1,9 +1,12 @@
-"""``model.json`` and ``weights.safetensors``: plain data and tensors, replaced as one."""
+"""``model.json`` and ``weights.safetensors``: plain data and tensors, replaced as one.
+
+The manifest holds the digests of the weights and of ``entities.safetensors``, if there is such a file.
+"""
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +16,86 @@ from torch import Tensor, nn
 from ddde.errors import InputError
 from ddde.io.files import replacing
 from ddde.model import migrations
-from ddde.model.manifest import MANIFEST, PENDING, WEIGHTS, holds_model, require_model
+from ddde.model.manifest import (
+    ENTITIES,
+    MANIFEST,
+    PENDING,
+    PENDING_ENTITIES,
+    WEIGHTS,
+    holds_model,
+    require_model,
+)
 from ddde.model.migrations import FORMAT
 
 
-def write(folder: Path, manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    for path in filter(
-        Path.exists, () if holds_model(folder) else (folder / MANIFEST, folder / WEIGHTS)
-    ):
-        raise InputError(f"{path} is not part of a ddde model; move it, or choose another folder.")
-    weights = safetensors.torch.save(
+def _packed(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save(
         {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
     )
-    header = {"ddde_format": FORMAT, "weights_sha256": hashlib.sha256(weights).hexdigest()}
-    if (folder / PENDING).exists() and (folder / WEIGHTS).exists():
-        _matching(folder, (folder / WEIGHTS).read_bytes(), settle=True)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def write(
+    folder: Path,
+    manifest: dict[str, Any],
+    tensors: dict[str, Tensor],
+    private: Mapping[str, Tensor] | None = None,
+) -> None:
+    """Replace the folder's model. The ``private`` tensors go to a file that only its owner can read."""
+    own = () if holds_model(folder) else (folder / MANIFEST, folder / WEIGHTS, folder / ENTITIES)
+    for path in filter(Path.exists, own):
+        raise InputError(f"{path} is not part of a ddde model; move it, or choose another folder.")
+    weights = _packed(tensors)
+    entities = _packed(private) if private else None
+    header = {
+        "ddde_format": FORMAT,
+        "weights_sha256": _digest(weights),
+        "entities_sha256": entities and _digest(entities),
+    }
+    is_unsettled = (folder / PENDING).exists() or (folder / PENDING_ENTITIES).exists()
+    if (
+        is_unsettled
+        and (folder / WEIGHTS).exists()
+        and (earlier := _matching(folder, (folder / WEIGHTS).read_bytes(), settle=True))
+    ):
+        _settle_entities(folder, earlier.get("entities_sha256"))
     with replacing(folder / WEIGHTS) as new_weights:
         new_weights.write_bytes(weights)
+        if entities:
+            with replacing(folder / PENDING_ENTITIES) as pending:
+                pending.touch(0o600)
+                pending.write_bytes(entities)
         with replacing(folder / PENDING) as pending:
             pending.write_text(json.dumps(header | manifest, allow_nan=True), encoding="utf-8")
     (folder / PENDING).replace(folder / MANIFEST)
+    if entities:
+        (folder / PENDING_ENTITIES).replace(folder / ENTITIES)
+    else:
+        (folder / ENTITIES).unlink(missing_ok=True)
+
+
+def _settle_entities(folder: Path, digest: str | None) -> None:
+    """Finish or undo what a killed save left of the entities' file."""
+    pending = folder / PENDING_ENTITIES
+    if pending.exists() and _digest(pending.read_bytes()) == digest:
+        pending.replace(folder / ENTITIES)
+    pending.unlink(missing_ok=True)
+
+
+def _entities(folder: Path, digest: str | None) -> dict[str, Tensor]:
+    """Return the model's private tensors, or none if their file is absent, another model's or another user's."""
+    for name in (ENTITIES, PENDING_ENTITIES) if digest else ():
+        with suppress(FileNotFoundError, PermissionError):
+            if _digest(content := (folder / name).read_bytes()) == digest:
+                return safetensors.torch.load(content)
+    return {}
 
 
 def _matching(folder: Path, weights: bytes, settle: bool = False) -> dict[str, Any] | None:
-    digest = hashlib.sha256(weights).hexdigest()
+    digest = _digest(weights)
     for path in filter(Path.exists, (folder / PENDING, folder / MANIFEST)):
         manifest: dict[str, Any] = json.loads(path.read_bytes())
         if (version := manifest["ddde_format"]) > FORMAT:
@@ -59,9 +118,10 @@ def opened(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
         manifest = _matching(folder, weights)
         if manifest is None:
             raise InputError(f"{folder / WEIGHTS} is missing, cut short or from another model.")
+        private = _entities(folder, manifest.get("entities_sha256"))
         yield (
             migrations.upgraded(manifest),
-            migrations.upgraded_weights(safetensors.torch.load(weights)),
+            migrations.upgraded_weights(safetensors.torch.load(weights)) | private,
         )
     except InputError:
         raise

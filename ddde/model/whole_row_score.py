@@ -9,6 +9,7 @@ from scipy import special
 from torch import Tensor, nn
 
 from ddde.density import em
+from ddde.schema.quantiles import shared_quantiles
 
 LEVELS = np.array([0.005, *(np.arange(32) + 0.5) / 32, 0.995])
 ROWS_A_CENTRE = 10
@@ -22,7 +23,8 @@ LEAST_SPREAD = 0.05
 class WholeRowScore(nn.Module):
     """asinh(z) of -log p, plus that of the distance to the nearest k-means centre in rank-Gaussianised space.
 
-    Each z is 0 at the median of the training rows and 1 at their 90th percentile.
+    Each z is 0 at the median of the training rows and 1 at their 90th percentile. The sum s is
+    then compressed to 2 asinh(s / 2).
 
     Args:
         columns: The coordinates that the distance is measured in.
@@ -66,10 +68,10 @@ class WholeRowScore(nn.Module):
         x = x[:: 1 + len(x) // em.MAX_ROWS]
         if columns:
             values = score._values(x)
-            knots = np.quantile(values.numpy(), LEVELS, axis=1, method="nearest").T
+            knots = np.array([shared_quantiles(own, LEVELS) for own in values.numpy()], np.float32)
             # Equal quantiles share the mean of their scores.
             equal = knots[:, :, None] == knots[:, None]
-            score.knots = torch.tensor(knots.copy())
+            score.knots = torch.tensor(knots)
             score.scores = torch.tensor(equal @ special.ndtri(LEVELS) / equal.sum(2)).float()
             score.scale = values.std(1, keepdim=True).nan_to_num().clamp(1e-6, 1e6)
             score.place(x, seed)
@@ -114,4 +116,5 @@ class WholeRowScore(nn.Module):
         score: Tensor = ((self._distance(x) - middle[1]) / unit[1]).double().asinh()
         if self.by_likelihood:
             score += ((-log_prob - middle[0]) / unit[0]).asinh()
-        return score
+        # The two mostly agree, and together they would drown the evidence of one wrong cell.
+        return 2 * (score / 2).asinh()

@@ -203,18 +203,27 @@ class ParsedTable:
         self.parsed_columns[column.name] = parsed
         return column
 
+    def _identifies_people(self, name: str) -> bool:
+        parsed = self.parsed_columns[name]
+        if not parsed.keys:
+            return personal_data.in_numbers(name, parsed.values)
+        keys = pd.Series([*{*parsed.keys}], dtype="str")
+        others = (each for other, each in self.parsed_columns.items() if other != name)
+        return personal_data.in_text(name, keys, len(self.rows)) or personal_data.by_structure(
+            name, parsed, others
+        )
+
     def _conceal(self, names: list[str]) -> None:
+        self.identifiers = [
+            column.name
+            for column in self.columns
+            if column.name in names
+            and not isinstance(column, DatetimeColumn | BooleanColumn)
+            and self._identifies_people(column.name)
+        ]
         for place, column in enumerate(self.columns):
-            if column.name not in names or isinstance(column, DatetimeColumn | BooleanColumn):
-                continue
-            parsed = self.parsed_columns[column.name]
-            if (
-                personal_data.in_text(column.name, pd.Series([*{*parsed.keys}], dtype="str"))
-                if parsed.keys
-                else personal_data.in_numbers(column.name, parsed.values)
-            ):
+            if column.name in self.identifiers:
                 self.columns[place] = Column(column.name, "id", column.missing_markers)
-                self.identifiers.append(column.name)
                 del self.parsed_columns[column.name]
         if self.identifiers:
             self.notes.append(

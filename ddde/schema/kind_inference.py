@@ -34,7 +34,9 @@ def words(name: str) -> list[str]:
 
 
 def named_as_id(name: str) -> bool:
-    return words(name)[-1] in ID_WORDS or words(name)[0] in ("id", "unnamed")
+    parts = words(name)
+    # A yearID is a year.
+    return (parts[-1] in ID_WORDS and parts[-2:-1] != ["year"]) or parts[0] in ("id", "unnamed")
 
 
 def perhaps_id(name: str) -> bool:

@@ -1,10 +1,15 @@
 """Telling the columns that identify people, whose values a model must not keep."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
+from ddde.schema import gazetteer
+from ddde.schema.cells import Parsed
 from ddde.schema.kind_inference import ID_WORDS, WEAK_ID_WORDS, words
+from ddde.schema.support import is_fixed
 
 
 def _set(text: str) -> frozenset[str]:
@@ -30,7 +35,8 @@ PERHAPS_PEOPLE = _set(
 # The names of these can have the shape of people's.
 THINGS = _set(
     """product item article model brand title description category type dish species team company supplier
-    vendor merchant store shop branch school hospital station stop airport location site city town zone"""
+    vendor merchant store shop branch school hospital station stop airport location site city town zone
+    country state county region district province borough postcode postal zip place league make class group"""
 )
 SUFFIXES = ID_WORDS | WEAK_ID_WORDS | {"name", "code", "num", "line", "1", "2"}
 # Common given names of several languages. A column of people has some of them, whatever it is called.
@@ -59,6 +65,11 @@ RANGE = r"[1-9]\d* ?- ?\d+"
 FEW = 3
 MANY = 10
 VERY_MANY = 30
+# A value that this many rows share, among few values, is a kind, whatever its column is called.
+SHARED_ROWS = 20
+MOSTLY = 0.8
+LONGEST_NAME = 5
+SURVEYED_ROWS = 20_000
 
 
 def _head(name: str) -> str:
@@ -86,8 +97,60 @@ def _are_full_names(keys: pd.Series) -> bool:
     return bool(uses.max() < len(keys) / 2 and len(uses) > 4 * np.sqrt(len(keys)))
 
 
-def in_text(name: str, keys: pd.Series) -> bool:
-    """From a column's name and its distinct keys."""
+def _are_places(keys: pd.Series) -> bool:
+    return bool(keys.isin(gazetteer.places()).mean() > 0.5)
+
+
+def _are_known_names(keys: pd.Series) -> bool:
+    """Given names, or a family name run together with one, as in Chinese, Japanese and Korean."""
+    unspaced = keys.str.fullmatch(r"\p{Lo}{2,5}")
+    if unspaced.mean() > MOSTLY:
+        known = keys.str[:1].isin(gazetteer.family_names()) | keys.str[:2].isin(
+            gazetteer.family_names()
+        )
+    else:
+        known = keys.isin(gazetteer.given_names())
+    return bool(known.mean() >= MOSTLY and not _are_places(keys))
+
+
+def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
+    """Say whether a column of text has many values that each fix other cells, with no sign that they are things.
+
+    Args:
+        others: The table's other columns.
+    """
+    keys = pd.Series([*{*parsed.keys} - {""}], dtype="str")
+    if len(keys) < MANY or {*words(name)} & THINGS or keys.str.count(" ").median() >= LONGEST_NAME:
+        return False
+    if keys.str.fullmatch(r"\p{Lo}+").mean() > MOSTLY and _are_known_names(keys):
+        return True
+    rows = np.flatnonzero(np.isfinite(parsed.values))[:SURVEYED_ROWS]
+    owners = parsed.values[rows]
+    distinct = []
+    for other in others:
+        counts = pd.Series(other.values[rows]).value_counts(normalize=True)
+        # Another name for the same values, such as a code, tells nothing about them.
+        is_synonym = len(counts) == len(np.unique(owners)) and (
+            other.keys or np.ptp(counts.index) < 2 * len(counts)
+        )
+        if (
+            len(counts) > 1
+            and counts.iloc[0] < MOSTLY
+            and not is_synonym
+            and is_fixed(other.values[rows], owners)
+        ):
+            distinct.append(len(counts))
+    # A few values need more than one coarse column to go by, since kinds fall into broader kinds too.
+    telling = (
+        len(keys) >= VERY_MANY
+        or (len(distinct) > 1 and len(rows) < SHARED_ROWS * len(keys))
+        or max(distinct, default=0) > MOSTLY * len(keys)
+    )
+    return bool(distinct and telling and not _are_places(keys))
+
+
+def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
+    """Tell from a column's name, its distinct keys and its number of rows."""
     keys = keys[keys != ""]
     head = _head(name)
     parts = words(name)
@@ -95,7 +158,11 @@ def in_text(name: str, keys: pd.Series) -> bool:
         return False
     coded = keys.str.contains(r"\d").mean() > 0.5
     named = parts[-1].endswith(("name", "nom")) and head in NAMES | PEOPLE - {"name"}
-    contact = bool({*parts} & CONTACTS) and (coded or head in ("username", "login", "address"))
+    contact = (
+        bool({*parts} & CONTACTS)
+        and head not in THINGS
+        and (coded or head in ("username", "login", "address"))
+    )
     # Codes of one digit, such as R1 to R3, number the groups of this table and reach no one.
     issued = coded and keys.str.contains(r"\d\d").any()
     least = (
@@ -107,6 +174,8 @@ def in_text(name: str, keys: pd.Series) -> bool:
         if head in PERHAPS_PEOPLE
         else np.inf
     )
+    if len(keys) < MANY and rows >= SHARED_ROWS * len(keys) and least < np.inf:
+        least = FEW if named and _are_known_names(keys) else MANY
     tokens = keys.str.split(r"[\s,.]+", n=3, regex=True).explode()
     given = tokens.isin(GIVEN_NAMES).groupby(level=0).any()
     numbers = keys.str.fullmatch(IF_MANY) & ~keys.str.fullmatch(RANGE)
@@ -115,7 +184,7 @@ def in_text(name: str, keys: pd.Series) -> bool:
         or keys.str.fullmatch(EMAIL).any()
         or keys.str.fullmatch(ALWAYS).mean() > 0.3
         or (numbers.sum() >= MANY and numbers.mean() > 0.3)
-        or (given.sum() >= 2 and given.mean() >= 0.25)
+        or (head not in THINGS and given.sum() >= 2 and given.mean() >= 0.25)
         or (head not in THINGS and len(keys) >= VERY_MANY and _are_full_names(keys))
     )
 

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ddde.arrays import Array
 
@@ -13,6 +14,24 @@ from ddde.arrays import Array
 COMMON = 5
 MAX_COMMON = 300
 QUANTILES = 33
+
+
+def smoothed(ordered: Array) -> Array:
+    """Replace each of some ascending values that is not common by the mean of the five around it."""
+    if len(ordered) < COMMON:
+        return np.full(len(ordered), ordered.mean())
+    means = np.pad(sliding_window_view(ordered, COMMON).mean(1), COMMON // 2, "edge")
+    counts = np.unique(ordered, return_counts=True)[1]
+    is_common = np.repeat(counts >= COMMON, counts)
+    # No value may pass a common one, or they would be out of order.
+    floor = np.maximum.accumulate(np.where(is_common, ordered, -np.inf))
+    ceiling = np.minimum.accumulate(np.where(is_common, ordered, np.inf)[::-1])[::-1]
+    return np.asarray(means.clip(floor, ceiling))
+
+
+def shared_quantiles(values: Array, levels: Any) -> Array:
+    """Return quantiles of known values, none of which is one row's own."""
+    return np.asarray(np.quantile(smoothed(np.sort(values)), levels, method="nearest"))
 
 
 @dataclass
@@ -38,9 +57,11 @@ class Quantiles:
         knots = pd.DataFrame(
             {
                 "level": np.concatenate([starts, ends - 1e-3, others + 0.5]) / count,
-                "value": ordered[np.concatenate([starts, starts, others])],
+                "value": smoothed(ordered)[np.concatenate([starts, starts, others])],
             }
         ).sort_values("level")
+        # Two knots at one value would pass for a common value.
+        knots = knots[knots["value"].isin(ordered[starts]) | ~knots["value"].duplicated()]
         inner = (knots["value"].diff() == 0) & (knots["value"].diff(-1) == 0)
         return cls(knots["level"][~inner].round(9).tolist(), knots["value"][~inner].tolist())
 

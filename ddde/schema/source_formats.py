@@ -10,7 +10,7 @@ from ddde.arrays import Array
 from ddde.io.arrow import UNTYPED, as_text, decoded, is_text
 from ddde.io.tables import Chunk
 from ddde.resolution import on_grid
-from ddde.schema import cells, time_features
+from ddde.schema import cells, support, time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn, as_modelled
 from ddde.schema.quantiles import Quantiles
@@ -71,8 +71,8 @@ def parts_of(seconds: Array) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(np.nan_to_num(seconds, posinf=0, neginf=0).astype("datetime64[s]"))
 
 
-def _dates(column: DatetimeColumn, raw: Parsed, seconds: Array) -> DateRange | None:
-    if not len(known := seconds[np.isfinite(seconds)]):
+def _dates(column: DatetimeColumn, raw: Parsed, seconds: Array, owners: Array) -> DateRange | None:
+    if not len(known := support.once_each(seconds, owners)):
         return None
     tick = next((tick for tick in TICKS if on_grid(np.unique(known), tick).mean() > 0.95), 0.001)
     dates = DateRange(Quantiles.of(known), tick)
@@ -108,6 +108,7 @@ def learn(
     chunk: Chunk,
     parsed_columns: Mapping[str, Parsed],
     anchor: str | None,
+    owners: Array,
 ) -> dict[str, SourceFormat]:
     formats = {}
     times = as_modelled(columns, parsed_columns)
@@ -126,7 +127,7 @@ def learn(
             source.ids = IdShape.of(filled) if len(filled) else None
         elif isinstance(column, DatetimeColumn) and parsed:
             source.missing_share = float(np.isnan(times[column.name].values).mean())
-            source.dates = _dates(column, parsed, times[column.name].values)
+            source.dates = _dates(column, parsed, times[column.name].values, owners)
         elif isinstance(column, NumericColumn) and parsed and anchor and column.kind == "count":
             same = (
                 p

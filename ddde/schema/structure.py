@@ -18,6 +18,7 @@ class Structure:
         by_series: The columns that only the series judges, and not the row's own score.
         advancing, random_walks: Columns whose level says nothing about a row.
         arrivals: For categories that keep gaining levels, the share of later rows with a new one.
+        anonymous: Whether the fit left out what too few individuals share; see :mod:`ddde.schema.support`.
         salt: Keys are stored only as digests under it.
     """
 
@@ -31,4 +32,5 @@ class Structure:
     advancing: list[str] = field(default_factory=list)
     random_walks: list[str] = field(default_factory=list)
     arrivals: dict[str, float] = field(default_factory=dict)
+    anonymous: bool = False
     salt: str = ""

@@ -10,7 +10,9 @@ from ddde.arrays import Array
 from ddde.schema import personal_data
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import CategoricalColumn
+from ddde.schema.quantiles import COMMON, smoothed
 from ddde.schema.schema import Schema
+from ddde.schema.support import once_each
 from ddde.schema.variable_fitting import MAX_LEVELS, fit_number
 from ddde.schema.variables import Category, Constant, Number, Variable, equal
 
@@ -18,14 +20,21 @@ from ddde.schema.variables import Category, Constant, Number, Variable, equal
 RECURRING = 3
 
 
-def _category(old: Category, column: CategoricalColumn, parsed: Parsed) -> Category:
+def _category(old: Category, column: CategoricalColumn, parsed: Parsed, owners: Array) -> Category:
     [new] = column.learn(parsed, None, True)
     assert isinstance(new, Category)
     values = column.values(new, parsed, None)
-    counts = np.bincount(values[values >= 0].astype(int), minlength=len(new.levels))
+    counts = np.bincount(
+        once_each(np.where(values >= 0, values, np.nan), owners).astype(int),
+        minlength=len(new.levels),
+    )
     counts += np.isnan(values).sum() * (np.array(new.levels) == "")
     known = set(old.levels)
-    added = [i for i, key in enumerate(new.levels) if key not in known and counts[i] >= RECURRING]
+    added = [
+        i
+        for i, key in enumerate(new.levels)
+        if key not in known and counts[i] >= (COMMON if key else RECURRING)
+    ]
     personal = personal_data.in_text(
         old.column, pd.Series([new.levels[i] for i in added], dtype="str")
     )
@@ -42,7 +51,7 @@ def _number(old: Number, values: Array) -> Number:
         new.atoms = [*old.atoms, None]
     if len(known) < 2 * RECURRING:
         return new
-    low, high = float(known[RECURRING - 1]), float(known[-RECURRING])
+    low, high = smoothed(known)[[RECURRING - 1, -RECURRING]].tolist()
     new.low = min(old.low, low)
     new.high = max(old.high, high)
     new.floor = None if old.floor is None or low < old.floor else old.floor
@@ -68,7 +77,7 @@ def _constant(old: Constant, values: Array) -> Variable:
     return fit_number(old.column, both, False, True)
 
 
-def revised(schema: Schema, parsed_columns: Mapping[str, Parsed]) -> Schema:
+def revised(schema: Schema, parsed_columns: Mapping[str, Parsed], owners: Array) -> Schema:
     """Levels are only ever added at the end. Those of a column that advances are not worth adding."""
     variables = []
     for variable, values, stationary in zip(
@@ -82,6 +91,6 @@ def revised(schema: Schema, parsed_columns: Mapping[str, Parsed]) -> Schema:
         elif (
             isinstance(variable, Category) and isinstance(column, CategoricalColumn) and stationary
         ):
-            variable = _category(variable, column, parsed_columns[column.name])
+            variable = _category(variable, column, parsed_columns[column.name], owners)
         variables.append(variable)
     return replace(schema, variables=variables)

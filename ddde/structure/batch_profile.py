@@ -9,6 +9,7 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.io.tables import Chunk
 from ddde.schema import cells, reader
+from ddde.schema.quantiles import COMMON
 from ddde.schema.schema import Schema
 from ddde.structure.duplicates import marks_of
 from ddde.structure.row_index import RowIndex
@@ -92,7 +93,7 @@ class Pace:
         if len(gaps) < MIN_TIMES:
             return None
         tick = float(np.median(gaps))
-        pace = cls(float(times[-1]), tick, float(np.sort(gaps)[-1 - OUTAGES]), [], [])
+        pace = cls(float(times[-COMMON:].mean()), tick, float(np.sort(gaps)[-1 - OUTAGES]), [], [])
         span = tick
         while span <= np.ptp(times) / 2:
             starts = times[times <= times[-1] - span]

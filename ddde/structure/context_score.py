@@ -14,6 +14,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.schema.schema import Schema
+from ddde.schema.structure import Structure
 from ddde.schema.variables import NOVEL, Category, Number
 from ddde.structure import series
 from ddde.structure.entity_baselines import EntityBaselines
@@ -197,6 +198,23 @@ class Context:
         return np.fmax(own, evidence.strength) - np.log(total), evidence.strength > own.clip(
             max=CLEAR
         )
+
+    def without_entities(self, structure: Structure | None) -> Self:
+        """Return it without what it knows of single entities, so that it takes every one for new."""
+        model = self.series
+        if model and structure and structure.entity in (structure.series or ()):
+            sensors = {
+                index: replace(
+                    each, keys=each.keys[:0], level=each.level[-1:], scale=each.scale[-1:]
+                )
+                for index, each in model.sensors.items()
+            }
+            model = replace(model, sensors=sensors)
+        return replace(self, series=model, baselines=None)
+
+    @property
+    def lacks_entities(self) -> bool:
+        return "baseline" in self.tails and self.baselines is None
 
     def arrays(self) -> dict[str, Array]:
         """Return all that it holds, under names of the form ``kind.key.attribute``."""

@@ -273,7 +273,7 @@ class StructureDiscovery:
         return {}
 
     def structure(self) -> Structure:
-        found = Structure(salt=salt_of(self.parsed_table.parsed_columns.values()))
+        found = Structure(anonymous=True, salt=salt_of(self.parsed_table.parsed_columns.values()))
         stated = self.stated
         if not self.detects or (stated.rows == "independent" and not stated.clock):
             found.entity = self._entity({}) if stated.entity or not self.detects else None

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.schema.quantiles import shared_quantiles
 from ddde.schema.schema import Schema
 from ddde.schema.variables import UNSEEN, Category, Constant, Variable, equal
 from ddde.structure.batch_profile import BatchProfile
@@ -103,7 +104,7 @@ class Profile:
         for variable, column in zip(schema.variables, values.T, strict=True):
             known = column[::stride][np.isfinite(column[::stride])]
             measured = len(known) and not isinstance(variable, Category | Constant)
-            quantiles = np.quantile(known, LEVELS, method="nearest").tolist() if measured else []
+            quantiles = shared_quantiles(known, LEVELS).tolist() if measured else []
             whole = shares_of(variable, quantiles, column[::stride])
             stretches = (
                 [

@@ -72,9 +72,9 @@ class Blame(NamedTuple):
         still = np.minimum(since_change(column[order.rows]), order.depth)[places] + 1
         cause[(still >= FROZEN_ROWS) & (spreads.min(0) < -2)] = CAUSES.index("frozen")
         jump = z[:2, JUMP].sum(0)
-        jumped = (np.abs(jump) > np.maximum(SPIKE, np.abs(means[0]) / 2)) & (
-            jump * means[0] > -SPIKE
-        )
+        jumped = np.abs(jump) > np.maximum(SPIKE, np.abs(means[0]) / 2)
+        # A step within a shift, or back from one, is no spike.
+        jumped &= (np.abs(jump) > np.abs(means[1:]).max(0, initial=0)) & (jump * means[0] > -SPIKE)
         amounts = np.where(jumped, residuals.jumps[places], residuals.away[places])
         # A row without a past shows no more than that it is off itself.
         is_spike = jumped | (order.depth[places] < LENGTHS[1] - 1)

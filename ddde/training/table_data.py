@@ -16,14 +16,14 @@ from ddde.io.raw_file import File
 from ddde.io.tables import Chunk, Table, open_table
 from ddde.model.fitted import mark_of
 from ddde.model.migrations import early_runs
-from ddde.schema import cells, reader, source_formats
+from ddde.schema import cells, reader, source_formats, support
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.structure import messages, splits
 from ddde.structure.batch_profile import BatchProfile, Load
 from ddde.structure.discovery import Rows, StructureDiscovery, StructureOptions
-from ddde.structure.row_index import RowIndexer, owners_of
+from ddde.structure.row_index import RowIndexer
 from ddde.training.data import table_splits
 from ddde.training.data.base import RowsDataModule
 from ddde.training.data.options import FitOptions
@@ -133,6 +133,8 @@ class TableDataModule(PairedDataModule):
         row_index = indexer(chunk)
         rng = np.random.default_rng(self.seed)
 
+        owners = table_splits.individuals(parsed_table, structure, row_index)
+        anonymous = bool(structure and structure.anonymous and not options.continuous)
         usable = parsed_table.readable
         if structure is None:
             times = row_index.times[usable] if self.time_split else None
@@ -145,15 +147,16 @@ class TableDataModule(PairedDataModule):
                 parsed_table, structure, row_index, usable, size, rng
             )
 
-        schema = self.learned(
-            partial(self._schema, parsed_table, chunk, structure, fitted, row_index.entities)
-        )
+        if anonymous:
+            fitted = self._without_isolated(parsed_table, fitted, owners)
+
+        schema = self.learned(partial(self._schema, parsed_table, chunk, structure, fitted, owners))
         values = schema.values(parsed_table.parsed_columns)
         if self.stored is not None:
             self.constraints = ConstraintSet.from_json(self.stored["constraints"])
         elif structure and not options.continuous:
             records = Records.of_chunk(schema, chunk, parsed_table.parsed_columns, values)
-            records.owners = owners_of(row_index.entities)
+            records.owners = owners
             self.constraints = ConstraintSet.fit(records, fitted)
             del records
         if self.label is not None:
@@ -176,7 +179,14 @@ class TableDataModule(PairedDataModule):
             )
             self.profile.batch = batch
         entities = table_splits.kept_together(structure, row_index, fitted)
-        train, validation = self.split(schema, values[fitted], values[held_out], rng, entities)
+        rows = (
+            support.redrawn(
+                schema, values[fitted], owners[fitted], np.random.default_rng([self.seed, 3])
+            )
+            if anonymous
+            else values[fitted]
+        )
+        train, validation = self.split(schema, rows, values[held_out], rng, entities)
         self.notes += self.constraints.lines(Records.of(schema, values[:0]))
         apart = np.append(fitted[validation], held_out)
         if dataset:
@@ -228,10 +238,10 @@ class TableDataModule(PairedDataModule):
         chunk: Chunk,
         structure: Structure | None,
         fitted: Array,
-        entities: Array,
+        owners: Array,
     ) -> Schema:
         schema = table_splits.schema_of(
-            parsed_table, structure, fitted, not self.options.continuous, entities
+            parsed_table, structure, fitted, not self.options.continuous, owners
         )
         if structure and not self.options.continuous:
             found = reader.matched(chunk, list(parsed_table.parsed_columns))
@@ -240,8 +250,10 @@ class TableDataModule(PairedDataModule):
             ]
             schema = replace(schema, columns=columns)
             schema.source_formats = source_formats.learn(
-                schema.columns, chunk, parsed_table.parsed_columns, schema.anchor
+                schema.columns, chunk, parsed_table.parsed_columns, schema.anchor, owners
             )
+            if schema.anchor and (dates := schema.source_formats[schema.anchor].dates):
+                schema.last_time = dates.span.values[-1]
         return schema
 
     def _calibration_size(self, rows: Array) -> int:
@@ -262,6 +274,15 @@ class TableDataModule(PairedDataModule):
         kept = table_splits.without_duplicates(parsed_table, chunk, rows)
         if len(kept) < len(rows):
             self.notes.append(f"Left out {counted(len(rows) - len(kept), 'repeated row')}.")
+        return kept
+
+    def _without_isolated(self, parsed_table: ParsedTable, rows: Array, owners: Array) -> Array:
+        kept = table_splits.without_isolated(parsed_table, rows, owners)
+        if len(kept) < len(rows):
+            left_out = counted(len(rows) - len(kept), "row")
+            self.notes.append(
+                f"Left out {left_out} with a number so far from all others that it would stand out."
+            )
         return kept
 
     def _anomalous(self, chunk: Chunk, name: str, rows: Array) -> Array:

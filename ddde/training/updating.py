@@ -26,7 +26,7 @@ from ddde.errors import InputError, counted
 from ddde.io.tables import Table
 from ddde.model.calibration import discovery_threshold
 from ddde.model.fitted import FittedModel, layout_of
-from ddde.schema import source_formats
+from ddde.schema import source_formats, support
 from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import ParsedTable
 from ddde.schema.reader import Reader
@@ -38,7 +38,7 @@ from ddde.structure import splits
 from ddde.structure.batch_profile import Load
 from ddde.structure.context_score import AFRESH
 from ddde.structure.profile import Profile
-from ddde.structure.row_index import NO_KEY, RowIndex, RowIndexer
+from ddde.structure.row_index import RowIndex, RowIndexer
 from ddde.tasks.sampling.sampler import Sampler
 from ddde.tasks.score import drift
 from ddde.training.conditionals import ConditionalsTraining
@@ -151,11 +151,14 @@ class UpdateDataModule(PairedDataModule):
         if len(rows) < MIN_ROWS:
             raise InputError(f"There are {len(rows)} rows; an update needs at least {MIN_ROWS}.")
         row_index = RowIndexer(structure, parsed_table.columns, chunk, self.parse_options)(chunk)
+        owners = table_splits.individuals(parsed_table, structure, row_index)
         weight = self.weight or len(rows)
 
         def learned(rows: Array) -> Schema:
             schema = revised(
-                earlier.schema, {n: each.at(rows) for n, each in parsed_columns.items()}
+                earlier.schema,
+                {n: each.at(rows) for n, each in parsed_columns.items()},
+                owners[rows],
             )
             return replace(schema, structure=structure, last_time=parsed_table.last_time(schema))
 
@@ -179,17 +182,15 @@ class UpdateDataModule(PairedDataModule):
 
         size = min(len(rows) // 3, splits.MAX_CALIBRATION) * self.options.calibrated
         fitted, held_out = table_splits.divide(parsed_table, structure, row_index, rows, size, rng)
+        fitted = table_splits.without_isolated(parsed_table, fitted, owners)
         for index, variable in enumerate(schema.variables):
             if isinstance(variable, Constant):
                 drawn[np.isfinite(drawn[:, index]), index] = variable.value
         taken = rng.permutation(fitted)[: max(round(len(fitted) * len(drawn) / weight), MIN_ROWS)]
         both = np.concatenate([drawn[: round(len(drawn) * len(fitted) / len(rows))], values[taken]])
         if earlier.schema.source_formats:
-            owners = np.where(
-                row_index.entities == NO_KEY, -np.arange(len(values)), row_index.entities
-            )
             records = Records.of(schema, both)
-            records.owners = np.append(1 + np.arange(len(both) - len(taken)), owners[taken])
+            records.owners = np.append(-1 - np.arange(len(both) - len(taken)), owners[taken])
             self.constraints = ConstraintSet.fit(records, np.arange(len(both)), earlier.constraints)
         if self.options.calibrated:
             self.as_before = self.as_before[:: 1 + len(rows) // MAX_DRAWN]
@@ -208,6 +209,7 @@ class UpdateDataModule(PairedDataModule):
         if self.warm_start:
             effort = EFFORT * self.options.conditionals_effort
             self.options = replace(self.options, effort=EFFORT, conditionals_effort=effort)
+        both[-len(taken) :] = support.redrawn(schema, values[taken], owners[taken], rng)
         self.split(schema, rng.permutation(both), values[held_out], rng)
 
     def fingerprint(self) -> dict[str, object]:

@@ -128,7 +128,7 @@ def to_6(record: Record) -> None:
         _rename(record["profile"], "sway", "fluctuation")
     if scorer := record.get("scorer"):
         scorer.pop("screened", None)
-        scorer["whole_row"] = None
+        scorer |= {"whole_row": None, "violation_prior": 0.01}
         has_chain = scorer.get("orders")
         scorer["kind"] = "density" if has_chain else "cells" if "smoothed" in scorer else "image"
     if parts := record.pop("parts", None):

@@ -26,6 +26,9 @@ from ddde.schema.variables import Category, Number
 from ddde.structure import neighbours
 from ddde.tasks.impute.pooling import NeighbourPool, Prediction
 
+# Where this share of a column is missing, that says more of a row than a guess at the value would.
+SPARSE = 0.25
+
 
 @dataclass
 class ImputationModel:
@@ -126,7 +129,8 @@ class Imputation:
         for index in np.flatnonzero(self.open[rows].any(0)).tolist():
             own = self.open[rows, index]
             distributions[index] = self.conditional_model.distribution(values[own], index)
-            completed[own, index] = distributions[index].best_guess()
+            if self.wanted[:, index].mean() < SPARSE:
+                completed[own, index] = distributions[index].best_guess()
         return distributions, self.records_with(completed, rows)
 
     def pool(self, rows: Array) -> NeighbourPool:

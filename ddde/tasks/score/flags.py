@@ -10,6 +10,7 @@ from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.calibration import DEFAULT_RATE, discovery_threshold
 from ddde.model.fitted import FittedModel
+from ddde.model.manifest import ENTITIES
 from ddde.structure.context_score import CAUSES
 from ddde.tasks.score import drift
 from ddde.tasks.score.reasons import explain, in_context
@@ -79,6 +80,10 @@ def notes(scorer: RowScorer, threshold: float | None, scores: Array) -> list[str
     if (known := scorer.model.calibration) is None:
         return []
     blank = [f"is_anomaly is blank: {known.shortfall(DEFAULT_RATE)}."] * (threshold is None)
+    if scorer.model.context and scorer.model.context.lacks_entities:
+        blank.append(
+            f"Without a readable {ENTITIES} beside the model, every entity is judged as a new one."
+        )
     p_values = known.p_values(scores)
     return (
         blank

@@ -81,7 +81,7 @@ class RowScorer:
         self._loads: list[Load] = []
 
     @cached_property
-    def _column_drifts(self) -> list[drift.Drift]:
+    def column_drifts(self) -> list[drift.Drift]:
         return drift.by_column(self.model, self.source) if isinstance(self.source, Reader) else []
 
     @cached_property
@@ -92,7 +92,7 @@ class RowScorer:
             assert self.model.profile and self.model.profile.batch
             clock = next(iter(self.indexer.structure.clock), "")
             found += batch.faults(
-                self.model.profile.batch, Load.joined(self._loads), clock, bool(self._column_drifts)
+                self.model.profile.batch, Load.joined(self._loads), clock, bool(self.column_drifts)
             )
         for constraint, rows in self._violations:
             if isinstance(constraint, UniqueKey) and not any(each.column is None for each in found):
@@ -100,7 +100,7 @@ class RowScorer:
                 found.append(
                     drift.Drift(constraint.target, "duplicate keys", len(rows) / self._count, words)
                 )
-        return found + self._column_drifts
+        return found + self.column_drifts
 
     @property
     def _count(self) -> int:
@@ -203,7 +203,7 @@ class RowScorer:
 
     def excused(self, values: Array) -> Array:
         """A constant that has changed for the whole file is one finding, and not one a row."""
-        for found in (found for found in self._column_drifts if found.constant is not None):
+        for found in (found for found in self.column_drifts if found.constant is not None):
             index = int(found.constant or 0)
             variable = self.model.schema.variables[index]
             assert isinstance(variable, Category | Constant)

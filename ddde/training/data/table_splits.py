@@ -8,16 +8,16 @@ import pandas as pd
 from torch import Tensor
 
 from ddde.arrays import Array
+from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.fitted import standardised
-from ddde.schema import reader
-from ddde.schema.columns import Column, DatetimeColumn
+from ddde.schema import reader, support
+from ddde.schema.columns import MEASURED, Column, DatetimeColumn
 from ddde.schema.inference import ParsedTable
 from ddde.schema.quantiles import COMMON
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
-from ddde.schema.variable_fitting import fit_number
-from ddde.schema.variables import Category, Number, Variable
+from ddde.schema.variables import Category
 from ddde.structure import duplicates, series, splits
 from ddde.structure.profile import Profile
 from ddde.structure.row_index import NO_KEY, RowIndex, RowIndexer, owners_of
@@ -27,6 +27,7 @@ from ddde.training.paired import IndexedRows
 # What comes this often among the later rows, and never before, is a change and no anomaly.
 RECURRING_ROWS = 5
 RECURRING_SHARE = 0.01
+MOST_ISOLATED = 0.1
 
 
 def without_duplicates(parsed_table: ParsedTable, chunk: Chunk, rows: Array) -> Array:
@@ -95,18 +96,25 @@ def divide(
     return fitted, held_out
 
 
-def _without_own_atoms(variable: Variable, values: Array, owners: Array) -> Variable:
-    """A value that recurs only because one entity does is that entity's, and must not be stored."""
-    if not isinstance(variable, Number):
-        return variable
-    if all(
-        len(np.unique(owners[values == atom])) >= COMMON for atom in filter(None, variable.atoms)
-    ):
-        return variable
-    _, once = np.unique(duplicates.groups_of([owners, values]), return_index=True)
-    return replace(
-        fit_number(variable.column, values[once], variable.whole, True), part=variable.part
-    )
+def individuals(
+    parsed_table: ParsedTable, structure: Structure | None, row_index: RowIndex
+) -> Array:
+    """Return a key for each row, equal for the rows of one individual. An entity that is modelled is a thing."""
+    if structure is None or structure.entity in parsed_table.parsed_columns:
+        return np.arange(len(row_index.entities))
+    return owners_of(row_index.entities)
+
+
+def without_isolated(parsed_table: ParsedTable, rows: Array, owners: Array) -> Array:
+    """Leave out the rows with a number so far from all others that the model would give it away."""
+    far = np.zeros(len(rows), bool)
+    for column in parsed_table.columns:
+        if column.kind in MEASURED:
+            far |= support.isolated(
+                parsed_table.parsed_columns[column.name].values[rows], owners[rows]
+            )
+    # Where many rows have such a cell, as in a wide table, long tails are the table's nature.
+    return np.asarray(rows[~far] if far.mean() < MOST_ISOLATED else rows)
 
 
 def schema_of(
@@ -114,27 +122,25 @@ def schema_of(
     structure: Structure | None,
     fitted: Array,
     atoms: bool,
-    entities: Array,
+    owners: Array,
 ) -> Schema:
     """Learn the schema of the fitted rows, with new levels as likely as the training data shows them to be."""
-    schema = parsed_table.schema(fitted, atoms)
+    schema = replace(parsed_table.schema(fitted, atoms), structure=structure)
     if structure is None or not atoms:
-        return replace(schema, structure=structure)
-    values = schema.values(
-        {name: parsed.at(fitted) for name, parsed in parsed_table.parsed_columns.items()}
-    )
-    owners = owners_of(entities)[fitted]
+        return schema
+    parsed_columns = {name: each.at(fitted) for name, each in parsed_table.parsed_columns.items()}
+    schema = support.shared(schema, schema.values(parsed_columns), owners[fitted])
+    if not schema.features:
+        raise InputError(
+            f"No column has values that {COMMON} individuals share, and a model keeps no rarer ones. Fit more rows."
+        )
     variables = [
         replace(v, unseen=float(np.clip(structure.arrivals[v.column], v.unseen, 0.9)))
         if isinstance(v, Category) and v.column in structure.arrivals
-        else _without_own_atoms(v, own, owners)
-        for v, own in zip(schema.variables, values.T, strict=True)
+        else v
+        for v in schema.variables
     ]
-    return replace(
-        schema,
-        variables=variables,
-        structure=structure,
-    )
+    return replace(schema, variables=variables)
 
 
 def kept_together(structure: Structure | None, row_index: RowIndex, rows: Array) -> Array | None:

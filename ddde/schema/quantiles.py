@@ -16,6 +16,12 @@ MAX_COMMON = 300
 QUANTILES = 33
 
 
+def once_each(values: Array, owners: Array) -> Array:
+    """Return the known values, with each counted once for each individual."""
+    pairs = pd.DataFrame({"value": values, "owner": owners})[np.isfinite(values)]
+    return np.asarray((pairs if pairs["owner"].is_unique else pairs.drop_duplicates())["value"])
+
+
 def smoothed(ordered: Array) -> Array:
     """Replace each of some ascending values that is not common by the mean of the five around it."""
     if len(ordered) < COMMON:

@@ -10,10 +10,10 @@ from ddde.arrays import Array
 from ddde.io.arrow import UNTYPED, as_text, decoded, is_text
 from ddde.io.tables import Chunk
 from ddde.resolution import on_grid
-from ddde.schema import cells, support, time_features
+from ddde.schema import cells, time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn, as_modelled
-from ddde.schema.quantiles import Quantiles
+from ddde.schema.quantiles import Quantiles, once_each
 from ddde.schema.synthetic_ids import IdShape
 
 TICKS = (time_features.DAY, time_features.HOUR, 1800, 900, 300, 60, 1)
@@ -72,7 +72,7 @@ def parts_of(seconds: Array) -> pd.DatetimeIndex:
 
 
 def _dates(column: DatetimeColumn, raw: Parsed, seconds: Array, owners: Array) -> DateRange | None:
-    if not len(known := support.once_each(seconds, owners)):
+    if not len(known := once_each(seconds, owners)):
         return None
     tick = next((tick for tick in TICKS if on_grid(np.unique(known), tick).mean() > 0.95), 0.001)
     dates = DateRange(Quantiles.of(known), tick)

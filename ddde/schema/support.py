@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.schema.quantiles import COMMON, shared_quantiles, smoothed
+from ddde.schema.quantiles import COMMON, once_each, shared_quantiles, smoothed
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import fit_number
 from ddde.schema.variables import Category, Number, Variable
@@ -19,12 +19,6 @@ TAIL = 15
 ISOLATED = 10
 # An attribute is fixed if this share of an individual's later rows repeat its first value.
 FIXED = 0.9
-
-
-def once_each(values: Array, owners: Array) -> Array:
-    """Return the known values, with each counted once for each individual."""
-    pairs = pd.DataFrame({"value": values, "owner": owners})[np.isfinite(values)]
-    return np.asarray((pairs if pairs["owner"].is_unique else pairs.drop_duplicates())["value"])
 
 
 def support(values: Array, owners: Array) -> Array:

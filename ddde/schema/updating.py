@@ -10,9 +10,8 @@ from ddde.arrays import Array
 from ddde.schema import personal_data
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import CategoricalColumn
-from ddde.schema.quantiles import COMMON, smoothed
+from ddde.schema.quantiles import COMMON, once_each, smoothed
 from ddde.schema.schema import Schema
-from ddde.schema.support import once_each
 from ddde.schema.variable_fitting import MAX_LEVELS, fit_number
 from ddde.schema.variables import Category, Constant, Number, Variable, equal
 

@@ -23,7 +23,7 @@ TYPO = 0.005
 BROKEN_PATTERN = 0.005
 FAR_DATE = 0.005
 DUPLICATE_ROW = 0.004
-STRAY_NEGATIVE = 0.3
+STRAY_NEGATIVE = 0.02
 
 # A row that violates a constraint has a wrong cell with odds of this figure over the constraint's
 # exception rate. Arithmetic seldom has true exceptions, and other kinds often do. A kind that is

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from ddde.arrays import Array
 from ddde.benchmarks import broad, command_timing, corruption
@@ -167,7 +167,9 @@ def detection_auroc(real: pd.DataFrame, drawn: pd.DataFrame) -> float:
     codes = ordinal_codes(pd.concat([real, drawn], ignore_index=True))
     is_drawn = np.arange(len(codes)) >= len(real)
     trees = HistGradientBoostingClassifier(random_state=0)
-    return float(cross_val_score(trees, codes, is_drawn, cv=3, scoring="roc_auc").mean())
+    # Drawn rows may be sorted, and folds in their order would then score under 0.5.
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    return float(cross_val_score(trees, codes, is_drawn, cv=folds, scoring="roc_auc").mean())
 
 
 def copied_share(rows: pd.DataFrame, train: pd.DataFrame) -> float:
@@ -177,7 +179,8 @@ def copied_share(rows: pd.DataFrame, train: pd.DataFrame) -> float:
 
 
 def drawn(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
-    table = _without_names(path)
+    # Both halves have the digits that the fitted file is written with.
+    table = _without_names(path).map(lambda x: float(f"{x:.15g}") if isinstance(x, float) else x)
     order = np.random.default_rng(seed).permutation(len(table))
     train = table.iloc[np.sort(order[: len(table) // 2])]
     test = table.iloc[order[len(table) // 2 :]]

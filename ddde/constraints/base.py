@@ -128,6 +128,10 @@ class Constraint:
         """Return the chance that :meth:`solve` gives a wrong cell's very value, (n,)."""
         return np.full(len(records), 0.99 if self.directed else 0.0)
 
+    def typicality(self, records: Records) -> Array:
+        """Return the share of rows that keep it in the same way as each row, where there are several ways, (n,)."""
+        return np.ones(len(records))
+
     def exception_rate(self, records: Records) -> Array:
         """Return the chance that a row violates it, by Laplace's rule of succession, (n,)."""
         return np.full(len(records), 1 - self.compliance + 1 / (1 + self.support))

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 
 MAX_LEVELS = 50
 MAX_ROWS = 4000
-LEAST_ROWS = 8
+LEAST_ROWS = 4
 # The share of a number's remaining variance that a category must explain.
 LEAST_EXPLAINED = 0.3
 # The 10th and 90th percentiles of a Gaussian are this many standard deviations apart.

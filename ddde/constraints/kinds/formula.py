@@ -195,6 +195,12 @@ class Formula(Constraint):
         """Return the target's grid, which a product's tolerance is 0.51 of. A sum needs no rounding."""
         return round(self.tolerance / 0.51, MAX_PLACES) if self.product else 0.0
 
+    def typicality(self, records: Records) -> Array:
+        """A remainder that few rows have may be one error that recurs."""
+        with np.errstate(all="ignore"):
+            codes = pd.factorize(np.broadcast_to(self._remainder(records), len(records)))[0] + 1
+        return np.asarray(np.bincount(codes)[codes] / max(len(codes), 1))
+
     def certainty(self, records: Records, name: str) -> Array:
         """Several remainders leave the value open, and so does rounding where it hides a step of a term."""
         certainty = np.full(len(records), 0.99 / len(self.remainders.common))

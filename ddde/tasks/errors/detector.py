@@ -24,9 +24,11 @@ class ErrorDetector:
 
     Attributes:
         uses_other_rows: Whether it needs the rest of the file. ``score`` leaves such detectors out.
+        is_estimate: Whether its odds come from a fitted density, and so must be calibrated on the file.
     """
 
     uses_other_rows: ClassVar[bool] = True
+    is_estimate: ClassVar[bool] = False
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         if not abstract:

@@ -1,6 +1,5 @@
 """Fitting, by expectation-maximisation, how often each hypothesis about a column's cells holds."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +10,6 @@ from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.finding import Finding
 
 ROUNDS = 20
-# The rate among the rows that share a value is shrunk, as if this many more of them were ordinary.
-PSEUDO_ROWS = 100
 PSEUDO_ERRORS = 5
 TEMPER = 0.72
 TEMPERED_FROM = 0.1
@@ -61,35 +58,23 @@ def _cleanness(odds: Array, shares: Array, certain: float, cells: int) -> float:
 def calibrate(findings: Sequence[Finding], table: CellTable) -> None:
     """Scale each finding's odds by the rate of errors that is expected over the rate that is found, in place.
 
-    Errors fall on all columns and values alike. So a column with many suspects mostly has a heavy tail,
-    and a value with many is one that rows predict badly. High odds are tempered too, since the
-    conditionals and the neighbours see much of the same evidence. A finding with evidence from a
-    spelling or a key is left as it is.
+    Errors fall on all columns alike, so a column with many suspects mostly has a heavy tail or true
+    exceptions of its own. High odds are tempered too, since the conditionals and the neighbours see
+    much of the same evidence. A finding with evidence from a spelling or a key is left as it is.
     """
     estimated = [
         each for each in findings if not (each.proposal.exact or each.proposal.corroborates)
     ]
-    values = [(f.column, int(table.vocabulary(f.column).codes[f.row])) for f in estimated]
-    in_column = defaultdict[int, float](float)
-    with_value = defaultdict[tuple[int, int], float](float)
-    for finding, (column, code) in zip(estimated, values, strict=True):
-        in_column[column] += finding.probability
-        with_value[column, code] += finding.probability
-
-    odds = np.zeros(len(estimated))
-    for i, (finding, (column, code)) in enumerate(zip(estimated, values, strict=True)):
-        sharing = table.vocabulary(column).counts[code] + PSEUDO_ROWS
-        others = (in_column[column] - finding.probability) / len(table)
-        others += (with_value[column, code] - finding.probability) / sharing
-        # It is the chance that some cell of the contest is wrong that is calibrated.
-        conflict = finding.probability / finding.share
-        odds[i] = (
-            conflict / (1 - conflict) * priors.AMONG_SUSPECTS / (priors.USUAL_SUSPECTS + others)
-        )
+    columns = np.array([each.column for each in estimated], int)
+    probabilities = np.array([each.probability for each in estimated])
+    shares = np.array([each.share for each in estimated])
+    others = (np.bincount(columns, probabilities)[columns] - probabilities) / len(table)
+    # It is the chance that some cell of a contest is wrong that is calibrated.
+    conflict = probabilities / shares
+    odds = conflict / (1 - conflict) * priors.AMONG_SUSPECTS / (priors.USUAL_SUSPECTS + others)
     odds = np.minimum(odds, TEMPERED_FROM * (odds / TEMPERED_FROM) ** TEMPER)
 
-    shares = np.array([each.share for each in estimated])
-    certain = sum(each.probability for each in findings) - sum(in_column.values())
+    certain = sum(each.probability for each in findings) - probabilities.sum()
     odds *= _cleanness(odds, shares, certain, table.masked.size)
     for finding, probability in zip(estimated, shares * odds / (1 + odds), strict=True):
         finding.probability = float(probability)

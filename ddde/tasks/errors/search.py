@@ -156,6 +156,18 @@ class Search:
         self._explain(found, others)
         return found
 
+    def _calibrate(self, findings: list[Finding]) -> None:
+        """Calibrate the estimates on the file. What a constraint or a cell's form shows stands in any case."""
+        table = self.inspection.table
+        rows = np.array([each.row for each in findings], int)
+        firm = [each for each in self.detectors if not each.is_estimate]
+        odds = combined_odds(firm, rows, table.masked[rows])
+        before = [each.probability for each in findings]
+        calibrate(findings, table)
+        for finding, own, most in zip(findings, odds, before, strict=True):
+            least = finding.share * own[finding.column] / (1 + own[finding.column])
+            finding.probability = max(finding.probability, min(float(least), most))
+
     def findings(self, malformed: Sequence[Suspect], every_row: bool = False) -> list[Finding]:
         """List the suspect cells, the likeliest first.
 
@@ -175,7 +187,7 @@ class Search:
                 rows, hidden, 0.0 if every_row else PURSUED, 1 if every_row else ROUNDS
             )
         if self.inspection.model is None:
-            calibrate(contested, table)
+            self._calibrate(contested)
         findings += [each for each in contested if every_row or each.probability >= LISTED]
         for finding in findings:
             found[finding.row].append(finding)

@@ -48,7 +48,8 @@ class Enforcement(Solver):
         others = [each for each in self.row_wise if id(each) not in self.excused]
         for constraint in others:
             self._excuse(constraint, rng)
-        self.force(each for each in others if each.directed and not each.computes)
+        # Blanking a cell can only ever add missing values, so those rows are rejected instead.
+        self.force(c for c in others if c.directed and not (c.computes or c.of_presence))
 
     def force_all(self) -> None:
         """Cut free cells back to their bounds and constraints, for rows that no draw made valid."""

@@ -9,6 +9,7 @@ import numpy as np
 from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.base import WIDE_REACH, Constraint
+from ddde.constraints.kinds.formula import Formula
 from ddde.constraints.kinds.functional_dependency import FunctionalDependency
 from ddde.constraints.records import UNKNOWN
 from ddde.tasks.errors.detector import ErrorDetector
@@ -66,6 +67,13 @@ class ConstraintDetector(ErrorDetector):
                 found |= is_subgroup[codes] & (codes > 0)
         return found & violated
 
+    def _is_dropped(self, constraint: Constraint, name: str, solved: Array) -> Array:
+        """Say where a field is missing, though the others give its value, or give it but for a remainder."""
+        given = np.isfinite(solved)
+        if isinstance(constraint, Formula) and constraint.remainders.common[1:].size:
+            given = constraint.applies(self.records.replacing(name, 0.0))
+        return np.asarray(np.isnan(self.records[name]) & given)
+
     def _verdicts(self, constraint: Constraint) -> list[Verdict]:
         records = self.records
         columns = self.inspection.columns_of(*constraint.fields)
@@ -78,7 +86,7 @@ class ConstraintDetector(ErrorDetector):
         names = constraint.fields if constraint.directed else []
         solved = {name: constraint.solve(records, name) for name in names}
         # No wrong value in another cell explains why this one is missing.
-        dropped = {name: np.isnan(records[name]) & np.isfinite(solved[name]) for name in solved}
+        dropped = {name: self._is_dropped(constraint, name, solved[name]) for name in solved}
         dropped_somewhere = np.any([np.zeros_like(violated), *dropped.values()], 0)
         verdicts = []
         for name in constraint.fields:
@@ -87,7 +95,9 @@ class ConstraintDetector(ErrorDetector):
             most_odds = np.full(len(records), np.inf)
             if constraint.directed:
                 confirmed = kept & np.isfinite(solved[name])
-                most_odds[confirmed] = priors.MOST_IF_CONFIRMED + exception_rate[confirmed]
+                most_odds[confirmed] = (
+                    priors.MOST_IF_CONFIRMED + exception_rate[confirmed]
+                ) / constraint.typicality(records)[confirmed]
                 # Where many values are missing, missing is an ordinary exception.
                 share = self.inspection.missing_share(name) if dropped[name].any() else 0.0
                 odds[dropped[name]] = prior / (exception_rate[dropped[name]] + share)

@@ -51,7 +51,7 @@ class OutvotedDetector(ListingDetector):
                 best.setdefault(each.target, each.key)
         for target, key in best.items():
             # What another key determines does not follow this one: a town, its postcode and not its state.
-            if any(each.target == target and key not in each.fields for each in dependencies):
+            if any(each.target == target and each.fields[1:] != [key] for each in dependencies):
                 continue
             keys = records.codes(key)
             values = records[target]

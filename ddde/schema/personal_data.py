@@ -101,15 +101,13 @@ def _are_places(keys: pd.Series) -> bool:
     return bool(keys.isin(gazetteer.places()).mean() > 0.5)
 
 
-def _are_known_names(keys: pd.Series) -> bool:
-    """Given names, or a family name run together with one, as in Chinese, Japanese and Korean."""
-    unspaced = keys.str.fullmatch(r"\p{Lo}{2,5}")
-    if unspaced.mean() > MOSTLY:
-        known = keys.str[:1].isin(gazetteer.family_names()) | keys.str[:2].isin(
-            gazetteer.family_names()
-        )
-    else:
-        known = keys.isin(gazetteer.given_names())
+def _are_unspaced_names(keys: pd.Series) -> bool:
+    """Say whether values are a family name run together with a given one, as in Chinese, Japanese and Korean."""
+    if keys.str.fullmatch(r"\p{Lo}{2,5}").mean() < MOSTLY:
+        return False
+    known = keys.str[:1].isin(gazetteer.family_names()) | keys.str[:2].isin(
+        gazetteer.family_names()
+    )
     return bool(known.mean() >= MOSTLY and not _are_places(keys))
 
 
@@ -122,17 +120,20 @@ def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
     keys = pd.Series([*{*parsed.keys} - {""}], dtype="str")
     if len(keys) < MANY or {*words(name)} & THINGS or keys.str.count(" ").median() >= LONGEST_NAME:
         return False
-    if keys.str.fullmatch(r"\p{Lo}+").mean() > MOSTLY and _are_known_names(keys):
+    if _are_unspaced_names(keys):
         return True
     rows = np.flatnonzero(np.isfinite(parsed.values))[:SURVEYED_ROWS]
     owners = parsed.values[rows]
     distinct = []
     for other in others:
         counts = pd.Series(other.values[rows]).value_counts(normalize=True)
+        if counts.empty:
+            continue
         # Another name for the same values, such as a code, tells nothing about them.
-        is_synonym = len(counts) == len(np.unique(owners)) and (
-            other.keys or np.ptp(counts.index) < 2 * len(counts)
+        is_code = other.keys or (
+            np.ptp(counts.index) < 2 * len(counts) and not any(counts.index % 1)
         )
+        is_synonym = len(counts) == len(np.unique(owners)) and is_code
         if (
             len(counts) > 1
             and counts.iloc[0] < MOSTLY
@@ -175,7 +176,11 @@ def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
         else np.inf
     )
     if len(keys) < MANY and rows >= SHARED_ROWS * len(keys) and least < np.inf:
-        least = FEW if named and _are_known_names(keys) else MANY
+        least = (
+            FEW
+            if named and keys.isin(gazetteer.given_names() | gazetteer.family_names()).any()
+            else MANY
+        )
     tokens = keys.str.split(r"[\s,.]+", n=3, regex=True).explode()
     given = tokens.isin(GIVEN_NAMES).groupby(level=0).any()
     numbers = keys.str.fullmatch(IF_MANY) & ~keys.str.fullmatch(RANGE)

@@ -91,6 +91,19 @@ def embedded(codes: Array, rng: np.random.Generator) -> Array:
     return np.asarray(rng.normal(size=(len(distinct), EMBEDDING))[codes])
 
 
+def adjacent(known: Array, rows: Array) -> sparse.csr_array:
+    """Return the weights (rows, known) that interpolate between the other known positions on either side."""
+    before = np.searchsorted(known, rows) - 1
+    after = np.searchsorted(known, rows, "right")
+    # At either end of the file, one side stands for both.
+    sides = np.array(
+        [np.where(before < 0, after, before), np.where(after < len(known), after, before)]
+    )
+    nearness = 1 / np.abs(known[sides] - rows)
+    places = np.tile(np.arange(len(rows)), 2), sides.ravel()
+    return sparse.csr_array(((nearness / nearness.sum(0)).ravel(), places), (len(rows), len(known)))
+
+
 class Forest:
     """The trees of one column.
 

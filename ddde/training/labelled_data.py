@@ -22,7 +22,7 @@ from ddde.schema import reader
 from ddde.schema.inference import Hints
 from ddde.schema.schema import Schema
 from ddde.structure.splits import Splitter
-from ddde.training.data import class_labels
+from ddde.training.data import class_labels, table_splits
 from ddde.training.data.base import RowsDataModule
 from ddde.training.data.batches import Blocks, StepBatches
 from ddde.training.image_data import features_of, shared_unit_schema
@@ -229,7 +229,13 @@ class LabelledFilesDataModule(LabelledDataModule):
         index = index[labelled]
         parsed_table = parse_table(self, chunk, self.hints.ignoring(self.label))
         used = parsed_table.readable
-        schema = self.learned(lambda: parsed_table.schema(used))
+        schema = self.learned(
+            lambda: (
+                table_splits.shared_schema(parsed_table, used)
+                if self.stored is None
+                else parsed_table.schema(used)
+            )
+        )
         names = beside(chunk.cells.take(used), pd.DataFrame({"row": chunk.rows[used] + 1}))
         return schema, schema.values(parsed_table.parsed_columns)[used], names, index[used]
 

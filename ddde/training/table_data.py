@@ -252,8 +252,6 @@ class TableDataModule(PairedDataModule):
             schema.source_formats = source_formats.learn(
                 schema.columns, chunk, parsed_table.parsed_columns, schema.anchor, owners
             )
-            if schema.anchor and (dates := schema.source_formats[schema.anchor].dates):
-                schema.last_time = dates.span.values[-1]
         return schema
 
     def _calibration_size(self, rows: Array) -> int:

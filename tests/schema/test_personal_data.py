@@ -100,6 +100,15 @@ def pairs(count, firsts, lasts):
         ("product name", pairs(60, 100, 100), False),
         ("co", pairs(60, 8, 8), False),
         ("firma", pairs(60, 100, 1), False),
+        ("cell_type", ["CD4 T", "CD8 T", "CD14 Mono"], False),
+        ("mobile_os", ["iOS 17", "iOS 18", "Android 14"], False),
+        ("airport", ["John F Kennedy", "Charles de Gaulle", "Heathrow"], False),
+        ("yearID", range(1950, 2020), False),
+        (
+            "이름",
+            [family + given for family in "김이박최" for given in ("민준", "서연", "지호")],
+            True,
+        ),
     ],
 )
 def test_people_are_told_from_kinds_and_measures(name, values, concealed):
@@ -114,3 +123,34 @@ def test_an_update_keeps_no_addresses_either():
         "model"
     )
     assert "@" not in Path("model/model.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "concealed"),
+    [
+        ("ник", [f"{word}_{n}x" for n, word in enumerate(["drake", "volk", "sova"] * 12)], True),
+        ("zone", [f"{word}_{n}x" for n, word in enumerate(["drake", "volk", "sova"] * 12)], False),
+        (
+            "Land",
+            [
+                "Polen",
+                "Deutschland",
+                "Frankreich",
+                "Italien",
+                "Spanien",
+                "Ungarn",
+                "Griechenland",
+                "Dänemark",
+                "Schweden",
+                "Norwegen",
+                "Litauen",
+            ],
+            False,
+        ),
+    ],
+)
+def test_values_that_fix_other_cells_are_people_unless_they_are_places(name, values, concealed):
+    rng = np.random.default_rng(0)
+    own = pd.DataFrame({name: values, "x": rng.uniform(40, 60, len(values)).round(4)})
+    rows = own.sample(400, replace=True, random_state=0).assign(y=rng.normal(size=400))
+    assert (learned(rows).kinds[name] == "id") == concealed

@@ -21,7 +21,7 @@ from ddde.training.objectives import Objective
 from ddde.training.trainer import quiet_trainer
 from tests.networks import Critic, Normal
 from tests.samples import BRIEF, shop
-from tests.training.test_processes import ENVIRONMENT
+from tests.training.test_ranks import ENVIRONMENT
 
 pytestmark = [
     pytest.mark.conditionals_steps(10),

@@ -20,7 +20,7 @@ from ddde.constraints.records import Records, names_of
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
-from ddde.structure.neighbours import Features, Forest, embedded
+from ddde.structure.neighbours import Features, Forest, adjacent, embedded
 
 TREES = 32
 BAG = 0.8
@@ -30,19 +30,6 @@ MIN_ROWS = 30
 MODE = 0.5
 CALIBRATION_ROWS = 1000
 STRETCHES = np.geomspace(0.01, 3, 120)
-
-
-def _adjacent(known: Array, rows: Array) -> sparse.csr_array:
-    """Return the weights (rows, known) that interpolate between the other known positions on either side."""
-    before = np.searchsorted(known, rows) - 1
-    after = np.searchsorted(known, rows, "right")
-    # At either end of the file, one side stands for both.
-    sides = np.array(
-        [np.where(before < 0, after, before), np.where(after < len(known), after, before)]
-    )
-    nearness = 1 / np.abs(known[sides] - rows)
-    places = np.tile(np.arange(len(rows)), 2), sides.ravel()
-    return sparse.csr_array(((nearness / nearness.sum(0)).ravel(), places), (len(rows), len(known)))
 
 
 def _moved(
@@ -166,7 +153,7 @@ class ColumnPool:
     def _terms(self, own: Array, weights: sparse.csr_array, rows: Array) -> Array:
         """Return what the coefficients multiply at some positions, (n, levels or 1, terms)."""
         terms = []
-        for each in (weights, _adjacent(self.rows, rows)) if self.positions else (weights,):
+        for each in (weights, adjacent(self.rows, rows)) if self.positions else (weights,):
             near = each @ self.truth
             terms += [near - own, near - each @ self.own]
         return np.stack(terms, -1)

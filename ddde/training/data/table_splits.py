@@ -12,9 +12,9 @@ from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.fitted import standardised
 from ddde.schema import reader, support
-from ddde.schema.columns import MEASURED, Column, DatetimeColumn
+from ddde.schema.columns import MEASURED, Column, DatetimeColumn, as_modelled
 from ddde.schema.inference import ParsedTable
-from ddde.schema.quantiles import COMMON
+from ddde.schema.quantiles import COMMON, once_each, shared_quantiles
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.schema.variables import Category
@@ -117,6 +117,22 @@ def without_isolated(parsed_table: ParsedTable, rows: Array, owners: Array) -> A
     return np.asarray(rows[~far] if far.mean() < MOST_ISOLATED else rows)
 
 
+def shared_schema(parsed_table: ParsedTable, rows: Array, owners: Array | None = None) -> Schema:
+    """Learn a schema that holds nothing which too few individuals share. By default each row is one."""
+    schema = parsed_table.schema(rows)
+    parsed_columns = {name: each.at(rows) for name, each in parsed_table.parsed_columns.items()}
+    owners = rows if owners is None else owners[rows]
+    schema = support.shared(schema, schema.values(parsed_columns), owners)
+    if schema.anchor:
+        times = once_each(as_modelled(schema.columns, parsed_columns)[schema.anchor].values, owners)
+        schema.last_time = float(shared_quantiles(times, 1.0)) if len(times) else 0.0
+    if not schema.features:
+        raise InputError(
+            f"No column has values that {COMMON} individuals share, and a model keeps no rarer ones. Fit more rows."
+        )
+    return schema
+
+
 def schema_of(
     parsed_table: ParsedTable,
     structure: Structure | None,
@@ -125,22 +141,16 @@ def schema_of(
     owners: Array,
 ) -> Schema:
     """Learn the schema of the fitted rows, with new levels as likely as the training data shows them to be."""
-    schema = replace(parsed_table.schema(fitted, atoms), structure=structure)
     if structure is None or not atoms:
-        return schema
-    parsed_columns = {name: each.at(fitted) for name, each in parsed_table.parsed_columns.items()}
-    schema = support.shared(schema, schema.values(parsed_columns), owners[fitted])
-    if not schema.features:
-        raise InputError(
-            f"No column has values that {COMMON} individuals share, and a model keeps no rarer ones. Fit more rows."
-        )
+        return replace(parsed_table.schema(fitted, atoms), structure=structure)
+    schema = shared_schema(parsed_table, fitted, owners)
     variables = [
         replace(v, unseen=float(np.clip(structure.arrivals[v.column], v.unseen, 0.9)))
         if isinstance(v, Category) and v.column in structure.arrivals
         else v
         for v in schema.variables
     ]
-    return replace(schema, variables=variables)
+    return replace(schema, variables=variables, structure=structure)
 
 
 def kept_together(structure: Structure | None, row_index: RowIndex, rows: Array) -> Array | None:

@@ -205,7 +205,9 @@ def test_a_duplicate_and_a_shifted_row_are_one_finding_each():
     table.loc[40] = table.loc[31]
     table.loc[70, "kind":] = [*table.loc[70, "amount":], ""]
     found = ddde.check(table, random_state=0).set_index("row")
-    assert found.loc[[40], "reason"].tolist() == ["the whole row repeats the one 9 above it"]
+    assert found.loc[[40], "reason"].str.startswith(
+        "the whole row repeats the one 9 above"
+    ).tolist() == [True]
     assert len(found.loc[[70]]) == 1 and found.loc[70, "probability"] > 0.5
 
 

@@ -1,7 +1,8 @@
 """A value that the rows most like its own do not have: those with its key, near it in time, or similar.
 
 The evidence is the lift L = p(y | neighbours) / p(y). The numerator is a mixture of the neighbours'
-exact values, kernels of three widths around their ranks, and the column's marginal. EM sets the
+exact values, kernels of three widths around their ranks, the same two for the rows just before and after,
+and the column's marginal. EM sets the
 mixture's weights for each column, so a column that its neighbours say little about has a lift near 1.
 A wrong value is taken to follow the marginal, which makes 1 / L the Bayes factor for an error.
 """
@@ -15,7 +16,15 @@ from scipy import sparse
 from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.records import Records
-from ddde.structure.neighbours import Features, Forest, blocks, embedded, in_threads, normal_scores
+from ddde.structure.neighbours import (
+    Features,
+    Forest,
+    adjacent,
+    blocks,
+    embedded,
+    in_threads,
+    normal_scores,
+)
 from ddde.tasks.errors import error_rates
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
@@ -28,6 +37,7 @@ LEAST_TREES = 16
 BAG = 0.55
 LEAF = 2
 MIN_ROWS = 30
+RARITY = 40
 # The scales of the Laplace kernels, in ranks from 0 to 1.
 WIDTHS = (0.004, 0.025, 0.12)
 
@@ -56,13 +66,27 @@ class ColumnNeighbours:
         self.forest = Forest(self.features, self.known, targets, trees, BAG, LEAF, rng)
 
         rows = np.arange(len(values))
-        lifts = self._lifts(rows, self.forest.weights(self.forest.leaves, rows))
+        known = np.flatnonzero(self.known)
+        near = adjacent(known, rows)
+        near = sparse.csr_array(
+            (near.data, known[near.indices], near.indptr), (len(rows), len(rows))
+        )
+        # The rows on either side, and the marginal, do not depend on the row's other cells.
+        self.fixed_lifts = np.vstack([self._lifts(rows, near), np.ones(len(rows))])
+        lifts = np.vstack(
+            [self._lifts(rows, self.forest.weights(self.forest.leaves, rows)), self.fixed_lifts]
+        )
         self.mixture = error_rates.mixture_weights(lifts[:, self.known])
         # That no neighbour has a level which no other row has either is no news.
         self.telling = self.known & (
             self.is_measured | ((self.upto - self.below) * len(ordered) > 1.5)
         )
-        self.log_lift = np.log(self.mixture @ lifts) * self.telling
+        # A level that is far rarer than the column's others is seldom among anyone's neighbours.
+        share = self.upto - self.below
+        self.least_lift = np.exp(-RARITY * share / share[self.known].mean()) * (
+            not self.is_measured
+        )
+        self.log_lift = np.log(np.maximum(self.mixture @ lifts, self.least_lift)) * self.telling
 
     def _lifts(self, rows: Array, weights: sparse.csr_array) -> Array:
         """Return each component's lift at the rows' own values, (components, n)."""
@@ -76,7 +100,7 @@ class ColumnNeighbours:
             masses.append(inside / total)
         share = (self.upto - self.below)[rows].clip(1e-12)
         lifts = [np.bincount(owner, weights.data * mass, len(rows)) / share for mass in masses]
-        return np.array([*lifts, np.ones(len(rows))])
+        return np.array(lifts)
 
     def weights(self, rows: Array, hidden: Array) -> sparse.csr_array:
         """Return the neighbours of some rows, without the features that are ``hidden``, (n, features)."""
@@ -86,8 +110,12 @@ class ColumnNeighbours:
     def log_lifts(self, rows: Array, hidden: Array) -> Array:
         found = self.log_lift[rows]
         if len(some := np.flatnonzero(hidden.any(1) & self.telling[rows])):
+            lifts = self._lifts(rows[some], self.weights(rows[some], hidden[some]))
             found[some] = np.log(
-                self.mixture @ self._lifts(rows[some], self.weights(rows[some], hidden[some]))
+                np.maximum(
+                    self.mixture @ np.vstack([lifts, self.fixed_lifts[:, rows[some]]]),
+                    self.least_lift[rows[some]],
+                )
             )
         return np.asarray(found)
 

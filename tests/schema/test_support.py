@@ -1,0 +1,97 @@
+"""What fewer than five individuals share is neither stored nor drawn."""
+
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ddde
+from ddde.schema.quantiles import Quantiles, shared_quantiles, smoothed
+from tests.samples import quick_detector, seeded
+
+
+@seeded
+@given(st.lists(st.integers(-20, 20), min_size=1, max_size=80))
+def test_smoothing_keeps_the_order_and_the_common_values(numbers):
+    ordered = np.sort(np.array(numbers, float))
+    found = smoothed(ordered)
+    common = (ordered[:, None] == ordered).sum(1) >= 5
+    assert (np.diff(found) >= -1e-12).all()
+    np.testing.assert_array_equal(found[common], ordered[common])
+
+
+@pytest.mark.parametrize("count", [6, 50, 3000])
+def test_no_quantile_is_one_rows_own(count):
+    values = np.random.default_rng(count).lognormal(size=count)
+    assert not np.isin(shared_quantiles(values, np.linspace(0, 1, 50)), values).any()
+    assert not np.isin(Quantiles.of(values).values, values).any()
+    assert not len(Quantiles.of(values).common)
+
+
+@pytest.fixture(scope="module")
+def staff():
+    """Six payslips each. One person has a title of their own, and a salary far from all others."""
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(
+        {
+            "employee_id": [f"E{n:04}" for n in range(150)],
+            "title": ["founder", *rng.choice(["clerk", "engineer"], 149)],
+            "salary": [871_233.5, *rng.normal(50_000, 9000, 149).round(2)],
+            "born": pd.Timestamp("1960")
+            + pd.to_timedelta(rng.choice(14_000, 150, replace=False), "D"),
+        }
+    )
+    return pd.concat([people.assign(hours=rng.normal(160, 8, 150).round(1)) for _ in range(6)])
+
+
+def test_no_ones_own_values_are_stored_or_drawn(staff):
+    model = ddde.DDDE(random_state=0).fit(staff)
+    model.save("model")
+    stored = Path("model/model.json").read_text()
+    assert "founder" not in stored
+    assert not [each for each in {*staff["salary"]} if str(each) in stored]
+    drawn = model.sample(3000)
+    assert set(drawn["title"]) == {"clerk", "engineer"} and drawn["salary"].max() < 150_000
+    assert drawn["born"].isin(staff["born"]).mean() < 0.04
+    assert drawn["salary"].isin(staff["salary"]).mean() < 0.002
+    assert drawn["salary"].std() == pytest.approx(9000, rel=0.2)
+
+
+def test_baselines_lie_in_a_private_file_that_a_model_can_do_without(staff):
+    quick_detector(staff).save("model")
+    private = Path("model/entities.safetensors")
+    assert os.name != "posix" or stat.S_IMODE(private.stat().st_mode) == 0o600
+    own = staff[1:150]
+    swapped = own.assign(salary=np.roll(own["salary"], 1))
+    assert ddde.load("model").detect(swapped)["is_anomaly"].mean() > 0.3
+
+    private.unlink()
+    model = ddde.load("model")
+    result = model.detect(swapped)
+    strangers = swapped.assign(employee_id="X" + swapped["employee_id"])
+    np.testing.assert_array_equal(result["score"], model.anomaly_score(strangers))
+    assert result["is_anomaly"].mean() < 0.04
+    assert any("entities.safetensors" in note for note in result.attrs["notes"])
+
+
+def test_a_model_without_entities_removes_the_earlier_ones_file(staff):
+    quick_detector(staff).save("model")
+    quick_detector(staff[["title", "hours"]]).save("model")
+    assert not Path("model/entities.safetensors").exists()
+
+
+def test_a_rare_level_is_drawn_with_its_own_values():
+    rng = np.random.default_rng(3)
+    grade = np.where(np.arange(1500) % 200, rng.choice(["a", "b"], 1500), "top")
+    pay = pd.Series(grade).map({"a": 30, "b": 60, "top": 400}) * rng.lognormal(0, 0.1, 1500)
+    model = ddde.DDDE(random_state=0).fit(pd.DataFrame({"grade": grade, "pay": pay.round(2)}))
+    for drawn in (
+        model.sample(200, where={"grade": "top"}),
+        model.sample(200, given=pd.DataFrame({"grade": ["top"]})),
+    ):
+        assert 330 < drawn["pay"].median() < 470

@@ -199,3 +199,15 @@ def sensors(count=2400, seed=0):
             "heat": (60 + rng.normal(0.004, 0.02, count).cumsum()).round(3),
         }
     )
+
+
+def holed(rows=60):
+    table = expenses(rows, seed=2).astype(
+        {"kind": "category", "items": "Int64", "member": "boolean"}
+    )
+    table["booked"], table["paid"] = (
+        table[name].dt.tz_localize("Asia/Tokyo") for name in ("booked", "paid")
+    )
+    return table.mask(np.random.default_rng(0).random(table.shape) < 0.15).set_axis(
+        range(rows, 0, -1)
+    )

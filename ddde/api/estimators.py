@@ -111,7 +111,7 @@ class DensityEstimator(TableEstimator):
         return frame
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write ``model.json`` and ``weights.safetensors`` into a folder, for :func:`ddde.load`."""
+        """Write the model's files into a folder, for :func:`ddde.load`."""
         check_is_fitted(self)
         with locked(Path(path)):
             folder.save(self.model_, Path(path))

@@ -55,12 +55,11 @@ def _scorer(model: FittedModel, data: PairedDataModule) -> AnomalyScore | Densit
 def _take_in_calibration_rows(model: FittedModel, data: PairedDataModule) -> None:
     """Place a small table's centres among all its rows. New rows then lie no further off, so the rate still holds."""
     whole_row = model.scorer.whole_row if isinstance(model.scorer, AnomalyScore) else None
-    if (
-        whole_row
-        and whole_row.columns
-        and len(data.train) < SMALL_ROWS
-        and not data.options.contamination
-    ):
+    # An entity's held-out rows could make a centre of their own.
+    has_entities = model.schema.structure and model.schema.structure.entity
+    if len(data.train) >= SMALL_ROWS or data.options.contamination or has_entities:
+        return
+    if whole_row and whole_row.columns:
         held_out = np.concatenate([data.validation_values, data.test_values])
         whole_row.place(torch.cat([data.train, standardised(model.schema, held_out)]), data.seed)
 

@@ -18,7 +18,7 @@ SHARE = 0.03
 SURE = 0.9
 RIDES = {"rides-6000": 6000, "rides-1000": 1000}
 SIZES = ((10_000, 15), (40_000, 15), (10_000, 60))
-FILES = ("hospital", "beers")
+FILES = ("hospital", "beers", "flights")
 PEERS = ("kNN", "IForest", "ECOD", "Gaussian mixture")
 
 

@@ -1,4 +1,4 @@
-"""``ddde benchmark synthetic``: drawn rows of Adult, beside two published samples and real rows."""
+"""``ddde benchmark synthetic``: drawn rows of Adult, beside sequential CART, two published samples and real rows."""
 
 import re
 from typing import Any
@@ -11,9 +11,11 @@ from sklearn.metrics import roc_auc_score
 from ddde.api.estimators import DDDE
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
+from ddde.benchmarks.table_peers import sequential_cart
 from ddde.tasks.sampling import fidelity
 
 PUBLISHED = {"TabSyn": "tabsyn-sample", "TabularARGN": "tabargn-sample", "real rows": "train"}
+CART = "sequential CART"
 SETS = {"adult": None, "adult-500": 500}
 MEASURED_ROWS = 5000
 
@@ -64,6 +66,8 @@ def run(bench: Bench) -> None:
         train = _read(bench, "train")
         test = _read(bench, "test")
         train, test = (rows.sample(frac=1, random_state=seed) for rows in (train, test))
+        if method == CART:
+            return _judged(sequential_cart(train, len(test), seed), train, test)
         if method != "DDDE":
             return _judged(_read(bench, PUBLISHED[method]), train, test)
         train = train[: SETS[set]]
@@ -74,7 +78,7 @@ def run(bench: Bench) -> None:
 
     for name in bench.sets(list(SETS)):
         runs = [("DDDE", seed) for seed in bench.seeds(3)]
-        runs += [(method, 0) for method in PUBLISHED if SETS[name] is None]
+        runs += [(method, 0) for method in (CART, *PUBLISHED) if SETS[name] is None]
         cells = pd.DataFrame(
             bench.cell(measure, set=name, method=method, seed=seed) for method, seed in runs
         )

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from ddde.arrays import Array
 from ddde.constraints.records import Records
 from ddde.resolution import MAX_PLACES, on_grid
 from ddde.schema.quantiles import COMMON, Quantiles
-from ddde.schema.support import support
+from ddde.schema.support import own_repeats
 from ddde.schema.variables import Category, Number
 
 NEIGHBOURS = 5
@@ -158,8 +157,7 @@ def marginals_of(records: Records) -> Iterator[Marginal]:
             continue
         column = records[name]
         kept = np.isfinite(column) & ~np.isin(column, np.array(variable.atoms, float))
-        again = pd.DataFrame({"value": column, "owner": owners}).duplicated().to_numpy()
-        kept &= ~(again & (support(column, owners) < COMMON)) if again.any() else True
+        kept &= ~own_repeats(column, owners)
         if kept.sum() >= MIN_ROWS:
             groups = {each: levels_of(records[each][kept]) for each in small[:MAX_GROUPINGS]}
             yield Marginal.fit(name, column[kept], variable.grid or float(variable.whole), groups)

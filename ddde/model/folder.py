@@ -38,7 +38,7 @@ def save(model: FittedModel, folder: Path) -> None:
     private = {}
     if context := model.context:
         whole = context.arrays()
-        public = context.without_entities(model.schema.structure).arrays()
+        public = context.without_entities(model.schema).arrays()
         tensors |= {f"context.{name}": torch.as_tensor(array) for name, array in public.items()}
         private = {
             f"context.{name}": torch.as_tensor(array)

@@ -5,6 +5,7 @@ The manifest holds the digests of the weights and of ``entities.safetensors``, i
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -48,6 +49,10 @@ def write(
     own = () if holds_model(folder) else (folder / MANIFEST, folder / WEIGHTS, folder / ENTITIES)
     for path in filter(Path.exists, own):
         raise InputError(f"{path} is not part of a ddde model; move it, or choose another folder.")
+    if (folder / ENTITIES).exists() and not os.access(folder / ENTITIES, os.R_OK):
+        raise InputError(
+            f"{folder / ENTITIES} is another user's, and would be lost; choose another folder."
+        )
     weights = _packed(tensors)
     entities = _packed(private) if private else None
     header = {

@@ -25,6 +25,7 @@ from ddde.schema.columns import (
     as_modelled,
 )
 from ddde.schema.notation import date_parsing, number_parsing, time_zones, units
+from ddde.schema.quantiles import once_each, shared_quantiles
 from ddde.schema.schema import Schema
 
 
@@ -269,11 +270,15 @@ class ParsedTable:
             bad |= np.isinf(parsed.values)
         return np.flatnonzero(~bad)
 
-    def last_time(self, schema: Schema) -> float:
-        """The later of the schema's own and these rows'."""
+    def last_time(self, schema: Schema, owners: Array) -> float:
+        """Return the later of the schema's own and about these rows', which is no one individual's."""
         anchor = as_modelled(self.columns, self.parsed_columns).get(schema.anchor or "")
-        times = anchor.values[np.isfinite(anchor.values)] if anchor else np.zeros(0)
-        return float(times.max(initial=schema.last_time))
+        times = once_each(anchor.values, owners) if anchor else np.zeros(0)
+        return (
+            max(schema.last_time, float(shared_quantiles(times, 1.0)))
+            if len(times)
+            else schema.last_time
+        )
 
     def schema(self, fitted: Array, atoms: bool = True) -> Schema:
         """With variables learned from these readable rows."""

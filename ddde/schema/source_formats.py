@@ -13,7 +13,7 @@ from ddde.resolution import on_grid
 from ddde.schema import cells, time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn, as_modelled
-from ddde.schema.quantiles import Quantiles, once_each
+from ddde.schema.quantiles import Quantiles, once_each, shared_quantiles
 from ddde.schema.synthetic_ids import IdShape
 
 TICKS = (time_features.DAY, time_features.HOUR, 1800, 900, 300, 60, 1)
@@ -149,6 +149,7 @@ def extended(
     chunk: Chunk,
     parsed_columns: Mapping[str, Parsed],
     share: float,
+    owners: Array,
 ) -> dict[str, SourceFormat]:
     """With the dates of later rows, which count for ``share``, and with counted ids that start past theirs."""
     found = dict(formats)
@@ -156,9 +157,7 @@ def extended(
     for name, source in formats.items():
         if source.dates and name in times and np.isfinite(new := times[name].values).any():
             levels = np.linspace(0, 1, 2000)
-            later = np.quantile(
-                new[np.isfinite(new)], levels[:: max(round(1 / share), 1)], method="nearest"
-            )
+            later = shared_quantiles(once_each(new, owners), levels[:: max(round(1 / share), 1)])
             span = Quantiles.of(
                 np.append(
                     source.dates.span(levels[:: max(round(1 / max(1 - share, 1e-3)), 1)]), later

@@ -12,7 +12,7 @@ from ddde.arrays import Array
 from ddde.schema.quantiles import COMMON, once_each, shared_quantiles, smoothed
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import fit_number
-from ddde.schema.variables import Category, Number, Variable
+from ddde.schema.variables import Category, Constant, Number, Variable
 
 # A tail's scale is the mean excess of this many individuals, and a value this many scales past them is isolated.
 TAIL = 15
@@ -25,6 +25,12 @@ def support(values: Array, owners: Array) -> Array:
     """Count, for each row, the individuals that have its value, (n,)."""
     counts = pd.Series(once_each(values, owners)).value_counts()
     return np.asarray(counts.reindex(values, fill_value=0))
+
+
+def own_repeats(values: Array, owners: Array) -> Array:
+    """Say which rows only repeat, for one individual, a value that too few individuals share, (n,)."""
+    again = pd.DataFrame({"value": values, "owner": owners}).duplicated().to_numpy()
+    return np.asarray(again & (support(values, owners) < COMMON)) if again.any() else again
 
 
 def _category(variable: Category, values: Array, owners: Array) -> Category | None:
@@ -70,7 +76,7 @@ def shared(schema: Schema, values: Array, owners: Array) -> Schema:
             variables.append(_number(variable, own, owners))
         elif isinstance(variable, Category) and variable.part == "value":
             variables.append(_category(variable, own, owners))
-        else:
+        elif not (isinstance(variable, Constant) and 0 < len(once_each(own, owners)) < COMMON):
             variables.append(variable)
     return replace(schema, variables=[each for each in variables if each is not None])
 

@@ -43,8 +43,8 @@ def _category(old: Category, column: CategoricalColumn, parsed: Parsed, owners: 
     return replace(old, levels=[*old.levels, *levels], labels=[*old.labels, *labels])
 
 
-def _number(old: Number, values: Array) -> Number:
-    known = np.sort(values[np.isfinite(values)])
+def _number(old: Number, values: Array, owners: Array) -> Number:
+    known = np.sort(once_each(values, owners))
     new = replace(old)
     if np.isnan(values).sum() >= RECURRING and None not in old.atoms:
         new.atoms = [*old.atoms, None]
@@ -84,7 +84,7 @@ def revised(schema: Schema, parsed_columns: Mapping[str, Parsed], owners: Array)
     ):
         column = schema.by_name[variable.column]
         if isinstance(variable, Number):
-            variable = _number(variable, values)
+            variable = _number(variable, values, owners)
         elif isinstance(variable, Constant):
             variable = _constant(variable, values)
         elif (

@@ -14,7 +14,6 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.schema.schema import Schema
-from ddde.schema.structure import Structure
 from ddde.schema.variables import NOVEL, Category, Number
 from ddde.structure import series
 from ddde.structure.entity_baselines import EntityBaselines
@@ -199,10 +198,11 @@ class Context:
             max=CLEAR
         )
 
-    def without_entities(self, structure: Structure | None) -> Self:
+    def without_entities(self, schema: Schema) -> Self:
         """Return it without what it knows of single entities, so that it takes every one for new."""
         model = self.series
-        if model and structure and structure.entity in (structure.series or ()):
+        keys = (schema.structure and schema.structure.series) or ()
+        if model and any(schema.kinds[name] == "id" for name in keys):
             sensors = {
                 index: replace(
                     each, keys=each.keys[:0], level=each.level[-1:], scale=each.scale[-1:]

@@ -209,7 +209,12 @@ class StructureDiscovery:
         # Numbers alone, or a meter, at each tick of a clock are a series even if none resembles the last.
         labelled = any(self.columns[name].kind == "category" for name in self.keys.keys() - keys)
         regular = (bool(found.clock) and not labelled) or len(free) < len(sensors)
-        regular = regular and _tied(order) < 0.5 and trends.ticks(order.steps(order.times))
+        regular = (
+            regular
+            and len(order) > trends.MIN_ROWS
+            and _tied(order) < 0.5
+            and trends.ticks(order.steps(order.times))
+        )
         dependent = (
             regular
             or not free
@@ -221,12 +226,12 @@ class StructureDiscovery:
             # The clock is context, and is never to blame. A column that moves slowly, or has no
             # other to be set against, would go on being flagged after a change that lasts.
             alone = len(sensors) == 1 and not labelled
-            slow = (
-                n
-                for n in free
-                if alone or trends.slow_share(*self._values(order, n)) > SOMEWHAT_SLOW
-            )
-            found.by_series = [*found.clock, *slow]
+            found.by_series = list(found.clock)
+            for name in free:
+                own, values = self._values(order, name)
+                is_long = np.sum(own.depth > 0) >= trends.MIN_ROWS
+                if is_long and (alone or trends.slow_share(own, values) > SOMEWHAT_SLOW):
+                    found.by_series.append(name)
 
     def _random_walks(self, found: Structure, times: Array, arriving: bool) -> list[str]:
         # A few entities that come one after another make the whole look as if it wandered.

@@ -9,6 +9,7 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.schema.quantiles import shared_quantiles
 from ddde.schema.schema import Schema
+from ddde.schema.support import own_repeats
 from ddde.schema.variables import UNSEEN, Category, Constant, Variable, equal
 from ddde.structure.batch_profile import BatchProfile
 
@@ -93,8 +94,8 @@ class Profile:
             self.batch = BatchProfile(**self.batch)
 
     @classmethod
-    def of(cls, schema: Schema, values: Array, in_order: bool) -> Self:
-        """``in_order`` says that the rows come as later ones will, by time or by entity."""
+    def of(cls, schema: Schema, values: Array, in_order: bool, owners: Array | None = None) -> Self:
+        """``in_order`` says that the rows come as later ones will. ``owners`` are their individuals."""
         count = len(values)
         stride = 1 + len(values) // MAX_ROWS
         sizes = [
@@ -102,7 +103,10 @@ class Profile:
         ]
         profile = cls(count, [], [], sizes, [])
         for variable, column in zip(schema.variables, values.T, strict=True):
-            known = column[::stride][np.isfinite(column[::stride])]
+            counted = np.isfinite(column[::stride])
+            if owners is not None:
+                counted &= ~own_repeats(column[::stride], owners[::stride])
+            known = column[::stride][counted]
             measured = len(known) and not isinstance(variable, Category | Constant)
             quantiles = shared_quantiles(known, LEVELS).tolist() if measured else []
             whole = shares_of(variable, quantiles, column[::stride])

@@ -237,6 +237,16 @@ class Sensor:
         scales = np.sqrt(np.diag(self.covariance[place]))
         return np.asarray((features - self.centre[place, :, None]) / scales[:, None])
 
+    def with_entities_of(self, earlier: Self) -> Self:
+        """Return it with the entities that only an earlier sensor knows."""
+        absent = np.flatnonzero(~np.isin(earlier.keys, self.keys))
+        return replace(
+            self,
+            keys=np.append(earlier.keys[absent], self.keys),
+            level=np.append(earlier.level[absent], self.level),
+            scale=np.append(earlier.scale[absent], self.scale),
+        )
+
     def moved(self, timeline: Timeline, column: Array, share: float) -> Self:
         """Return it with each entity's level moved by ``share`` towards that of later rows. New entities are added."""
         order, values = timeline.order.known(column)

@@ -133,6 +133,8 @@ class SeriesModel:
             i: s.residuals(timeline, values[:, i], block, None) for i, s in sensors.items()
         }
         sensors = {i: s.fitted(residuals[i], len(rows)) for i, s in sensors.items()}
+        if earlier:
+            sensors = {i: s.with_entities_of(earlier.sensors[i]) for i, s in sensors.items()}
         period = order.times.min(), order.times.max(), np.median(order.steps(order.times))
         model = cls(sensors, block, np.array(period))
 

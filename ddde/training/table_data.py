@@ -152,6 +152,15 @@ class TableDataModule(PairedDataModule):
 
         schema = self.learned(partial(self._schema, parsed_table, chunk, structure, fitted, owners))
         values = schema.values(parsed_table.parsed_columns)
+        modelled = {variable.column for variable in schema.variables}
+        if lost := [
+            c.name
+            for c in schema.columns
+            if c.kind in ("category", "constant") and c.name not in modelled
+        ]:
+            self.notes.append(
+                f"Not modelled, since no five individuals share a value: {', '.join(map(repr, lost))}."
+            )
         if self.stored is not None:
             self.constraints = ConstraintSet.from_json(self.stored["constraints"])
         elif structure and not options.continuous:

@@ -26,6 +26,7 @@ from ddde.errors import InputError, counted
 from ddde.io.tables import Table
 from ddde.model.calibration import discovery_threshold
 from ddde.model.fitted import FittedModel, layout_of
+from ddde.model.manifest import ENTITIES
 from ddde.schema import source_formats, support
 from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import ParsedTable
@@ -38,7 +39,7 @@ from ddde.structure import splits
 from ddde.structure.batch_profile import Load
 from ddde.structure.context_score import AFRESH
 from ddde.structure.profile import Profile
-from ddde.structure.row_index import RowIndex, RowIndexer
+from ddde.structure.row_index import RowIndex, RowIndexer, owners_of
 from ddde.tasks.sampling.sampler import Sampler
 from ddde.tasks.score import drift
 from ddde.training.conditionals import ConditionalsTraining
@@ -146,12 +147,17 @@ class UpdateDataModule(PairedDataModule):
         structure = earlier.schema.structure or Structure()
         parsed_table = ParsedTable.following(chunk, earlier.schema, self.parse_options)
         self.notes += parsed_table.notes
+        if earlier.context and earlier.context.lacks_entities:
+            self.notes.append(
+                f"The earlier model has no readable {ENTITIES}, so this one knows no entity's habits."
+            )
         parsed_columns = parsed_table.parsed_columns
         rows = table_splits.without_duplicates(parsed_table, chunk, parsed_table.readable)
         if len(rows) < MIN_ROWS:
             raise InputError(f"There are {len(rows)} rows; an update needs at least {MIN_ROWS}.")
         row_index = RowIndexer(structure, parsed_table.columns, chunk, self.parse_options)(chunk)
-        owners = table_splits.individuals(parsed_table, structure, row_index)
+        is_thing = structure.entity in parsed_columns
+        owners = np.arange(len(chunk.rows)) if is_thing else owners_of(row_index.entities)
         weight = self.weight or len(rows)
 
         def learned(rows: Array) -> Schema:
@@ -160,7 +166,9 @@ class UpdateDataModule(PairedDataModule):
                 {n: each.at(rows) for n, each in parsed_columns.items()},
                 owners[rows],
             )
-            return replace(schema, structure=structure, last_time=parsed_table.last_time(schema))
+            return replace(
+                schema, structure=structure, last_time=parsed_table.last_time(schema, owners)
+            )
 
         schema = learned(rows)
         self.as_before = earlier.schema.values(parsed_columns)[rows]
@@ -173,7 +181,7 @@ class UpdateDataModule(PairedDataModule):
         share = len(rows) / (len(rows) + weight)
         if earlier.schema.source_formats:
             schema.source_formats = source_formats.extended(
-                schema.source_formats, schema.columns, chunk, parsed_columns, share
+                schema.source_formats, schema.columns, chunk, parsed_columns, share, owners
             )
         drawn = Sampler(earlier).values(min(weight, MAX_DRAWN), rng)
         if share < AFRESH and not self._shows_change(schema, values[rows], p_values[normal], drawn):
@@ -188,16 +196,19 @@ class UpdateDataModule(PairedDataModule):
                 drawn[np.isfinite(drawn[:, index]), index] = variable.value
         taken = rng.permutation(fitted)[: max(round(len(fitted) * len(drawn) / weight), MIN_ROWS)]
         both = np.concatenate([drawn[: round(len(drawn) * len(fitted) / len(rows))], values[taken]])
+        individuals = np.append(-1 - np.arange(len(both) - len(taken)), owners[taken])
         if earlier.schema.source_formats:
             records = Records.of(schema, both)
-            records.owners = np.append(-1 - np.arange(len(both) - len(taken)), owners[taken])
+            records.owners = individuals
             self.constraints = ConstraintSet.fit(records, np.arange(len(both)), earlier.constraints)
         if self.options.calibrated:
             self.as_before = self.as_before[:: 1 + len(rows) // MAX_DRAWN]
             self.past = IndexedRows(
                 values[rows], row_index.at(rows), np.searchsorted(rows, held_out)
             )
-            self.profile = replace(Profile.of(schema, both, False), rows=max(weight, len(rows)))
+            self.profile = replace(
+                Profile.of(schema, both, False, individuals), rows=max(weight, len(rows))
+            )
             if earlier.profile:
                 self.profile.sizes = earlier.profile.sizes
                 self.profile.fluctuation = earlier.profile.fluctuation

@@ -1,22 +1,9 @@
 import pickle
 
-import numpy as np
 from sklearn.utils.estimator_checks import check_estimator
 
 import ddde
-from tests.samples import expenses
-
-
-def holed(rows=60):
-    table = expenses(rows, seed=2).astype(
-        {"kind": "category", "items": "Int64", "member": "boolean"}
-    )
-    table["booked"], table["paid"] = (
-        table[name].dt.tz_localize("Asia/Tokyo") for name in ("booked", "paid")
-    )
-    return table.mask(np.random.default_rng(0).random(table.shape) < 0.15).set_axis(
-        range(rows, 0, -1)
-    )
+from tests.samples import holed
 
 
 def test_the_imputer_passes_scikit_learns_checks(few_steps):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import ddde
 from ddde.schema.quantiles import Quantiles, shared_quantiles, smoothed
-from tests.samples import quick_detector, seeded
+from tests.samples import quick_detector, seeded, shop
 
 
 @seeded
@@ -52,7 +52,9 @@ def staff():
 def test_no_ones_own_values_are_stored_or_drawn(staff):
     model = ddde.DDDE(random_state=0).fit(staff)
     model.save("model")
-    stored = Path("model/model.json").read_text()
+    quick_detector(staff).partial_fit(staff).save("detector")
+    quick_detector(staff).save("first")
+    stored = "".join(path.read_text() for path in Path().glob("*/model.json"))
     assert "founder" not in stored
     assert not [each for each in {*staff["salary"]} if str(each) in stored]
     drawn = model.sample(3000)
@@ -95,3 +97,15 @@ def test_a_rare_level_is_drawn_with_its_own_values():
         model.sample(200, given=pd.DataFrame({"grade": ["top"]})),
     ):
         assert 330 < drawn["pay"].median() < 470
+
+
+def test_a_lone_value_and_a_column_of_rare_levels_are_left_out_and_scoring_goes_on():
+    rows = shop(1000).assign(
+        settlement=[48_250.5, *[np.nan] * 999],
+        tag=[f"odd {chr(97 + n % 25)}" if n < 50 else "usual" for n in range(1000)],
+    )
+    model = quick_detector(rows)
+    model.save("model")
+    assert "48250" not in Path("model/model.json").read_text()
+    assert any("'settlement'" in note for note in model.notes_)
+    assert model.detect(shop(1000, 1).assign(settlement=np.nan, tag="usual")).attrs["notes"] == []

@@ -7,7 +7,7 @@ import ddde
 from ddde.schema.cells import Parsed
 from ddde.structure.row_index import times_of
 from ddde.structure.tail_probability import Tail
-from tests.samples import loaded, quick_detector, shop, structure_of
+from tests.samples import loaded, quick_detector, sensors, shop, structure_of
 
 ROWS = 2400
 
@@ -17,19 +17,6 @@ PAST, NEXT = slice(1800), slice(1800, None)
 
 def hours(count=ROWS):
     return pd.date_range("2024-03-10 18:00", periods=count, freq="h")
-
-
-def sensors(count=ROWS, seed=0):
-    rng = np.random.default_rng(seed)
-    flow = rng.normal(30, 1, count)
-    return pd.DataFrame(
-        {
-            "time": pd.date_range("2024-05-01", periods=count, freq="min"),
-            "flow": flow.round(2),
-            "pressure": (flow / 10 + rng.normal(0, 0.2, count)).round(3),
-            "heat": (60 + rng.normal(0.004, 0.02, count).cumsum()).round(3),
-        }
-    )
 
 
 def visits(first, count, each=20):

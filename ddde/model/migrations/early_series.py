@@ -11,12 +11,14 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.structure.context_score import Context, grouped
 from ddde.structure.row_index import RowIndex
-from ddde.structure.series import SeriesModel
+from ddde.structure.series import FROZEN_ROWS, SeriesModel
+from ddde.structure.window_features import SPREAD
 
 ROWS = 6000
 MAX_ENTITIES = 50
-# The stored scales say nothing of cycles or of heavy tails, so the simulation errs on the wide side.
+# The stored scales say nothing of cycles, so the simulation errs on the wide side.
 CAUTION = 1.5
+GAUSSIAN_SPIKE = 3.0
 # The stored units are those of a mean of this many rows.
 WINDOW = 10
 PERSISTENCES = np.linspace(0, 0.95, 20)
@@ -57,13 +59,19 @@ def upgraded(arrays: dict[str, Array]) -> dict[str, Array]:
     row_index = RowIndex(times, entities, entities, np.full(len(times), np.nan))
     fitted = SeriesModel.fit(values, row_index, sorted(stored))
     assert fitted is not None
+    # Heavy tails show in the calibration scores of spikes, which are logs of z-scores.
+    spike = np.exp(np.quantile(arrays["tails.spike.scores"], 0.99))
+    caution = CAUTION * max(spike / GAUSSIAN_SPIKE, 1.0)
     for index, new in fitted[0].sensors.items():
         sensor = stored[index]
         new.logged = sensor["logged"]
-        new.scale = CAUTION * np.median(new.scale) * sensor["step_unit"]
+        new.scale = caution * np.median(new.scale) * sensor["step_unit"]
         new.keys = sensor["keys"]
         new.level = sensor["last_level"]
         # Only the last level was stored, and not the one that the column returns to.
         new.mobility = max(new.mobility, 1.0)
+        if sensor["longest"].max() > FROZEN_ROWS:
+            # It has stood still before, and the simulation never does.
+            new.covariance[:, SPREAD, SPREAD] = 1e6
     context.adopt(*fitted)
     return context.arrays()

@@ -145,6 +145,11 @@ class Search:
             listed = [each for each in (winner, *rivals) if each.probability >= least]
             found += listed
             winners += [winner.column] * len(listed)
+        # A cell that lost one contest may win the next, and is listed once.
+        by_probability = sorted(range(len(found)), key=lambda i: found[i].probability)
+        kept = sorted({(found[i].row, found[i].column): i for i in by_probability}.values())
+        found = [found[i] for i in kept]
+        winners = [winners[i] for i in kept]
         if not least:
             for i in np.flatnonzero(~hidden.any(1)).tolist():
                 most = float(odds[i].max())

@@ -73,7 +73,9 @@ def _of_share(
     if top == len(now) - 1:
         return "blanks", f"is blank {shares}"
     assert isinstance(variable, Category | Constant)
-    if isinstance(variable, Constant) or len(variable.levels) == 1:
+    if isinstance(variable, Constant) or (
+        len(variable.levels) == 1 and before[0] > 1 - profile.LEAST
+    ):
         was = variable.value if isinstance(variable, Constant) else variable.labels[0]
         changed = values != (was if isinstance(variable, Constant) else 0)
         words = (
@@ -121,6 +123,9 @@ def _moved(
         limit = min(limit, float(profile.angles(0, profile.LEAST)))
     changed = profile.has_changed(before, now, limit)
     changed[:-1] &= has_levels
+    if has_levels and _is_constant(model, index) and now[0] >= before[0]:
+        # It has only kept more closely to its one value.
+        changed[:-1] = False
     if changed.any():
         # Of shares that moved alike, the one that grew is the news.
         top = int(

@@ -102,7 +102,10 @@ def individuals(
     """Return a key for each row, equal for the rows of one individual. An entity that is modelled is a thing."""
     if structure is None or structure.entity in parsed_table.parsed_columns:
         return np.arange(len(row_index.entities))
-    return owners_of(row_index.entities)
+    owners = owners_of(row_index.entities)
+    # Nor are a few machines that a user names as entities.
+    is_few = len(np.unique(owners)) < COMMON and structure.entity not in parsed_table.identifiers
+    return np.arange(len(owners)) if is_few else owners
 
 
 def without_isolated(parsed_table: ParsedTable, rows: Array, owners: Array) -> Array:
@@ -173,7 +176,8 @@ def indexed_rows(
     split = schema.structure.split
     keys = row_index.entities[rows]
     order = np.lexsort((row_index.times[rows], keys * (split != "later")))
-    profile = Profile.of(schema, values[rows[order]], split != "random")
+    owners = owners_of(keys)[order] if schema.structure.entity else None
+    profile = Profile.of(schema, values[rows[order]], split != "random", owners)
     if split == "random":
         return None, profile
     return IndexedRows(values[rows], row_index.at(rows), np.searchsorted(rows, held_out)), profile

@@ -8,6 +8,7 @@ import pytest
 
 import ddde
 from ddde.api import checking
+from ddde.benchmarks import corruption
 from ddde.schema.inference import Hints
 from tests.samples import claims, expenses, table_of
 
@@ -231,3 +232,10 @@ def test_a_repaired_copy_differs_from_its_file_in_the_repaired_cell_alone(cli):
     Path("in.csv").write_bytes(table.to_csv(**options).encode("cp1252"))
     cli("check", "in.csv", "-o", "cells.csv", "--repaired", "out.csv")
     assert Path("out.csv").read_bytes() == clean
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_cell_is_listed_twice(seed):
+    dirty = corruption.plant(claims().astype("str"), np.random.default_rng(seed))[0]
+    dirty["country"] = dirty["country"].mask(dirty.index % 40 == 0, "Italy")
+    assert not ddde.check(dirty, random_state=0).duplicated(["row", "column"]).any()

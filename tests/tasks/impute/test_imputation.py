@@ -6,19 +6,7 @@ import polars as pl
 import pytest
 
 import ddde
-from tests.samples import expenses, shop
-
-
-def holed(rows=60):
-    table = expenses(rows, seed=2).astype(
-        {"kind": "category", "items": "Int64", "member": "boolean"}
-    )
-    table["booked"], table["paid"] = (
-        table[name].dt.tz_localize("Asia/Tokyo") for name in ("booked", "paid")
-    )
-    return table.mask(np.random.default_rng(0).random(table.shape) < 0.15).set_axis(
-        range(rows, 0, -1)
-    )
+from tests.samples import expenses, holed, shop
 
 
 def test_impute_keeps_known_cells_types_and_the_index(detector):

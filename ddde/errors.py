@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 @contextmanager
 def as_input_error() -> Iterator[None]:
-    """For a library's checks of a user's input."""
+    """Turn the failure of a library's check of a user's input into an ``InputError``."""
     try:
         yield
     except ValueError as error:
@@ -19,7 +19,7 @@ def as_input_error() -> Iterator[None]:
 
 
 def counted(count: int, noun: str) -> str:
-    """For messages: "1 row" or "2,000 rows"."""
+    """Write a count with its noun, as in "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 

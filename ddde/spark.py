@@ -76,7 +76,7 @@ class _Job:
             yield from self.scored(pa.table(batch)).to_batches()
 
     def keyed(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """With each row's series, by the same keys as on one machine."""
+        """Add the key of each row's series, as it would be on one machine."""
         schema = self._model().schema
         structure = replace(schema.structure or Structure(), clock={})
         for batch in filter(len, batches):

@@ -41,7 +41,7 @@ def _row_scores(model: FittedModel, data: PairedDataModule) -> Array:
 
 
 def _topped_up(tail: Tail, earlier: FittedModel, data: PairedDataModule) -> Tail:
-    """With the earlier model's scores of the new rows, which stand to it as the next rows will to this one.
+    """Top a tail up with the earlier model's scores of the new rows, which it had not seen either.
 
     After an abrupt change they would dull the threshold, and its own calibration scores serve instead.
     """

@@ -60,7 +60,7 @@ def _by_model(table: Table, model: FittedModel, hints: Hints, moves: bool) -> Ch
 def check_table(
     table: Table, model: FittedModel | None, hints: Hints, seed: int, progress: bool = False
 ) -> CheckResult:
-    """Without a model, fit the table itself in folds. ``progress`` shows a bar, as the command does."""
+    """Check a table against a model or, without one, against a fit of itself in folds."""
     if model is not None:
         return _by_model(table, model, hints, progress)
     chunk = _whole(table)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 
 def _assigned(old: pd.Series, rows: Any, new: pa.ChunkedArray) -> pd.Series:
-    """In the column's own dtype wherever that can hold the new cells."""
+    """Return a column with new cells, in its own dtype wherever that can hold them."""
     values = new.take(np.asarray(rows)).to_pandas()
     column = old.copy()
     if old.isna().all() and old.dtype.kind in "OM":

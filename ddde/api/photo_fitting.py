@@ -31,7 +31,7 @@ OUTLINED = 0.1
 
 
 def fit_patches(patches: Array, seed: int, held_out: Array | None = None) -> PatchModel:
-    """With ``held_out`` patches to stop on, a critic is trained too, and kept whatever it adds."""
+    """Fit the patches' density. Given ``held_out`` patches to stop on, a critic is trained and kept too."""
     x = torch.tensor(patches).float()
     centre = x.mean(0)
     basis = torch.eye(x.shape[1])
@@ -80,7 +80,7 @@ def _fitted(model: FittedModel, photos: Photos, kept: Array, seed: int) -> Fitte
 def _cross_fitted(
     model: FittedModel, photos: Photos, kept: Array, chosen: Array, seed: int
 ) -> Array:
-    """For the chosen photos, by scorers that did not see them: (n, whole, worst, highest and median patch)."""
+    """Score the chosen photos out of fold: as a whole, and by their worst, highest and median patch."""
     fold = _folds(photos.rows, seed)
     found = np.zeros((len(chosen), 4))
     for number in np.unique(fold[chosen]):

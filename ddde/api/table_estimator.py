@@ -81,7 +81,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _table(self, X: Any, partial: bool = False) -> Table:
-        """With ``partial``, a frame may have no columns at all."""
+        """Turn a user's rows into a table. With ``partial``, a frame may have no columns at all."""
         names = list(self.model_.schema.by_name)
         if isinstance(X, pd.DataFrame) and not self.model_.from_array:
             levels = [name for name in X.index.names if name is not None and name not in X]

@@ -24,7 +24,7 @@ from ddde.training.configs import config_path
 
 @cache
 def code_digest() -> str:
-    """Of the package's source and its shipped configs."""
+    """Return a hash of the package's source and its shipped configs."""
     paths = [
         *Path(ddde.__file__).parent.rglob("*.py"),
         *config_path("table").parent.rglob("*.yaml"),

@@ -20,5 +20,5 @@ def trained(
 
 @torch.no_grad()
 def error(module: WeightedClassifierModule, rows: tuple[Tensor, Tensor]) -> float:
-    """In percent."""
+    """Return the classification error, in percent."""
     return 100 * error_rate(module(rows[0]), rows[1])

@@ -93,7 +93,7 @@ def _cell_figures(
 
 
 def _seconds(rows: int, columns: int) -> dict[str, Any]:
-    """On bananas, with every third column cut into levels."""
+    """Time a check of bananas, with every third column cut into levels."""
     table = pd.DataFrame(toys.Bananas(columns).sample(rows, np.random.default_rng(0)).round(3))
     table = table.apply(
         lambda cells: cells if cells.name % 3 else "level " + cells.round().astype("str")

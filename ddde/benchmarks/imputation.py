@@ -27,7 +27,7 @@ CODES = 10_000
 
 
 def _taxis(root: Path) -> pd.DataFrame:
-    """With a duration, since the peers take no times, and without the 200-level zones."""
+    """Read the rides with a duration, since the peers take no times, and without the 200-level zones."""
     rides = pd.read_csv(root / "tables" / "taxis.csv", parse_dates=["pickup", "dropoff"])
     seconds = (rides.pop("dropoff") - rides.pop("pickup")).dt.total_seconds()
     return rides.drop(columns=["pickup_zone", "dropoff_zone"]).assign(seconds=seconds)
@@ -45,7 +45,7 @@ SETS: dict[str, Callable[[Path], pd.DataFrame]] = {
 
 
 def blanks(table: pd.DataFrame, pattern: str, rng: np.random.Generator) -> Array:
-    """At random, or with a chance that rises with the rank of one numeric column, which stays whole."""
+    """Choose cells to remove: at random, or more often where one complete numeric column is high."""
     if pattern == PATTERNS[0]:
         return np.asarray(rng.random(table.shape) < SHARE)
     cause = rng.choice(table.select_dtypes("number").columns)
@@ -91,7 +91,7 @@ def _forests(table: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def _miceforest(table: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Without mean matching, whose draws would raise its error."""
+    """Impute with miceforest, without the mean matching whose draws would raise its error."""
     kernel = ImputationKernel(table, mean_match_candidates=0, random_state=seed)
     kernel.mice(ROUNDS)
     return kernel.complete_data()

@@ -48,7 +48,7 @@ def miss_forest(table: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def _donors(real_leaves: Array, drawn_leaves: Array, rng: np.random.Generator) -> Array:
-    """For each drawn row, a random real row of the same leaf."""
+    """Choose, for each drawn row, a random real row of the same leaf."""
     order = np.argsort(real_leaves, kind="stable")
     first = np.searchsorted(real_leaves[order], drawn_leaves, side="left")
     last = np.searchsorted(real_leaves[order], drawn_leaves, side="right")

@@ -80,7 +80,7 @@ def _read_like(path: Path, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
-    """On a file that holds few errors or none, little should be listed, and less repaired."""
+    """Count what is listed and repaired in a file that holds few errors or none."""
     if path.parent.name == "wild":
         _text(path).to_csv(path := scratch / "table.csv", index=False)
     listed = scratch / "cells.csv"

@@ -123,7 +123,7 @@ def _read(experiment: Experiment, options: Namespace) -> None:
 
 
 def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFolder:
-    """On the first rank: check the folder and the data, and only then write anything."""
+    """Check the folder and the data on the first rank, and only then write anything."""
     folder = _claim(experiment, options, held) if options.out and options.out.exists() else None
     _read(experiment, options)
     folder = folder or _claim(experiment, options, held)

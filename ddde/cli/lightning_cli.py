@@ -101,7 +101,7 @@ class Experiment(LightningCLI):
                 data[name] = str(Path(data[name]).absolute())
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        """Without the W&B logger and the callbacks that need a folder; ``ddde fit`` adds those."""
+        """Make a Trainer without the W&B logger and the callbacks that need a folder; ``ddde fit`` adds those."""
         settings = dict(vars(self.config_init.trainer))
         given = settings["callbacks"] or []
         bar = [Progress()] if settings["enable_progress_bar"] is not False else []

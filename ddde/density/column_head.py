@@ -129,7 +129,7 @@ def starting_outputs(bias: Tensor, components: int) -> None:
 
 
 def over_cells(cdf: Tensor, pdf: Tensor, step: Tensor, whole: Tensor | None) -> Tensor:
-    """From a distribution at :meth:`Histogram.cell_ends`: a count's mean density, or else the density."""
+    """Return a count's mean density, or else the density, from a distribution at :meth:`Histogram.cell_ends`."""
     if whole is None:
         return pdf.squeeze(0)
     below, above = cdf.unbind()
@@ -212,7 +212,7 @@ class ColumnHead:
         return self.f.sum(PARAMETERS) - ends.sum(PARAMETERS) / 2
 
     def _area_up_to(self, segment: Segment) -> Tensor:
-        """The same integral from 0 to u, less half of f at the first knot."""
+        """Return the critic's integral from 0 to u, less half of f at the first knot."""
         up_to_knot = _pick(self.f.cumsum(PARAMETERS), segment.knot).squeeze(PARAMETERS)
         within = segment.share * segment.left.lerp(segment.right, segment.share / 2)
         return up_to_knot.sub(segment.left, alpha=0.5) + within

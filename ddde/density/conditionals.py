@@ -273,7 +273,7 @@ class Conditionals(nn.Module):
         return x[:, self.categories].where(known[:, len(self.gates) :], torch.nan)
 
     def inputs(self, x: Tensor, known: Tensor) -> Inputs:
-        """Of rows (n, d), of which the cells (n, cells) that are not ``known`` are hidden."""
+        """Encode rows (n, d) for the network, and hide the cells (n, cells) that are not ``known``."""
         count = len(self.gates)
         known = known[:, self.order]
         values = self.layout.numbers(x).to(self.edges.dtype)
@@ -429,7 +429,7 @@ class Conditionals(nn.Module):
         return self._number_log_likelihood(head, ends), wrong
 
     def targets(self, x: Tensor) -> Targets:
-        """Of rows (n, d). g is the column's own distribution; for a number, half of it is heavy tails."""
+        """Prepare rows (n, d) as targets. g is the column's own distribution, half heavy tails for a number."""
         active = self.layout.active(x)
         # A number without a gate has -1 for it, which picks the column of padding.
         features = [*self.gates, *self.categories]
@@ -456,7 +456,7 @@ class Conditionals(nn.Module):
         return sum(terms[1:], terms[0])
 
     def log_probs(self, outputs: Outputs, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each cell of x, (n, cells): log p under the outputs, and log g for a wrong cell."""
+        """Return log p under the outputs, and log g for a wrong cell, for each cell of x, (n, cells)."""
         targets = self.targets(x)
         right = self.log_likelihood(outputs, targets)
         return right[self.places].T, targets.wrong[self.places].T

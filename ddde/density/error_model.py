@@ -44,13 +44,13 @@ OUT_OF_PLACE = 0.1
 
 
 def log_odds(log_likelihoods: Tensor, rates: Tensor) -> Tensor:
-    """From log q (hypotheses, n, cells) and π (hypotheses, 1, cells or 1)."""
+    """Return the log-odds of an error (n, cells), from log q (hypotheses, n, cells) and π (hypotheses, 1, cells or 1)."""
     joint = log_likelihoods + rates.log()
     return joint[FIRST_WRONG:].logsumexp(0) - joint[:FIRST_WRONG].logsumexp(0)
 
 
 def novel_log_odds(novelty: Array) -> Array:
-    """Of cells that the schema prices, because training never showed their kind."""
+    """Return the log-odds of an error in cells of a kind that training never showed."""
     return np.where(novelty > 0, novelty + math.log(priors.ARBITRARY * priors.NEW_LEVEL), NEVER)
 
 

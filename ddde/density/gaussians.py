@@ -66,7 +66,7 @@ class GaussianMixture(Reference):
         return numbers.mul_(active[layout.numeric]), levels * active[layout.categorical]
 
     def _plain_log_prob(self, x: Tensor) -> Tensor:
-        """Of rows of plain numbers, with no pass over each component's columns but the product and its square."""
+        """Return log p of rows of plain numbers, with one product and one square for each component."""
         values = pad(self.layout.numbers(x), (1, 0), value=1.0)
         each = (self.whiten.diagonal(dim1=1, dim2=2).log() - LOG_SQRT_TWO_PI).sum(1, keepdim=True)
         with torch.autocast(x.device.type, enabled=False):

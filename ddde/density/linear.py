@@ -12,7 +12,7 @@ FAR = 4.0
 
 
 def _patterns(covariance: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each distinct row of ``known``, the inverse covariance of its known cells, with zeros elsewhere.
+    """Invert the covariance of the known cells, for each distinct row of ``known``, with zeros elsewhere.
 
     Returns:
         The patterns (m, d), their inverses (m, d, d), and each row's pattern (n,).

@@ -83,7 +83,7 @@ def chain_settings(layout: Layout, rows: int, generator: torch.Generator) -> dic
 
 
 def weight_decay(layout: Layout, rows: int) -> float:
-    """For a chain: more columns bring more inputs that are only noise to any one of them.
+    """Return a chain's weight decay. More columns bring more inputs that are only noise to any one of them.
 
     On a small table the likeliest chain would also tell its own rows from others by their density.
     It is held back until it hardly can, at some cost in likelihood.

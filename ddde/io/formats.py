@@ -91,7 +91,7 @@ READERS: dict[Reader, tuple[str, tuple[bytes, ...]]] = {
 
 
 def reader_for(file: File) -> Reader:
-    """By the name's suffix or, failing that, by the first bytes."""
+    """Choose a file's reader by its suffix or, failing that, by its first bytes."""
     if file.path.is_dir():
         return parquet.read
     suffix = Path(file.path.name.lower().removesuffix(".gz")).suffix

@@ -8,7 +8,7 @@ Item = TypeVar("Item")
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """The same items, each next one made in a thread while the caller has the last."""
+    """Yield the items, and make each next one in a thread while the caller has the last."""
     source = iter(items)
     done = object()
     with ThreadPoolExecutor(1, "ddde-ahead") as pool:

@@ -23,7 +23,7 @@ def _grid(rows: list[list[Any]]) -> Grid:
 
 
 def _sheet(book: CalamineWorkbook, name: str) -> list[list[Any]]:
-    """From row 1, so that rows keep their numbers, and from the first column in use."""
+    """Read a sheet from row 1, so that rows keep their numbers, and from the first column in use."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
 
     def typed(cell: Any) -> Any:

@@ -88,7 +88,7 @@ class AnomalyScore(nn.Module):
         return log_prob, distance, whole
 
     def score(self, distance: Array, whole: Array, log_odds: Array) -> Array:
-        """From :meth:`forward`'s last two results, and the log of each row's summed odds."""
+        """Combine :meth:`forward`'s last two results with the log of each row's summed odds, (n,)."""
         evidence, middle, spread = self.usual.tolist()
         return np.asarray(
             np.logaddexp(log_odds - evidence, np.arcsinh((distance - middle) / spread)) + whole

@@ -173,7 +173,7 @@ class LevelDistribution(VariableDistribution):
         )
 
     def log_prob_of_values(self, values: Array) -> Array:
-        """For the schema's values, (points, n)."""
+        """Return the log-probabilities of the schema's values, (points, n)."""
         level = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
         chance = np.take_along_axis(self.chances, level, 0)
         chance = np.where(self.values[level] == values, chance, NOVEL)

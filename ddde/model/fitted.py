@@ -177,7 +177,7 @@ class FittedModel:
         return np.asarray(self._apply(lambda x, _: [self.density.log_prob(x)], values, small)[0])
 
     def log_prob_up_to_constant(self, values: Tensor) -> Tensor:
-        """The same for a tensor, differentiable in its numbers and on its device."""
+        """Return :meth:`log_density_up_to_constant` of a tensor, differentiable in its numbers and on its device."""
         variables: list[Any] = self.schema.variables
         if values.ndim != 2 or values.shape[1] != len(variables):
             raise InputError(
@@ -212,7 +212,7 @@ class FittedModel:
         return self.log_density_up_to_constant(values)
 
     def cell_log_odds(self, values: Array) -> Array:
-        """That each variable's cell is wrong, (n, variables)."""
+        """Return the log-odds that each variable's cell is wrong, (n, variables)."""
         chunks = np.array_split(values, 1 + values.size // CHUNK_CELLS)
         return np.concatenate([self.conditional_model.log_odds(chunk) for chunk in chunks])
 
@@ -245,7 +245,7 @@ class FittedModel:
     def evaluate(
         self, values: Array, evidence: Evidence | None = None, local: Array | None = None
     ) -> Scores:
-        """Without ``evidence``, each row is taken to be alone. ``local`` is the score of an image's patches."""
+        """Score rows, each alone if there is no ``evidence``. ``local`` is the score of an image's patches."""
         log_density, score, _ = self.row_scores(values)
         by_context = np.zeros(len(values), bool)
         if self.patches:

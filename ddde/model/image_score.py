@@ -55,7 +55,7 @@ class ImageScore(nn.Module):
 
     @classmethod
     def fit(cls, schema: Schema, x: Tensor, shape: Sequence[int] | None, seed: int) -> Self:
-        """From standardised rows."""
+        """Fit the score to standardised rows."""
         numbers = [variable for variable in schema.variables if isinstance(variable, Number)]
         origin, unit = torch.tensor([(number.centre, number.scale) for number in numbers]).T
         scorer = cls(x.shape[1], 1, shape)

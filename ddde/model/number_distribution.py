@@ -23,7 +23,7 @@ MAX_VALUES = 1000
 
 
 def _floats(y: Any) -> Array:
-    """With NaN for any kind of missing value."""
+    """Convert to floats, with NaN for any kind of missing value."""
     values = np.asarray(y)
     return np.asarray(np.where(pd.isna(values), np.nan, values), float)
 
@@ -112,7 +112,7 @@ class NumberDistribution(VariableDistribution):
 
     @property
     def _for_drawing(self) -> Self:
-        """Without the share that is kept for wild values."""
+        """Return the distribution without the share that is kept for wild values."""
         return replace(self, head=replace(self.head, stray=1e-12), bisections=DRAW_BISECTIONS)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
@@ -143,7 +143,7 @@ class NumberDistribution(VariableDistribution):
         return self._against_rows(self.log_prob_of_values, _floats(y))
 
     def mean(self) -> Array:
-        """Without the small share that is kept for wild values, (n,)."""
+        """Return the means (n,), without the small share that is kept for wild values."""
         return np.asarray(
             self._blockwise(NumberDistribution._mean, np.zeros((1, len(self))), 100)[0]
         )
@@ -166,7 +166,7 @@ class NumberDistribution(VariableDistribution):
         return guess
 
     def probabilities(self) -> pd.DataFrame:
-        """For a count: a column for each usual value. The first and last include those beyond them."""
+        """Return a count's probabilities, by usual value. The first and last include those beyond them."""
         low, high = int(self.variable.low), int(self.variable.high)
         if not self.variable.whole or high - low >= MAX_VALUES:
             raise InputError(

@@ -66,7 +66,7 @@ class PatchModel:
         return -found.cpu().float().numpy().reshape(patches.shape[:2])
 
     def joined(self, whole: Array, local: Array | None) -> Array:
-        """Without the patches' score, they are taken to be ordinary."""
+        """Join the whole image's score with its patches', which are taken to be ordinary if not given."""
         own = np.column_stack(
             [whole, np.full(len(whole), self.origin[1]) if local is None else local]
         )

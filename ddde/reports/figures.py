@@ -49,7 +49,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def data_uri(figure: Figure) -> str:
-    """For a page that stands alone."""
+    """Encode a figure for a page that stands alone."""
     with without_font_warnings():
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -30,7 +30,7 @@ BEARING = 5
 def _similar(
     cells: CellTable, findings: Sequence[Finding], suspect: set[int], columns: list[int]
 ) -> list[list[int]]:
-    """For each finding, the rows without one that are most like its row in the other columns."""
+    """Find, for each finding, the rows without one that are most like its row in the other columns."""
     pool = np.setdiff1d(np.arange(len(cells)), list(suspect))
     pool = pool[:: 1 + len(pool) // POOL]
     rows = np.array([f.row for f in findings], int)
@@ -56,7 +56,7 @@ def _similar(
 
 
 def _chosen(findings: Sequence[Finding]) -> list[int]:
-    """As many as a page holds, taken from the causes in turn."""
+    """Choose as many findings as a page holds, from the causes in turn."""
     causes = pd.Series([(f.column, f.proposal.cause) for f in findings], dtype=object)
     return sorted(causes.groupby(causes).cumcount().nsmallest(MAX_FINDINGS).index)
 

@@ -58,7 +58,7 @@ class Parsed(NamedTuple):
 
 
 def listed(values: Any) -> list[str]:
-    """None, one name or marker, or several of them, as a list of text."""
+    """Turn None, one name or marker, or several of them, into a list of text."""
     return [] if values is None else [*map(str, np.atleast_1d(np.array(values, dtype=object)))]
 
 

@@ -51,7 +51,7 @@ class Hints:
 
     @classmethod
     def given(cls, ignore: Any, kinds: Any, missing: Any, decimal: Any, date_order: Any) -> Self:
-        """From the options of these names, any of which may be None."""
+        """Make hints from the options of these names, any of which may be None."""
         parse_options = ParseOptions(tuple(cells.listed(missing)), decimal, date_order)
         return cls(dict(kinds or {}), parse_options).ignoring(ignore)
 
@@ -168,7 +168,7 @@ class ParsedTable:
 
     @classmethod
     def following(cls, chunk: Chunk, schema: Schema, parse_options: ParseOptions) -> Self:
-        """The same rows again, read as they were when the schema was learned."""
+        """Read rows as they were read when the schema was learned."""
         modelled = [column for column in schema.columns if column.kind not in UNMODELLED]
         found = reader.matched(chunk, [column.name for column in modelled])
         settled = reader.settle(modelled, found, parse_options)
@@ -281,7 +281,7 @@ class ParsedTable:
         )
 
     def schema(self, fitted: Array, atoms: bool = True) -> Schema:
-        """With variables learned from these readable rows."""
+        """Learn a schema's variables from these readable rows, and refuse a table with nothing to model."""
         schema = self.any_schema(fitted, atoms)
         if not schema.features:
             found = ", ".join(f"{column.name} ({column.kind})" for column in self.columns[:20])
@@ -291,7 +291,7 @@ class ParsedTable:
         return schema
 
     def any_schema(self, fitted: Array, atoms: bool = True) -> Schema:
-        """The same, even if it leaves nothing to model."""
+        """Learn a schema's variables from these readable rows, even if there are none."""
         modelled = [column for column in self.columns if column.name in self.parsed_columns]
         days = {getattr(column, "day", None) for column in modelled}
         modelled, parsed_columns = (

@@ -45,7 +45,7 @@ def perhaps_id(name: str) -> bool:
 
 
 def _ends_in_id(word: str) -> bool:
-    """As userid does, and bid, lipid and prepaid do not."""
+    """Say whether a word ends in "id" as userid does, and as bid, lipid and prepaid do not."""
     return len(word) > 5 and bool(re.search(r"(?<![acul])(?<!br|ro)id$", word))
 
 

@@ -156,7 +156,7 @@ class Reader:
             yield chunk, parsed_columns
 
     def values(self) -> Array:
-        """Of every row."""
+        """Return the values of every row."""
         return np.concatenate([values for _, values in self])
 
     def whole(self) -> dict[str, Parsed]:
@@ -171,7 +171,7 @@ class Reader:
         return {column.name: column.parse(found[column.name]) for column in self.columns}
 
     def sampled_values(self) -> Array:
-        """Of every row of a small table, and of a uniform sample of a large one."""
+        """Return the values of every row of a small table, or of a uniform sample of a large one."""
         return self.schema.values(self.sampled)
 
     @property

@@ -151,7 +151,7 @@ def extended(
     share: float,
     owners: Array,
 ) -> dict[str, SourceFormat]:
-    """With the dates of later rows, which count for ``share``, and with counted ids that start past theirs."""
+    """Add the dates of later rows, which count for ``share``, and start counted ids past theirs."""
     found = dict(formats)
     times = as_modelled(columns, parsed_columns)
     for name, source in formats.items():

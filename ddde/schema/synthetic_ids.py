@@ -23,7 +23,7 @@ DOMAIN = "@example.com"
 
 
 def _alphabets(values: pd.Series) -> list[str]:
-    """For each position of the commonest shape, the characters that may stand there."""
+    """List, for each position of the commonest shape, the characters that may stand there."""
     values = values.str[:MAX_LENGTH]
     for digits in (HEX, HEX.upper()):
         if (
@@ -71,7 +71,7 @@ class IdShape:
 
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
-        """From the filled cells, as text."""
+        """Learn the shape of a column's filled cells, given as text."""
         values = pd.Series(
             cells.str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True).unique(), dtype="str"
         )

@@ -135,7 +135,7 @@ class BatchProfile:
 
     @classmethod
     def of(cls, load: Load, whole: bool) -> Self:
-        """Only a ``whole`` load, and no sample of it, shows its pace."""
+        """Profile a load. Only a ``whole`` one, and no sample of it, shows its pace."""
         rows = len(load.marks)
         missing = {name: count / rows for name, count in load.missing.items()}
         return cls(rows, *load.repeats(), missing, Pace.of(load.times) if whole else None)

@@ -87,7 +87,7 @@ class Context:
 
     @classmethod
     def fit(cls, schema: Schema, values: Array, row_index: RowIndex, contamination: float) -> Self:
-        """All but the tail of the row's own score. The other views have few parameters, and use every row."""
+        """Fit every view but the row's own score. They have few parameters, and use every row."""
         assert schema.structure is not None
         structure = schema.structure
         context = cls()

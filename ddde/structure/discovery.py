@@ -100,7 +100,7 @@ class StructureDiscovery:
         return trends.runs(codes[codes >= 0]) <= 1.2 * len(keys)
 
     def _arrivals(self, name: str, order: RowOrder, timed: bool) -> float:
-        """Without a clock, names in alphabetical order, or a few in blocks, show only a sorted file."""
+        """Return the share of later rows with a new key. Without a clock, a sorted file shows no arrivals."""
         codes, keys = self.keys[name]
         serial = keys.str.contains(r"\d").mean() > 0.5 or self.columns[name].kind == "id"
         alphabetical = keys.is_monotonic_increasing or keys.is_monotonic_decreasing
@@ -176,7 +176,7 @@ class StructureDiscovery:
         return found
 
     def _series_keys(self, times: Array, sensors: list[str]) -> list[str]:
-        """Those under which rows have distinct times, and most resemble the rows before them."""
+        """Find the keys under which rows have distinct times, and most resemble the rows before them."""
         latest = np.sort(times[np.isfinite(times)])[-KEYED_ROWS:][0]
         times = np.where(times >= latest, times, np.nan)
 

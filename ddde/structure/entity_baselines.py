@@ -79,7 +79,7 @@ class EntityBaselines:
         return np.asarray(found)
 
     def of(self, entities: Array, values: Array, least: int = MIN_ROWS) -> Self:
-        """The same columns' baselines in these rows."""
+        """Compute the baselines of the same columns in these rows."""
         keyed = entities != NO_KEY
         keys, entity = np.unique(entities[keyed], return_inverse=True)
         found = np.zeros((3, len(keys), len(self.variables)))
@@ -120,7 +120,7 @@ class EntityBaselines:
         return -np.log(chance.clip(1e-300)) + 0 * t, usual
 
     def added(self, new: Self) -> Self:
-        """With the baselines of later rows, which :meth:`of` gave."""
+        """Merge in the baselines of later rows, which :meth:`of` gave."""
         keys = np.union1d(self.keys, new.keys)
         both = []
         for baselines in (self, new):

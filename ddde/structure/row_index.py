@@ -155,7 +155,7 @@ class RowIndexer:
 
 
 def salt_of(parsed_columns: Iterable[Parsed]) -> str:
-    """From the rows themselves, so that every process of a run takes the same one."""
+    """Derive a salt from the rows themselves, so that every process of a run takes the same one."""
     text = str([[f"{value:.6g}" for value in parsed.values[:100]] for parsed in parsed_columns])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

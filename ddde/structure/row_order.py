@@ -34,7 +34,7 @@ class RowOrder:
         return type(self)(self.rows[kept], self.keys[kept], self.times[kept])
 
     def known(self, column: Array) -> tuple[Self, Array]:
-        """Without the rows that have no value in a column of the table; and the values."""
+        """Return the order of the rows that have a value in a column of the table, and those values."""
         values = column[self.rows]
         kept = np.isfinite(values)
         return (self, values) if kept.all() else (self.where(kept), values[kept])

@@ -44,7 +44,7 @@ class Tail:
 
     @classmethod
     def of(cls, in_order: Array, contamination: float = 0.0) -> Self:
-        """Without the highest ``contamination`` share, which are taken to be anomalies."""
+        """Make the tail of scores in order, without the highest ``contamination`` share, which are anomalies."""
         known = in_order[np.isfinite(in_order)]
         kept = np.sort(known)[: len(known) - math.ceil(round(contamination * len(known), 9))]
         stride = 1 + len(kept) // MAX_SCORES
@@ -52,7 +52,7 @@ class Tail:
 
     @classmethod
     def plain(cls, scores: Array) -> Self:
-        """Of independent rows."""
+        """Make the tail of the scores of independent rows."""
         return cls(np.sort(scores), len(scores))
 
     def surprise(self, scores: Array) -> Array:
@@ -71,7 +71,7 @@ class Tail:
         return np.asarray(np.minimum(seen, beyond))
 
     def topped_up(self, earlier: Self, wanted: int) -> Self:
-        """With a spread of the earlier scores, until there are ``wanted``."""
+        """Add a spread of the earlier scores, until there are ``wanted``."""
         count = int(np.clip(wanted - len(self.scores), 0, len(earlier.scores)))
         places = (np.arange(count) + 0.5) * len(earlier.scores) / max(count, 1)
         return type(self)(

@@ -54,7 +54,7 @@ def _head(name: str) -> str:
 
 
 def calendar_columns(parsed_table: ParsedTable) -> set[str]:
-    """Those that are named like a part of the calendar, and hold whole numbers or short words."""
+    """Find the columns that are named like a part of the calendar, and hold whole numbers or short words."""
     found = set()
     for name, parsed in parsed_table.parsed_columns.items():
         known = parsed.values[np.isfinite(parsed.values)]

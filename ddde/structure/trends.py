@@ -16,7 +16,7 @@ DEPENDENT = 0.3
 
 
 def winsorised(values: Array) -> Array:
-    """With far values pulled in, so that a few errors decide nothing."""
+    """Pull far values in, so that a few errors decide nothing."""
     return np.asarray(values.clip(*np.quantile(values, [0.005, 0.995], method="nearest")))
 
 
@@ -73,7 +73,7 @@ def only_advances(order: RowOrder, values: Array, moves: int = 2) -> bool:
 
 
 def at_an_even_pace(values: Array) -> bool:
-    """As a counter moves. Measurements that were merely sorted thin out towards an end."""
+    """Say whether values move as a counter does. Measurements that were merely sorted thin out towards an end."""
     parts = min(10, (len(np.unique(values)) - 1) // 2)
     if parts < 2:
         return False

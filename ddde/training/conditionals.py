@@ -115,7 +115,7 @@ class ConditionalsTraining(AveragedNetwork[Conditionals]):
 
     @classmethod
     def start(cls, data: PairedDataModule, critic: bool) -> Self:
-        """From Gaussian regressions, which stay unless training does better on the held-out rows."""
+        """Start from Gaussian regressions, which stay unless training does better on the held-out rows."""
         generator = torch.Generator().manual_seed(data.seed)
         rows = len(data.train)
         network = Conditionals(
@@ -155,6 +155,6 @@ class ConditionalsTraining(AveragedNetwork[Conditionals]):
         return likelihood
 
     def finish(self, held_out: Tensor) -> None:
-        """Without validation the average is kept, and has yet to be calibrated."""
+        """Keep the best weights. Without validation that is the average, which has yet to be calibrated."""
         if self.stale_checks == UNCHECKED:
             calibrate(self.averaged, *_held_out(self.averaged, held_out)[:2])

@@ -267,7 +267,7 @@ class TableDataModule(PairedDataModule):
         return splits.calibration_size(len(rows)) * self.options.calibrated
 
     def _structure(self, parsed_table: ParsedTable, chunk: Chunk) -> Structure | None:
-        """None for a run that began before format 5, whose rows must be split as they were then."""
+        """Find the rows' structure; None for a run from before format 5, which must split them as it did then."""
         if self.stored is not None or not self.options.saved:
             found = self.stored_schema and self.stored_schema.structure
         else:

@@ -58,7 +58,7 @@ def _without_gpu_search() -> Iterator[None]:
 
 
 def quiet_trainer(epochs: int, checkpoint: Path | None = None, **options: Any) -> Trainer:
-    """For one device, a GPU if there is one. It writes no file but the ``checkpoint``, if given."""
+    """Make a Trainer for one device, a GPU if there is one, that writes no file but the ``checkpoint``."""
     defaults: dict[str, Any] = TRAINER_DEFAULTS | {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
         "logger": False,

@@ -53,7 +53,7 @@ def _deep_levels(file: Any, path: Path) -> Array | None:
 
 
 def _visible(levels: Array) -> Array:
-    """Without any alpha channel."""
+    """Drop any alpha channel."""
     return (
         levels if levels.ndim == 2 else levels[..., :3] if levels.shape[2] > 2 else levels[..., 0]
     )
@@ -145,7 +145,7 @@ class ImageFolder:
         return os.fsencode(path).decode(errors="backslashreplace")
 
     def positions(self) -> Iterator[int]:
-        """Of the readable images among ``paths``, each as far as is known when it is asked for."""
+        """The positions of the readable images among ``paths``, as far as they are known so far."""
         return (row for row, path in enumerate(self.paths) if path not in self.unreadable)
 
     def only(self, paths: list[Path]) -> Self:

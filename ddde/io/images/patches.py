@@ -40,7 +40,7 @@ class Seen(NamedTuple):
 
 
 def sides_for(pixels: float) -> tuple[int, int]:
-    """For images of this many pixels: the sides of the squares as large as the whole's view, and as all its tiles."""
+    """Return the sides of two squares, as large as the whole image's view and as all its tiles."""
     own = math.sqrt(pixels)
     side = int(np.clip(own, LEAST_SIDE, TILE_SIDE))
     across = int(np.clip(round(own / SHRINK / TILE_SIDE), 1, MOST_ACROSS))

@@ -68,7 +68,7 @@ AS_CSV: dict[str, Splitter] = {each: partial(separated, each, False) for each in
 
 
 def _ruled(bar: str, boxed: bool, lines: Iterable[str]) -> Iterator[Row]:
-    """As Markdown and database clients draw a table."""
+    """Split the lines of a table as Markdown and database clients draw it."""
     for number, line in enumerate(lines, 1):
         inner = line.strip().removeprefix(bar).removesuffix(bar) if boxed else line
         yield (

@@ -49,7 +49,7 @@ def unclear(cleaned: pd.Series) -> Array:
 
 
 def votes(cleaned: pd.Series) -> Votes:
-    """For the day first, and for the month first. Those who write dots put the day first."""
+    """Count the votes for the day first, and for the month first. Those who write dots put the day first."""
     days, months, either = _orders(cleaned)
     if months.sum() < 2:
         dotted = either & cleaned.str.match(r"[a-z, ]*\d+\.").to_numpy()
@@ -119,7 +119,7 @@ def _of_text(cleaned: pd.Series, order: str | None) -> Parsed:
 
 
 def are_dotted_times(probe: pd.Series) -> bool:
-    """As in 18.00.00, where some cells could be no date."""
+    """Say whether cells are times such as 18.00.00, of which some could be no date."""
     pattern = r"^\s*(?:[01]?\d|2[0-3])\.(?P<minutes>[0-5]\d)\.[0-5]\d\s*$"
     (minutes,) = _groups(probe, pattern)
     no_day = (minutes == 0) | (minutes > 31)

@@ -30,7 +30,7 @@ def bare(
     unit: str | None = None,
     negative: str | None = None,
 ) -> pd.Series:
-    """Without the unit, currency, spaces and apostrophes that group thousands, or accountants' signs.
+    """Strip the unit, the currency, accountants' signs, and spaces or apostrophes that group thousands.
 
     Args:
         negative: Which of "cr" and "dr" marks a negative amount; by default "cr".
@@ -67,7 +67,7 @@ def unclear(plain: pd.Series, mark: str) -> pd.Series:
 
 
 def votes(plain: pd.Series) -> Votes:
-    """For a decimal point, and for a decimal comma."""
+    """Count the votes for a decimal point, and for a decimal comma."""
     point, comma = (plain.str.fullmatch(NUMBER[mark]) for mark in ".,")
     dotted = unclear(plain, ".")
     commas = plain.str.contains(",", regex=False) & (point | comma)

@@ -31,7 +31,7 @@ def _instants(parsed: Parsed) -> Array:
 
 
 def explaining(parsed: Parsed, zones: Sequence[str]) -> list[str]:
-    """Those of the zones that best account for the cells' offsets, if any does for nearly all."""
+    """List the zones that best account for the cells' offsets, if any does for nearly all."""
     instants = _instants(parsed)
     filled = max(np.isfinite(parsed.values).sum(), 1)
     known = np.isfinite(instants)
@@ -54,7 +54,7 @@ def learned(parsed: Parsed) -> list[str]:
 
 
 def converted(parsed: Parsed, zone: str) -> Parsed:
-    """On the zone's clock. Cells without an offset are taken to be on it already."""
+    """Put times on a zone's clock. Cells without an offset are taken to be on it already."""
     instants = _instants(parsed)
     seconds = parsed.values.copy()
     offsets = np.array(parsed.offsets)

@@ -89,7 +89,7 @@ class FillJob:
     def _filled(
         self, table: pa.Table, found: Mapping[str, pd.Series], added: dict[str, Any], counted: Array
     ) -> Edit:
-        """Only the ``counted`` rows enter the totals."""
+        """Put the new cells into a table. Only the ``counted`` rows enter the totals."""
         new = {name: found[name] for name in self.open if name in found}
         marks = np.full(len(table), "", object)
         for name, values in new.items():

@@ -23,7 +23,7 @@ SHOWN_LEVELS = 8
 
 
 def parsed(texts: list[str], schema: Schema) -> dict[str, Any]:
-    """From COLUMN=VALUE and COLUMN=LOW..HIGH. A column that is named again may have any of its values."""
+    """Parse COLUMN=VALUE and COLUMN=LOW..HIGH. A column that is named again may have any of its values."""
     where: dict[str, Any] = {}
     for text in texts:
         if "=" not in text or text.partition("=")[0].endswith(("<", ">", "!")):

@@ -48,7 +48,7 @@ class Writer:
         return column.format(times) if column.notation and not self.typed else times
 
     def _typed(self, column: Column, found: Any) -> Any:
-        """In the source's type, where that holds the cells."""
+        """Cast cells to the source's type, where that holds them."""
         source = self._source_format(column.name)
         found = pd.Series(found)
         if source.held.startswith("duration"):

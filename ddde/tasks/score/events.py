@@ -11,7 +11,7 @@ COLUMNS = ["start", "end", "first_row", "last_row", "rows", "columns", "reason",
 
 
 def key_columns(scorer: RowScorer) -> list[str]:
-    """Those that tell one run of rows from another, as far as the file has them."""
+    """List the columns that tell one run of rows from another, as far as the file has them."""
     structure = scorer.indexer.structure
     return scorer.indexer.held([structure.entity] if structure.series is None else structure.series)
 
@@ -23,7 +23,7 @@ def order_of(scorer: RowScorer) -> RowOrder:
 
 
 def times_of(scorer: RowScorer, flagged: pd.DataFrame) -> pd.Series:
-    """On the file's own clock: times, its numbers, or else row numbers."""
+    """Return the flagged rows' times on the file's own clock, or else their row numbers."""
     if not scorer.indexer.clock:
         return flagged.index.to_series() + 1
     seconds = flagged["time"]

@@ -91,7 +91,7 @@ class ScoreJob:
 
     @cached_property
     def flagged_rows(self) -> pd.DataFrame:
-        """As :func:`ddde.tasks.score.events.merged` takes them."""
+        """The flagged rows, as :func:`ddde.tasks.score.events.merged` takes them."""
         return pd.concat(self._flagged)
 
     @cached_property
@@ -201,7 +201,7 @@ class ScoreJob:
 
 
 def _causes(scored: ScoredChunk) -> Any:
-    """For a row that its context gave away, what did; otherwise nothing."""
+    """Name the cause for each row that its context gave away."""
     if scored.evidence is None:
         return ""
     causes = np.array([IN_CONTEXT[cause][0] for cause in CAUSES])

@@ -126,14 +126,14 @@ class RowScorer:
 
     @cached_property
     def row_index(self) -> RowIndex:
-        """Of every row."""
+        """The time and the keys of every row."""
         assert isinstance(self.source, Reader)
         parts = zip(*map(self.indexer, self.source.table.chunks()), strict=True)
         return RowIndex(*map(np.concatenate, parts))
 
     @cached_property
     def values(self) -> Array:
-        """Of every row, which only a series needs."""
+        """The values of every row, which only a series needs."""
         return np.concatenate([values for _, values in self.source])
 
     @cached_property

@@ -76,7 +76,7 @@ def divide(
     size: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """Those of ``rows`` to fit, and about ``size`` to calibrate on."""
+    """Split ``rows`` into those to fit, and about ``size`` to calibrate on."""
     columns = [parsed.values[rows] for parsed in parsed_table.parsed_columns.values()]
     equal = duplicates.groups_of(columns or [rows])
     entities = row_index.entities[rows] if structure.split in ("entities", "both") else None
@@ -192,7 +192,7 @@ def trainable(
     entities: Array,
     held_out: Array,
 ) -> Callable[[Chunk], Tensor]:
-    """For a stream: a chunk's standardised rows, without those that stand where the held-out sample does.
+    """Make a function that standardises a stream's chunk, without the rows that are like the held-out ones.
 
     Args:
         apart, entities, held_out: The positions, the entities and the values of the rows that are held out.

@@ -54,7 +54,7 @@ def _views(texts: pd.Series, counts: Array) -> Iterator[pd.Series]:
 
 
 def patterns_among(texts: list[str], counts: Array) -> Patterns:
-    """Of a column's distinct values, in lower case, and their counts."""
+    """Find the usual patterns of a column's distinct values, given in lower case with their counts."""
     for view in (
         _views(pd.Series(texts, dtype="str"), counts) if (counts > 0).sum() >= MIN_VALUES else ()
     ):

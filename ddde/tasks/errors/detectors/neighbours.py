@@ -165,7 +165,7 @@ class NeighbourDetector(ErrorDetector):
         ]
 
     def block(self, number: int) -> Block:
-        """Only the latest block's trees are kept, since they are large."""
+        """Return a block's trees. Only the latest block's are kept, since they are large."""
         if self._block is None or self._block.start != self.starts[number]:
             self._block = Block(self.inspection, self.blocks[number])
         return self._block

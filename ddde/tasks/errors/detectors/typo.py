@@ -52,7 +52,7 @@ class Typos(NamedTuple):
 
 
 def _nearest(texts: list[str], counts: Array) -> tuple[Array, Array, Array]:
-    """For each value the likeliest common one or -1, log(its count times the edits' chance), and its share."""
+    """Return each value's likeliest common one or -1, log(its count times the edits' chance), and its share."""
     common = np.argsort(-counts, kind="stable")[: min(MAX_COMMON, (counts >= COMMONER).sum())]
     meant = np.full(len(texts), -1)
     best = np.full(len(texts), -np.inf)
@@ -115,7 +115,7 @@ def _is_keyboard_error(text: str, meant: str) -> bool:
 
 
 def typos_among(texts: list[str], counts: Array) -> Typos:
-    """Of a column's distinct values, in lower case, and their counts."""
+    """Find the typos among a column's distinct values, given in lower case with their counts."""
     meant, log_typo, certainty = _nearest(texts, counts)
     suspects = np.flatnonzero(meant >= 0)
     odds = np.zeros(len(texts))

@@ -44,7 +44,7 @@ OUT_OF_PLACE = 0.1
 
 
 def log_odds(log_likelihoods: Tensor, rates: Tensor) -> Tensor:
-    """Return the log-odds of an error (n, cells), from log q (hypotheses, n, cells) and π (hypotheses, 1, cells or 1)."""
+    """Return the log-odds of an error from log q (hypotheses, n, cells) and π (hypotheses, 1, cells or 1)."""
     joint = log_likelihoods + rates.log()
     return joint[FIRST_WRONG:].logsumexp(0) - joint[:FIRST_WRONG].logsumexp(0)
 

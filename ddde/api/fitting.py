@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from ddde.model.image_score import ImageScore
 from ddde.schema.cells import ParseOptions
 from ddde.schema.schema import Schema
 from ddde.structure.splits import Splitter
+from ddde.tasks.sampling.resampling import fitted_critic
+from ddde.tasks.sampling.sampler import Sampler
 from ddde.training.data.options import FitOptions
 from ddde.training.methods import ConditionalsOnly
 from ddde.training.module import DDDEModule
@@ -64,6 +67,17 @@ def _take_in_calibration_rows(model: FittedModel, data: PairedDataModule) -> Non
         whole_row.place(torch.cat([data.train, standardised(model.schema, held_out)]), data.seed)
 
 
+def _fit_sample_critic(model: FittedModel, data: PairedDataModule) -> None:
+    if data.examples is None or not model.schema.source_formats:
+        return
+    draw = partial(Sampler(model).values, rng=np.random.default_rng([data.seed, 4]))
+    # A model that cannot draw says so when it is asked to, and can still score.
+    with suppress(InputError):
+        model.sample_critic = fitted_critic(
+            model.schema, *data.examples, data.validation_values, draw
+        )
+
+
 def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
     """Conclude the density and, where the test rows are for that, calibrate a detector on it."""
     with fast_arithmetic():
@@ -83,6 +97,7 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             data.options.calibrated and data.options.images
         ):
             model.scorer = _scorer(model, data)
+    _fit_sample_critic(model, data)
     if data.options.calibrated:
         calibrating.calibrate(model, data)
         _take_in_calibration_rows(model, data)

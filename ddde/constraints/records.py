@@ -209,6 +209,13 @@ class Records:
         unseen = self.fields[name].kind == "category" and values < 0
         return np.asarray(pd.factorize(np.where(np.isinf(values) | unseen, np.nan, values))[0])
 
+    def keys(self, name: str | None) -> pd.Series:
+        """Return each row's key in a category. It is missing for an unseen level, and for any other field."""
+        variable = self.variable(name) if name is not None and name in self.fields else None
+        levels = variable.levels if isinstance(variable, Category) else []
+        keys = pd.Series(levels, np.arange(len(levels), dtype=float), "str")
+        return keys.reindex(self[str(name)]).reset_index(drop=True)
+
     def grid(self, name: str) -> float:
         """Return the decimal, at most 1, to which most of a number's values are rounded; or else 0."""
         values = self.survey[name]

@@ -25,6 +25,7 @@ from ddde.model.conditional_model import GPU_BLOCKS, ConditionalModel
 from ddde.model.density_score import DensityScore
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel
+from ddde.model.sample_critic import SampleCritic
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
@@ -78,6 +79,7 @@ class FittedModel:
 
     Attributes:
         conditionals: Present in a model of a table.
+        sample_critic: Present where it makes drawn rows more like the table's.
         scorer: Without one, the anomaly score is minus the log-density.
         calibration: Present in a detector.
         context: Present in a detector whose rows depend on each other.
@@ -95,6 +97,7 @@ class FittedModel:
     density: Density
     conditionals: Conditionals | None = None
     constraints: ConstraintSet = field(default_factory=ConstraintSet)
+    sample_critic: SampleCritic | None = None
     scorer: AnomalyScore | DensityScore | ImageScore | None = None
     calibration: Calibration | None = None
     context: Context | None = None

@@ -17,6 +17,7 @@ from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel, layout_of
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema
+from ddde.model.sample_critic import SampleCritic
 from ddde.model.smoothed_mixtures import SmoothedMixtures
 from ddde.model.whole_row_score import WholeRowScore
 from ddde.schema.schema import Schema
@@ -59,6 +60,7 @@ def save(model: FittedModel, folder: Path) -> None:
         "constraints": model.constraints.to_json(),
         "density": catalogue.describe(model.density),
         "conditionals": model.conditionals and model.conditionals.settings,
+        "sample_critic": model.sample_critic and asdict(model.sample_critic),
         "scorer": model.scorer and model.scorer.settings,
         "profile": model.profile and asdict(model.profile),
     }
@@ -91,6 +93,8 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
             model.conditionals = Conditionals(layout_of(schema), **settings)
             store.restore(model.conditionals, "conditionals", tensors)
         model.constraints = ConstraintSet.from_json(manifest["constraints"])
+        if stored := manifest["sample_critic"]:
+            model.sample_critic = SampleCritic(**stored)
         if settings := manifest["scorer"]:
             model.scorer = _scorer(settings, len(density.layout))
             store.restore(model.scorer, "scorer", tensors)

@@ -185,7 +185,7 @@ def of_numbers(name: str, values: Array, numeric_times: bool) -> Kind:
     if named_as_id(name) and len(distinct) <= 50:
         return "category"
     if words(name)[-1] in CODE_WORDS and "of" not in words(name):
-        return "category" if len(distinct) <= 50 else "id"
+        return "category" if len(distinct) <= max(50, len(known) / 3) else "id"
     return "count" if np.abs(distinct).max() < 2**53 else "continuous"
 
 

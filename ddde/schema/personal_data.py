@@ -69,6 +69,7 @@ VERY_MANY = 30
 SHARED_ROWS = 20
 MOSTLY = 0.8
 LONGEST_NAME = 5
+LEAST_DIGITS = 7
 SURVEYED_ROWS = 20_000
 
 
@@ -150,6 +151,16 @@ def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
     return bool(distinct and telling and not _are_places(keys))
 
 
+def _are_personal_numbers(keys: pd.Series) -> bool:
+    """Long codes with a valid check digit are cards or identity numbers, whatever their heading."""
+    if keys.str.count(r"\d").median() < LEAST_DIGITS:
+        return False
+    # The schemes take a while to import, and few tables need them.
+    from ddde.schema.personal_numbers import have_check_digits
+
+    return have_check_digits(keys)
+
+
 def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
     """Tell from a column's name, its distinct keys and its number of rows."""
     keys = keys[keys != ""]
@@ -187,6 +198,7 @@ def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
     return bool(
         len(keys) >= least
         or keys.str.fullmatch(EMAIL).any()
+        or _are_personal_numbers(keys)
         or keys.str.fullmatch(ALWAYS).mean() > 0.3
         or (numbers.sum() >= MANY and numbers.mean() > 0.3)
         or (head not in THINGS and given.sum() >= 2 and given.mean() >= 0.25)
@@ -195,10 +207,12 @@ def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
 
 
 def in_numbers(name: str, values: Array) -> bool:
-    """Long numbers of one width, or serial ones, under a name that speaks of people."""
+    """Tell identity numbers, and long or serial numbers under a name that speaks of people."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) < FEW or (distinct % 1).any():
         return False
+    if _are_personal_numbers(pd.Series(distinct[:: 1 + len(distinct) // 100]).map("{:.0f}".format)):
+        return True
     head = _head(name)
     parts = words(name)
     one_width = distinct[0] < distinct[-1] < 20 * distinct[0]

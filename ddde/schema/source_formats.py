@@ -14,7 +14,7 @@ from ddde.schema import cells, time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn, as_modelled
 from ddde.schema.quantiles import Quantiles, once_each, shared_quantiles
-from ddde.schema.synthetic_ids import IdShape
+from ddde.schema.synthetic_ids import PREFIX, IdShape, Prefixes
 
 TICKS = (time_features.DAY, time_features.HOUR, 1800, 900, 300, 60, 1)
 CALENDAR_PARTS = ("year", "month", "day", "hour", "day_of_week", "quarter", "day_of_year")
@@ -52,6 +52,7 @@ class SourceFormat:
         missing_share: The share of its cells that were missing.
         part: For a column that repeats a part of the anchor, such as its month, that part.
         names: If that column is a category, the part's value for each of its keys.
+        ids, prefixes: For an id, its shape; after its prefix, if there are several.
     """
 
     held: str = ""
@@ -60,10 +61,13 @@ class SourceFormat:
     part: str = ""
     names: dict[str, int] = field(default_factory=dict)
     ids: IdShape | None = None
+    prefixes: Prefixes | None = None
     dates: DateRange | None = None
 
     def __post_init__(self) -> None:
         self.ids = IdShape(**self.ids) if isinstance(self.ids, dict) else self.ids
+        if isinstance(self.prefixes, dict):
+            self.prefixes = Prefixes(**self.prefixes)
         self.dates = DateRange(**self.dates) if isinstance(self.dates, dict) else self.dates
 
 
@@ -87,11 +91,23 @@ def _dates(column: DatetimeColumn, raw: Parsed, seconds: Array, owners: Array) -
     return dates
 
 
+def _keys(parsed: Parsed) -> pd.Series:
+    """Return each row's key in a category; empty for a missing value."""
+    codes = np.nan_to_num(parsed.values, nan=-1, posinf=-1).astype(int)
+    return pd.Series([*parsed.keys, ""]).iloc[codes].reset_index(drop=True)
+
+
+def _shape(ids: pd.Series, source: SourceFormat) -> IdShape:
+    """Learn the shape of some ids, without the prefixes that are drawn apart."""
+    if source.prefixes:
+        prefixed = ids[ids.str.fullmatch(PREFIX)]
+        ids = prefixed.str.replace(r"^\D+", "", regex=True) if len(prefixed) else ids
+    return IdShape.of(ids)
+
+
 def _named_part(parsed: Parsed, calendar: pd.DatetimeIndex) -> tuple[str, dict[str, int]]:
     """The part whose values the levels name, one each, as Monday and March do."""
-    keys = pd.Series([*parsed.keys, ""]).iloc[
-        np.nan_to_num(parsed.values, nan=-1, posinf=-1).astype(int)
-    ]
+    keys = _keys(parsed)
     for part in ("day_of_week", "month", "quarter"):
         pairs = (
             pd.DataFrame({"key": keys.to_numpy(), "value": getattr(calendar, part)})
@@ -115,6 +131,11 @@ def learn(
     start = times[anchor].values if anchor else np.full(len(chunk.rows), np.nan)
     some = slice(None, None, 1 + len(start) // SURVEYED_ROWS)
     calendar = parts_of(start[some])
+    categories = {
+        column.name: _keys(parsed_columns[column.name])[some]
+        for column in columns
+        if column.kind == "category" and column.name in parsed_columns
+    }
     for column, found, own in zip(columns, chunk.cells.columns, chunk.cells.schema, strict=True):
         kind = decoded(found).type
         parsed = parsed_columns.get(column.name)
@@ -124,7 +145,9 @@ def learn(
             text = as_text(found).to_pandas().astype("str")
             filled = text[cells.text(text, column.missing_markers) != ""]
             source.missing_share = 1 - len(filled) / len(text)
-            source.ids = IdShape.of(filled) if len(filled) else None
+            if len(filled):
+                source.prefixes = Prefixes.of(filled[filled.index % some.step == 0], categories)
+                source.ids = _shape(filled, source)
         elif isinstance(column, DatetimeColumn) and parsed:
             source.missing_share = float(np.isnan(times[column.name].values).mean())
             source.dates = _dates(column, parsed, times[column.name].values, owners)
@@ -166,6 +189,6 @@ def extended(
             found[name] = replace(source, dates=replace(source.dates, span=span))
         elif source.ids and (own := cells.column_named(name, chunk.cells.column_names)):
             filled = as_text(chunk.cells[own]).to_pandas().astype("str").dropna()
-            first = max(source.ids.first, IdShape.of(filled).first if len(filled) else 0)
+            first = max(source.ids.first, _shape(filled, source).first if len(filled) else 0)
             found[name] = replace(source, ids=replace(source.ids, first=first))
     return found

@@ -2,7 +2,8 @@
 
 import math
 import string
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,9 @@ VOWELS = "aeiou"
 HEX = string.digits + "abcdef"
 # Reserved for examples, so that no made-up address reaches anyone.
 DOMAIN = "@example.com"
+# A code's leading letters and marks. Words, as of a street, are none.
+PREFIX = r"^([^\d\s@]{1,12})\d[^\s@]*$"
+PREFIXED = 0.9
 
 
 def _alphabets(values: pd.Series) -> list[str]:
@@ -52,6 +56,44 @@ def _alphabets(values: pd.Series) -> list[str]:
             seen.iloc[0] if shared and not (mark == "a" and "9" in shape[:place]) else letters
         )
     return alphabets
+
+
+@dataclass
+class Prefixes:
+    """The leading letters of a column's ids, where it has several, as in FUR-1001 and OFF-1002.
+
+    Attributes:
+        shares: Each prefix that enough ids have, with its share of those.
+        source: The category that determines the prefix, if one does.
+        by_level: The prefix for each of that category's keys.
+    """
+
+    shares: dict[str, float]
+    source: str | None = None
+    by_level: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, ids: pd.Series, categories: Mapping[str, pd.Series]) -> Self | None:
+        """Learn from the filled cells, and from the keys of each category in the same rows."""
+        ids = ids.drop_duplicates()
+        prefixes = ids.str.extract(PREFIX)[0]
+        counts = prefixes.value_counts()
+        counts = counts[counts >= SHARED]
+        if len(counts) < 2 or counts.sum() < PREFIXED * len(ids):
+            return None
+        found = cls((counts / counts.sum()).to_dict())
+        prefixes = prefixes[prefixes.isin(counts.index)]
+        for name, keys in categories.items():
+            pairs = pd.DataFrame({"key": keys, "prefix": prefixes}).value_counts()
+            usual = pairs[pairs >= SHARED].groupby("key").head(1)
+            if usual.sum() > max(PREFIXED * counts.sum(), counts.iloc[0]):
+                return replace(found, source=name, by_level=dict(usual.index))
+        return found
+
+    def drawn(self, keys: pd.Series, rng: np.random.Generator) -> pd.Series:
+        """Return a prefix for each row, given its key in the ``source``."""
+        free = rng.choice([*self.shares], len(keys), p=[*self.shares.values()])
+        return keys.map(self.by_level).astype("str").fillna(pd.Series(free, dtype="str"))
 
 
 @dataclass

@@ -24,10 +24,12 @@ from ddde.training.data.options import FitOptions
 from ddde.training.data.streaming import Stream
 
 SIZED_EPOCHS = 10
+# This many training rows are also kept in the user's units.
+KEPT_ROWS = 10_000
 
 
 class IndexedRows(NamedTuple):
-    """the training data's values and places, and the positions among them of the test rows."""
+    """The training data's values and row index, and the positions among them of the test rows."""
 
     values: Array
     row_index: RowIndex
@@ -49,6 +51,7 @@ class PairedDataModule(RowsDataModule):
     Attributes:
         options: What the fit is for. A subclass sets them from its own arguments.
         monitored: Held-out values and their anomaly labels, used only to log AUROC.
+        examples: Some training rows' values and individuals, to set against drawn rows.
         past: Every row with its place, if the rows depend on each other.
         profile: The columns' distributions, for a detector of a table.
         roles, first_rows: What each row of the table was used for, and a mark by which to know it.
@@ -58,6 +61,7 @@ class PairedDataModule(RowsDataModule):
     options = FitOptions()
     image_shape: tuple[int, ...] | None = None
     monitored: tuple[Array, Array] | None = None
+    examples: tuple[Array, Array] | None = None
     past: IndexedRows | None = None
     profile: Profile | None = None
     stream: Stream | None = None
@@ -95,8 +99,13 @@ class PairedDataModule(RowsDataModule):
         test: Array,
         rng: np.random.Generator,
         entities: Array | None = None,
+        owners: Array | None = None,
     ) -> tuple[Array, Array]:
         """Drop the stated share of anomalies from ``values``, and hold some of the rest out to stop on.
+
+        Args:
+            entities: Keys of the rows that must stay together.
+            owners: Keys of the rows' individuals, for a model that will draw such rows.
 
         Returns:
             The positions of the training rows, and of those to stop on.
@@ -109,6 +118,9 @@ class PairedDataModule(RowsDataModule):
             entities = entities if entities is None else entities[kept]
         train, validation = Splitter.of(values, rng, entities).validation()
         self.keep(schema, values[train], values[validation], test)
+        if owners is not None:
+            some = train[:: 1 + len(train) // KEPT_ROWS]
+            self.examples = values[some], owners[kept[some]]
         return kept[train], kept[validation]
 
     def keep(self, schema: Schema, train: Array, validation: Array, test: Array) -> None:

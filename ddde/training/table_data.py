@@ -195,7 +195,9 @@ class TableDataModule(PairedDataModule):
             if anonymous
             else values[fitted]
         )
-        train, validation = self.split(schema, rows, values[held_out], rng, entities)
+        train, validation = self.split(
+            schema, rows, values[held_out], rng, entities, owners[fitted] if anonymous else None
+        )
         self.notes += self.constraints.lines(Records.of(schema, values[:0]))
         apart = np.append(fitted[validation], held_out)
         if dataset:

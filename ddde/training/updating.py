@@ -221,7 +221,8 @@ class UpdateDataModule(PairedDataModule):
             effort = EFFORT * self.options.conditionals_effort
             self.options = replace(self.options, effort=EFFORT, conditionals_effort=effort)
         both[-len(taken) :] = support.redrawn(schema, values[taken], owners[taken], rng)
-        self.split(schema, rng.permutation(both), values[held_out], rng)
+        order = rng.permutation(len(both))
+        self.split(schema, both[order], values[held_out], rng, owners=individuals[order])
 
     def fingerprint(self) -> dict[str, object]:
         """The training data's weight, which the next update needs."""

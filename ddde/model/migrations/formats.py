@@ -122,6 +122,7 @@ def to_6(record: Record) -> None:
     """Format 6 moved the rules out of the schema, gave columns their notation, and renamed some keys."""
     empty: Record = {"constraints": [], "marginals": []}
     record["constraints"] = _schema_to_6(record["schema"]) if record["schema"] else empty
+    record["sample_critic"] = None
     if record["conditionals"]:
         _rename(record["conditionals"], "blanks", "missing_levels")
     if record["profile"]:

@@ -19,6 +19,7 @@ from ddde.model.fitted import FittedModel
 from ddde.tasks.sampling.conditions import Conditions
 from ddde.tasks.sampling.enforcement import Enforcement
 from ddde.tasks.sampling.marginal_matching import MarginalMatching
+from ddde.tasks.sampling.resampling import POOL, resampled
 from ddde.tasks.sampling.timestamps import TimestampSampler
 from ddde.tasks.sampling.writer import Writer
 
@@ -156,8 +157,7 @@ class Sampler:
         )
 
         ratio = self.model.log_density_up_to_constant(values, small=True) - proposal
-        kept = np.argsort(np.log(rng.random(len(values))) - ratio)[:count]
-        return np.asarray(values[rng.permutation(kept)])
+        return np.asarray(values[resampled(ratio, count, rng)])
 
     def _conditionally(self, conditions: Conditions, count: int, rng: np.random.Generator) -> Array:
         values = self._proposed(conditions, count, rng)
@@ -186,15 +186,21 @@ class Sampler:
         return np.asarray(rows[valid & ~contradicted])
 
     def rows(self, count: int, rng: np.random.Generator, conditions: Conditions) -> Array:
-        """Draw ``count`` independent rows."""
+        """Draw ``count`` independent rows, resampled by the model's critic if it has one."""
+        if (critic := self.model.sample_critic) is None:
+            return self._unweighted(count, rng, conditions)
+        pool = self._unweighted(POOL * count, rng, conditions)
+        return np.asarray(pool[resampled(critic.log_ratio(pool[:, : self.width]), count, rng)])
+
+    def _unweighted(self, count: int, rng: np.random.Generator, conditions: Conditions) -> Array:
         restricted = bool(conditions.points or conditions.allowed)
         draw = self._by_rejection
-        tried = TRIAL_ROWS if restricted else count + count // 50
+        tried = TRIAL_ROWS if restricted else min(count + count // 50, CHUNK_ROWS)
         parts = [draw(conditions, tried, rng)]
         least = COMMON if self.model.conditionals else LEAST_PASSING
         if restricted and len(parts[0]) < least * tried:
             draw = self._conditionally
-            tried = count + count // 50
+            tried = min(count + count // 50, CHUNK_ROWS)
             parts = [draw(conditions, tried, rng)]
         while (found := sum(map(len, parts))) < count:
             if tried >= 5 / LEAST_PASSING and found < LEAST_PASSING * tried:

@@ -84,6 +84,8 @@ class Writer:
                 columns[column.name] = self._time_cells(column, times[column.name], rng)
             elif source.ids:
                 made = source.ids.made(first + np.arange(count), self.seed + place)
+                if prefixes := source.prefixes:
+                    made = prefixes.drawn(records.keys(prefixes.source), rng) + made
                 columns[column.name] = made.mask(rng.random(count) < source.missing_share)
             if column.kind not in ("text", "ignore"):
                 columns[column.name] = self._typed(column, columns[column.name])

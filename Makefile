@@ -16,7 +16,7 @@ help: ## List the targets
 	@touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[bench,dashboard,dev]'
+	$(BIN)/pip install --quiet --editable '.[bench,dashboard,databases,dev]'
 	@touch $@
 
 install: .venv/installed ## Install into .venv

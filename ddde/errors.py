@@ -23,6 +23,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def rows_in_words(rows: Any) -> str:
+    """Write how many of a file's rows these positions are, and which comes first."""
+    return f"{counted(len(rows), 'row')} ({'first in ' * (len(rows) > 1)}row {min(rows) + 1})"
+
+
 def _check(settings: dict[str, Any], allowed: Callable[[float], bool], rule: str) -> None:
     for name, given in settings.items():
         values = given if isinstance(given, list | tuple) else [given]

@@ -31,6 +31,8 @@ STRAY_NEGATIVE = 0.02
 VIOLATION = {
     "formula": 0.3,
     "one-hot": 0.3,
+    "stated": 0.3,
+    "stated formula": 0.3,
     "functional dependency": 0.05,
     "constant ratio": 0.05,
     "inequality": 0.02,

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ddde.api.inputs import array_cells, checked_array, seed_from
 from ddde.constraints.collection import ConstraintSet
+from ddde.constraints.rules import audit_of
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Chunk, Table
@@ -19,6 +20,8 @@ from ddde.model.fitted import FittedModel
 from ddde.schema import reader
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.decisions import Decision, Review, read_decisions
+from ddde.tasks.errors.detector import Suspect
 from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.result import CheckResult
 from ddde.tasks.errors.search import Search, mask_malformed
@@ -42,47 +45,89 @@ def _whole(table: Table) -> Chunk:
     return table.sample(2**62, 0)[0]
 
 
-def _by_model(table: Table, model: FittedModel, hints: Hints, moves: bool) -> CheckResult:
-    """A program's own model never ``moves`` to a GPU unasked."""
+def _inspect_by_model(
+    table: Table, chunk: Chunk, model: FittedModel, hints: Hints
+) -> tuple[Inspection, list[Suspect]]:
     conditional_model = model.conditional_model
-    chunk = _whole(table)
-    if moves:
-        model.for_job(len(chunk.rows) * len(model.schema.variables))
     cells = CellTable.read(chunk, reader.Reader(model.schema, table, hints.parse_options))
     malformed = mask_malformed(cells)
     values = model.schema.values(cells.parsed)
-    inspection = Inspection(
-        cells, model.schema, values, model.constraints, [conditional_model], model=model
-    )
-    return CheckResult(cells, Search(inspection).findings(malformed), table.notes)
+    constraints = model.constraints.with_stated(model.schema)
+    return Inspection(
+        cells, model.schema, values, constraints, [conditional_model], model=model
+    ), malformed
 
 
-def check_table(
-    table: Table, model: FittedModel | None, hints: Hints, seed: int, progress: bool = False
-) -> CheckResult:
-    """Check a table against a model or, without one, against a fit of itself in folds."""
-    if model is not None:
-        return _by_model(table, model, hints, progress)
-    chunk = _whole(table)
-    parsed_table = ParsedTable.infer(chunk, replace(hints, anonymous=False))
+def _inspect_by_itself(
+    parsed_table: ParsedTable, chunk: Chunk, rules: str, seed: int, progress: bool
+) -> tuple[Inspection, list[Suspect]]:
     cells = CellTable.of(chunk, parsed_table.columns, parsed_table.parsed_columns)
     malformed = mask_malformed(cells)
     parsed_table.parsed_columns = cells.parsed
     schema = parsed_table.any_schema(np.arange(len(cells)))
     values = schema.values(cells.parsed) if schema.variables else np.zeros((len(cells), 0))
     inspection = Inspection(cells, schema, values, seed=seed)
-    inspection.constraints = ConstraintSet.discover(inspection.records)
-    notes = [*table.notes, *(note for note in parsed_table.notes if note.startswith("Took"))]
-    if len(cells) < MIN_FITTED_ROWS:
-        notes.append(
-            f"With fewer than {MIN_FITTED_ROWS} rows, only form, spelling and rules are checked."
-        )
-    elif schema.features:
+    discovered = ConstraintSet.discover(inspection.records)
+    inspection.constraints = discovered.under(rules, schema).with_stated(schema)
+    if len(cells) >= MIN_FITTED_ROWS and schema.features:
         from ddde.api.fitting import fit_folds
 
         fitted = fit_folds(schema, values, FOLDS, seed, FOR_CHECKING, progress)
         inspection.fold, inspection.conditional_models = fitted
-    return CheckResult(cells, Search(inspection).findings(malformed), notes)
+    return inspection, malformed
+
+
+def check_table(
+    table: Table,
+    model: FittedModel | None,
+    hints: Hints,
+    seed: int,
+    rules: Any = None,
+    verdicts: Sequence[Decision] = (),
+    progress: bool = False,
+) -> CheckResult:
+    """Check a table against a model or, without one, against a fit of itself in folds.
+
+    Args:
+        rules: Stated rules, in place of any that the model has.
+    """
+    chunk = _whole(table)
+    notes = [*table.notes]
+    if model is None:
+        parsed_table = ParsedTable.infer(chunk, replace(hints, anonymous=False))
+        audit = audit_of(rules, chunk, hints, parsed_table.columns)
+        stated = audit.rules.text if audit else ""
+        inspection, malformed = _inspect_by_itself(parsed_table, chunk, stated, seed, progress)
+        notes += [note for note in parsed_table.notes if note.startswith("Took")]
+        if len(chunk.rows) < MIN_FITTED_ROWS:
+            notes.append(
+                f"With fewer than {MIN_FITTED_ROWS} rows, only form, spelling and rules are checked."
+            )
+    else:
+        audit = audit_of(
+            model.rules if rules is None else rules, chunk, hints, model.schema.columns
+        )
+        inspection, malformed = _inspect_by_model(table, chunk, model.under(rules), hints)
+
+    findings = Search(inspection).findings(malformed)
+    if audit:
+        from ddde.tasks.errors.stated_rules import RuleEnforcement
+
+        findings = RuleEnforcement(audit, inspection, findings).findings()
+    review = Review(verdicts, inspection.table)
+    findings = sorted(review.findings(findings), key=lambda each: each.rank)
+    result = CheckResult(inspection.table, findings, [*notes, *review.notes])
+    if audit:
+        # A breach that a reviewer has accepted is no longer counted.
+        breaches = audit.breaches(
+            [
+                np.array([f.row for f in findings if rule.text in f.rules], int)
+                for rule in audit.rules
+            ]
+        )
+        result.broken_rules = breaches.record()
+        result.notes += breaches.lines()
+    return result
 
 
 def check(
@@ -93,6 +138,8 @@ def check(
     ignore: Sequence[str] | None = None,
     kinds: Mapping[str, str] | None = None,
     missing: Sequence[Any] | None = None,
+    rules: Any = None,
+    decisions: Any = None,
 ) -> pd.DataFrame:
     """List the suspect cells, the likeliest first, each with a suggestion, its probability and a reason.
 
@@ -100,6 +147,8 @@ def check(
         table: A frame, records or an array. ``row`` is a frame's index label, and otherwise a position.
         model: A fitted estimator or a model's folder. By default the table is fitted itself.
         ignore, kinds, missing: As for :class:`~ddde.DDDE`.
+        rules: Stated rules: a file's path, a mapping, or an estimator's ``rules_``.
+        decisions: An earlier result with its ``verdict`` filled in, or its file's path; or a list of those.
     """
     if model is not None and (ignore or kinds):
         raise InputError(
@@ -122,7 +171,9 @@ def check(
         )
         cells = array_cells(rows, names)
     hints = Hints.given(ignore, kinds, missing, None, None)
-    checked = check_table(Table.of(cells), fitted, hints, seed_from(random_state))
+    checked = check_table(
+        Table.of(cells), fitted, hints, seed_from(random_state), rules, read_decisions(decisions)
+    )
     result = checked.frame()
     if isinstance(table, pd.DataFrame | pd.Series):
         result["row"] = table.index.to_flat_index()[result["row"]]
@@ -131,4 +182,5 @@ def check(
             dict(zip(checked.cells.table.column_names, table.columns, strict=True))
         )
     result.attrs["notes"] = checked.notes
+    result.attrs["broken_rules"] = checked.broken_rules
     return result

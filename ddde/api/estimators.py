@@ -44,7 +44,7 @@ class DensityEstimator(TableEstimator):
         module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
         data = self._data(X, options, **table_options)
         model = fit_quietly(module, data, logger=self.logger or False)
-        parameters = self.get_params(deep=False) | {"logger": None}
+        parameters = self.get_params(deep=False) | {"logger": None, "rules": None}
         model.parameters = json.loads(json.dumps(parameters, default=lambda _: None))
         return self._adopt(model)
 
@@ -85,18 +85,20 @@ class DensityEstimator(TableEstimator):
         *,
         where: Mapping[Any, Any] | None = None,
         given: Any = None,
+        rules: Any = None,
     ) -> Any:
         """Draw n rows: a DataFrame if ``fit`` was given a frame, otherwise an array.
 
         Args:
             where: By column: a value, a range (low, high) in which None is open, or a list of levels.
             given: Partial rows, each of which is completed n times.
+            rules: Stated rules, in place of the estimator's.
         """
-        check_is_fitted(self)
+        model = self._under(rules)
         seed = seed_from(self.random_state if random_state is None else random_state)
         rng = np.random.default_rng([seed, 1])
-        if self._sampler is None or self._sampler.model is not self.model_:
-            self._sampler = Sampler(self.model_)
+        if self._sampler is None or self._sampler.model is not model:
+            self._sampler = Sampler(model)
         if given is None:
             frame = pd.concat(self._sampler.frames(n, rng, where), ignore_index=True)
         elif where:
@@ -125,6 +127,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         random_state: Makes fitting and sampling repeatable.
         critic: False fits the reference alone.
         ignore, kinds, missing: Columns to leave out, columns' kinds, and markers of a blank.
+        rules: Stated rules: a file's path, a mapping, or another estimator's ``rules_``.
         logger: A Lightning logger for the training curves.
     """
 
@@ -137,6 +140,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         ignore: Sequence[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
+        rules: Any = None,
         logger: Any = None,
     ) -> None:
         self.method = method
@@ -146,6 +150,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         self.ignore = ignore
         self.kinds = kinds
         self.missing = missing
+        self.rules = rules
 
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._fit(X, FitOptions(conditionals=True))
@@ -179,6 +184,7 @@ class AnomalyDetector(DensityEstimator):
         ignore: Sequence[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
+        rules: Any = None,
         logger: Any = None,
     ) -> None:
         self.method = method
@@ -188,6 +194,7 @@ class AnomalyDetector(DensityEstimator):
         self.ignore = ignore
         self.kinds = kinds
         self.missing = missing
+        self.rules = rules
         self.contamination = contamination
         self.time_split = time_split
         self.entity = entity
@@ -218,14 +225,16 @@ class AnomalyDetector(DensityEstimator):
         false_alarm_rate: float | None = None,
         *,
         false_discovery_rate: float | None = None,
+        rules: Any = None,
     ) -> pd.DataFrame:
         """``log_density``, ``score``, ``p_value``, ``is_anomaly``, ``column`` and ``expected``.
 
         With neither rate given, 1% false alarms if the calibration rows support that; otherwise
         ``is_anomaly`` is blank. ``attrs["notes"]`` says so, and says what in X has drifted.
+        Under stated ``rules``, or the estimator's own, a row that breaks one is flagged, and ``broken_rules`` names it.
         """
         reader = self._reader(X)
-        scorer = RowScorer(self.model_, reader)
+        scorer = RowScorer(self.model_, reader, rules)
         threshold = flags.threshold(
             self.model_, false_alarm_rate, false_discovery_rate, scorer.scores
         )
@@ -250,4 +259,4 @@ class AnomalyDetector(DensityEstimator):
 
 def estimator_of(model: FittedModel) -> DDDE | AnomalyDetector:
     cls = AnomalyDetector if model.calibration else DDDE
-    return cls(**model.parameters)._adopt(model)
+    return cls(**model.parameters | {"rules": model.rules})._adopt(model)

@@ -36,12 +36,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         ignore: Sequence[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
+        rules: Any = None,
     ) -> None:
         self.random_state = random_state
         self.keep = keep
         self.ignore = ignore
         self.kinds = kinds
         self.missing = missing
+        self.rules = rules
 
     def fit(self, X: Any, y: Any = None) -> Self:
         from ddde.api.fitting import fit_conditionals
@@ -51,7 +53,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         model = ImputationModel(self.model_.conditional_model, ConstraintSet(), seed=data.seed)
         records = self._imputation(X, model, self.keep)[1].records
         rows = np.arange(len(records))
-        self.model_.constraints = ConstraintSet.fit(records, rows)
+        self.model_.constraints = ConstraintSet.fit(records, rows).under(
+            data.constraints.rules, self.model_.schema
+        )
         imputation = self._imputation(
             X, replace(super()._imputation_model(), seed=data.seed), None
         )[1]

@@ -1,9 +1,10 @@
 """What every estimator shares: reading rows, and questions about their cells."""
 
+import html
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from ddde.api import frames
 from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
+from ddde.constraints.rules import check_columns
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Chunk, Table
@@ -29,6 +31,11 @@ from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
 from ddde.tasks.impute.job import with_cells
 from ddde.training.data.options import FitOptions
 
+if TYPE_CHECKING:
+    from ddde.constraints.rules.file import Rules
+
+SHOWN_COLUMNS = 60
+
 
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
     """After ``fit``, ``model_`` is the fitted model."""
@@ -37,6 +44,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     ignore: Any
     kinds: Any
     missing: Any
+    rules: Any
     model_: FittedModel
 
     def __sklearn_tags__(self) -> Tags:
@@ -67,7 +75,12 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         if cells is None:
             cells = array_cells(self._array(X, reset=True))
             options = replace(options, continuous=not options.calibrated, from_array=True)
-        settings |= {"ignore": self.ignore, "kinds": self.kinds, "missing": self.missing}
+        settings |= {
+            "ignore": self.ignore,
+            "kinds": self.kinds,
+            "missing": self.missing,
+            "rules": self.rules,
+        }
         return FrameDataModule(
             Table.of(cells), options, seed=seed_from(self.random_state), **settings
         )
@@ -96,6 +109,12 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return Reader(self.model_.schema, self._table(X))
 
+    def _under(self, rules: Any) -> FittedModel:
+        """Return the model with any rules that one call gives, which must name its own columns."""
+        check_is_fitted(self)
+        check_columns(rules, self.model_.schema)
+        return self.model_.under(rules)
+
     def _values(self, X: Any) -> Array:
         return self._reader(X).values()
 
@@ -108,6 +127,22 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def notes_(self) -> list[str]:
         """What the fit has to say, such as that its critic was dropped."""
         return self.model_.notes
+
+    @property
+    def rules_(self) -> "Rules":
+        """The rules that were stated for the fit, or else those that it found and that later rows should keep."""
+        from ddde.constraints.rules.export import rules_of
+
+        model = self.model_
+        return rules_of(model.schema, model.constraints, model.fingerprint.get("rows", 0))
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """In a notebook, a fitted estimator also shows its columns and its rules."""
+        bundle: dict[str, str] = super()._repr_mimebundle_(**options)
+        if hasattr(self, "model_") and "text/html" in bundle:
+            columns = self.schema_.to_html(index=False, max_rows=SHOWN_COLUMNS)
+            bundle["text/html"] += f"{columns}<pre>{html.escape(self.rules_.text)}</pre>"
+        return bundle
 
     def conditional(self, X: Any, column: Any) -> Distribution:
         """The distribution of ``column`` in each row of X, given that row's other cells.
@@ -136,7 +171,11 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _imputation_model(self) -> ImputationModel:
         """Each row is filled by itself, whatever rows come with it."""
         constraints = [each for each in self.model_.constraints if not each.spans_rows]
-        return ImputationModel(self.model_.conditional_model, ConstraintSet(constraints))
+        return ImputationModel(
+            self.model_.conditional_model,
+            ConstraintSet(constraints),
+            rules=self.model_.constraints.rules,
+        )
 
     def _imputation(self, X: Any, model: ImputationModel, keep: Any) -> tuple[Reader, Imputation]:
         schema = self.model_.schema
@@ -147,14 +186,16 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             model, Chunk(cells, np.arange(len(cells))), reader.whole(), policy
         )
 
-    def impute(self, X: Any, *, keep: Sequence[str] | None = None) -> Any:
+    def impute(self, X: Any, *, keep: Sequence[str] | None = None, rules: Any = None) -> Any:
         """A copy of X with each blank's best guess, and with any modelled column that X lacks.
 
         Args:
             keep: Columns whose blanks stay.
+            rules: Stated rules, in place of the estimator's. A guess that would break one is left out.
         """
-        check_is_fitted(self)
-        reader, imputation = self._imputation(X, self._imputation_model(), keep)
+        stated = self._under(rules).constraints.rules
+        model = replace(self._imputation_model(), rules=stated)
+        reader, imputation = self._imputation(X, model, keep)
         new = imputation.cells(imputation.guessed)
         new = {name: values for name, values in new.items() if len(values)}
         cells = with_cells(reader, imputation.chunk.cells, new)

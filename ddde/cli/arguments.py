@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from ddde import __version__
 from ddde.errors import InputError
+from ddde.io.locations import location
 
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
@@ -23,6 +24,7 @@ USAGES = {
     "sample": "%(prog)s DIR [DATA] [-n N] [-o OUT] [options]",
     "check": "%(prog)s DATA [--model DIR] [-o CELLS] [options]",
     "fill": "%(prog)s DATA [--model DIR] [-o OUT] [options]",
+    "rules": "%(prog)s DATA|DIR [-o rules.yaml] [options]",
     "predict": "%(prog)s [DIR] [DATA] [-o OUT] [options]",
 }
 ROWS = ("auto", "independent", "ordered", "series")
@@ -41,6 +43,14 @@ def _spelling(parser: argparse.ArgumentParser) -> None:
     add("--date-order", choices=("dmy", "mdy"), help="day or month first, if ambiguous")
     add("--encoding", metavar="NAME", help="of a text file, such as cp1250")
     add("--sheet", metavar="NAME", help="of a workbook")
+    add("--table", dest="table_name", metavar="NAME", help="of a database")
+    add("--query", metavar="SQL", help="a SELECT, in place of --table")
+
+
+def _stated_rules(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rules", type=Path, metavar="FILE", help="stated rules, as ddde rules writes them"
+    )
 
 
 def _columns(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +83,7 @@ def _share(text: str) -> float:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="?", type=Path, metavar="DATA", help=argparse.SUPPRESS)
+    add("data", nargs="?", type=location, metavar="DATA", help=argparse.SUPPRESS)
     add("-c", "--config", action="append", help="a shipped config's name, or a YAML file")
     add(
         "-o", "--out", type=Path, metavar="DIR", help="the run's folder (default: new, under runs/)"
@@ -82,6 +92,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     either.add_argument("--resume", action="store_true", help="carry on the run in DIR")
     either.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
     _columns(parser)
+    _stated_rules(parser)
     add("--label", metavar="COLUMN", help="logs AUROC, or is -c classifier's target")
     add("--contamination", type=_share, metavar="SHARE", help="the share of anomalies in DATA")
     add("--time-split", metavar="COLUMN", help="the column that orders the rows")
@@ -101,7 +112,7 @@ def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
     parser.epilog = "With -c, name the checkpoint too: --ckpt_path FILE."
     if predicts:
         parser.add_argument(
-            "data", nargs="?", type=Path, metavar="DATA", help="default: the run's test rows"
+            "data", nargs="?", type=location, metavar="DATA", help="default: the run's test rows"
         )
         parser.add_argument(
             "-o", "--out", type=Path, help="a table to write (default: standard output)"
@@ -113,7 +124,7 @@ def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
 def _score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help=argparse.SUPPRESS)
-    add("data", type=Path, metavar="DATA", help=argparse.SUPPRESS)
+    add("data", type=location, metavar="DATA", help=argparse.SUPPRESS)
     parser.epilog = "DIR is a model's folder. DATA is a table, - for standard input, or images."
     add("-o", "--out", type=Path, help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
     add(
@@ -132,14 +143,21 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add("--heatmaps", type=Path, metavar="DIR", help="also write where each image is strange")
     add("--events", type=Path, metavar="FILE", help="also write runs of flags, as a table")
     add("--summary", type=Path, metavar="JSON", help="also write totals and drift")
-    add("--fail-on", action="append", choices=("anomaly", "drift"), help="then exit with 3")
+    add(
+        "--fail-on",
+        action="append",
+        choices=("anomaly", "drift", "rule"),
+        metavar="WHAT",
+        help="exit with 3 on an anomaly, drift or rule",
+    )
+    _stated_rules(parser)
     _spelling(parser)
 
 
 def _update(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a model's folder, which is left as it is")
-    add("data", type=Path, metavar="DATA", help="a table of later, normal rows")
+    add("data", type=location, metavar="DATA", help="a table of later, normal rows")
     add("-o", "--out", type=Path, required=True, metavar="NEW_DIR", help="the new model's folder")
     add("--overwrite", action="store_true", help="replace the model in NEW_DIR")
     add("--seed", type=int, default=0, help="decides the fit (default: 0)")
@@ -148,10 +166,11 @@ def _update(parser: argparse.ArgumentParser) -> None:
 
 def _own_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a table, or - for standard input")
+    add("data", type=location, metavar="DATA", help="a table, or - for standard input")
     add("--model", type=Path, metavar="DIR", help="a model's folder (default: fit DATA itself)")
     add("-o", "--out", type=Path, help="a table to write (default: standard output)")
     add("--seed", type=int, default=0, help="decides the fit and any draws (default: 0)")
+    _stated_rules(parser)
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
@@ -159,6 +178,29 @@ def _check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--repaired", type=Path, metavar="FILE", help="write a copy with the confident repairs")
     add("--report", type=Path, metavar="HTML", help="also write a page to work through")
+    add(
+        "--decisions",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="earlier findings, with verdicts",
+    )
+    add("--summary", type=Path, metavar="JSON", help="also write totals")
+    add(
+        "--fail-on",
+        action="append",
+        choices=("rule", "finding"),
+        metavar="WHAT",
+        help="exit with 3 on a broken rule, or a likely finding",
+    )
+    _columns(parser)
+
+
+def _rules(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=location, metavar="DATA|DIR", help="a table, or a model's folder")
+    add("-o", "--out", type=Path, help="a YAML file (default: standard output)")
+    add("--overwrite", action="store_true", help="replace that file, with any edits")
     _columns(parser)
 
 
@@ -181,7 +223,7 @@ def _fill(parser: argparse.ArgumentParser) -> None:
 def _sample(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a model's folder")
-    add("data", nargs="?", type=Path, metavar="DATA", help="the real table, for --report")
+    add("data", nargs="?", type=location, metavar="DATA", help="the real table, for --report")
     add("-n", type=int, help="rows (default: 1000, or 1 for each given)")
     add("-o", "--out", type=Path, help="a table to write (default: standard output)")
     add("--seed", type=int, help="makes the draw repeatable")
@@ -195,12 +237,15 @@ def _sample(parser: argparse.ArgumentParser) -> None:
     )
     either.add_argument("--given", type=Path, metavar="FILE", help="partial rows to complete")
     add("--report", type=Path, metavar="HTML", help="set drawn rows beside those of DATA")
+    _stated_rules(parser)
     _spelling(parser)
 
 
 def _plot(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a model's folder")
-    parser.add_argument("data", nargs="?", type=Path, metavar="DATA", help="rows to draw over it")
+    parser.add_argument(
+        "data", nargs="?", type=location, metavar="DATA", help="rows to draw over it"
+    )
     parser.add_argument("-o", "--out", type=Path, help="default: under DIR/plots")
     parser.add_argument("--column", help="draw this column's quantiles or levels")
     parser.add_argument("--given", metavar="COLUMN", help="against this one")
@@ -208,7 +253,7 @@ def _plot(parser: argparse.ArgumentParser) -> None:
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="a table")
+    parser.add_argument("data", type=location, metavar="DATA", help="a table")
     parser.add_argument("-o", "--out", type=Path, help="the plot, for one or two columns")
     parser.add_argument("--seed", type=int, default=0, help="decides the held-out rows")
     _columns(parser)
@@ -243,6 +288,7 @@ COMMANDS: dict[str, tuple[str, Any, str]] = {
     "score": ("score:score", _score, "add densities, p-values and reasons to a file"),
     "update": ("update:update", _update, "take later rows into a model"),
     "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
+    "rules": ("rules:rules", _rules, "write the rules that a table or a model keeps"),
     "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("sample:sample", _sample, "draw rows from a model"),
     "plot": ("plot:plot", _plot, "draw a model's density"),
@@ -293,7 +339,7 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_args(args or ["--help"])
     # argparse gives up on an optional positional once it has passed an option.
     if unknown and not unknown[0].startswith("-") and getattr(options, "data", "") is None:
-        options.data = Path(unknown.pop(0))
+        options.data = location(unknown.pop(0))
     if unknown:
         command = commands.choices[options.command]
         known = re.findall(r"--[\w-]+", command.format_help())

@@ -6,12 +6,12 @@ import wandb
 
 from ddde.benchmarks import version_comparison
 from ddde.benchmarks.bench import Bench
-from ddde.cli import imports
+from ddde.extras import with_extra
 from ddde.training import tracking
 
 
 def benchmark(options: Namespace) -> None:
-    module = imports.with_extra("bench", f"ddde.benchmarks.{options.name.replace('-', '_')}")
+    module = with_extra("bench", f"ddde.benchmarks.{options.name.replace('-', '_')}")
     folder = options.out / f"{options.name}-{options.budget}"
     peers = not options.no_peers
     bench = Bench(folder, options.data_root, options.budget, options.sets, options.seeds, peers)

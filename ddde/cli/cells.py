@@ -6,11 +6,19 @@ import numpy as np
 
 from ddde.api import checking
 from ddde.cli import imports
-from ddde.cli.options import hints_of, parse_options_of, say
+from ddde.cli.options import (
+    check_has_rules,
+    data_module_of,
+    hints_of,
+    parse_options_of,
+    say,
+    status_of,
+    write_summary,
+)
+from ddde.constraints.rules import audit_of
 from ddde.errors import counted
 from ddde.io import output
 from ddde.io.arrow import from_frame
-from ddde.io.tables import Table
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import find_column
@@ -28,30 +36,28 @@ def _saved(options: Namespace) -> FittedModel | None:
     return None
 
 
-def _fitted(table: Table, options: Namespace) -> FittedModel:
+def _fitted(options: Namespace) -> FittedModel:
     from ddde.api.fitting import fit_conditionals
     from ddde.training.progress import Progress
-    from ddde.training.table_data import FrameDataModule
 
-    settings = {
-        name: getattr(options, name)
-        for name in ("ignore", "missing", "decimal", "date_order", "seed")
-    }
-    data = FrameDataModule(table, FOR_FILLING, kinds=dict(options.kind or ()), **settings)
+    data = data_module_of(options, FOR_FILLING)
     return fit_conditionals(data, callbacks=[Progress("Fitting", metrics=False)])
 
 
 def fill(options: Namespace) -> None:
     saved = _saved(options)
     table = options.table
-    conditional_model = (saved or _fitted(table, options)).conditional_model
+    conditional_model = (saved or _fitted(options)).conditional_model
     schema = conditional_model.schema
     reader = Reader(schema, padded(table, schema), parse_options_of(options))
     output.check_format(options.out, reader.count * (options.draws or 1))
     if saved:
         saved.for_job(reader.count * len(schema.variables))
+    stated = saved.rules if saved and options.rules is None else options.rules
+    audit_of(stated, reader.sample, hints_of(options), schema.columns)
+    constraints = saved.constraints if saved else None
     model = ImputationModel(
-        conditional_model, saved.constraints if saved else None, seed=options.seed
+        conditional_model, constraints, None, options.seed, getattr(stated, "text", "")
     )
     keep = [find_column(name, schema.by_name) for name in options.keep or ()]
     # A draw does not pass for a fact, however unlikely it is.
@@ -62,10 +68,15 @@ def fill(options: Namespace) -> None:
     say([*job.summary(), *([f"Wrote {options.out}"] if options.out else [])], options)
 
 
-def check(options: Namespace) -> None:
+def check(options: Namespace) -> int:
     model = _saved(options)
     hints = hints_of(options)
-    checked = checking.check_table(options.table, model, hints, options.seed, progress=True)
+    check_has_rules(options, model)
+    if model:
+        model.for_job(sum(len(batch) * batch.num_columns for batch in options.table.batches()))
+    checked = checking.check_table(
+        options.table, model, hints, options.seed, options.rules, options.verdicts, progress=True
+    )
     output.write([from_frame(checked.texts)], options.out)
     lines = checked.summary()
     if options.report:
@@ -75,10 +86,12 @@ def check(options: Namespace) -> None:
             "title": f"Suspect cells in {options.data.name}",
             "lines": [lines[0], *checked.notes],
         }
-        findings_page.write(options.report, checked, page)
+        findings_page.write(options.report, checked, page, earlier=options.verdicts)
     if options.repaired:
         edit = output.Edit(checked.cells.table, checked.repaired())
         output.write_copy([edit], options.repaired, options.table.dialect)
         lines.append(f"Repaired {counted(len(checked.repairs), 'cell')} in the copy.")
-    written = (options.out, options.repaired, options.report)
+    write_summary(checked.record, options)
+    written = (options.out, options.repaired, options.report, options.summary)
     say([*lines, *(f"Wrote {path}" for path in written if path)], options)
+    return status_of(options, rule=checked.broken_rules, finding=checked.likely)

@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 
-from ddde.cli import imports
 from ddde.errors import InputError
+from ddde.extras import with_extra
 from ddde.training import tracking
 
 
 def dashboard(options: Namespace) -> None:
-    workspace = imports.with_extra("dashboard", "ddde.training.dashboard").workspace(
+    workspace = with_extra("dashboard", "ddde.training.dashboard").workspace(
         options.entity, options.project
     )
     if tracking.mode() != "online":

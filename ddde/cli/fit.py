@@ -29,7 +29,7 @@ from ddde.training.trainer import lightning_hushed, train
 
 DATA_OPTIONS = (
     "ignore", "missing", "decimal", "date_order", "label", "contamination", "time_split", "backbone",
-    "weights", "encoding", "sheet", "entity", "rows",
+    "weights", "encoding", "sheet", "entity", "rows", "query",
 )  # fmt: skip
 
 
@@ -57,6 +57,7 @@ def _experiment(options: Namespace) -> Experiment:
         names = ["images" if holds_images(data) else "table"]
     given = {name: getattr(options, name) for name in DATA_OPTIONS}
     given |= {"path": data and str(data), "kinds": options.kind and dict(options.kind)}
+    given |= {"table": options.table_name, "rules": options.rules_path}
     given = {name: value for name, value in given.items() if value is not None}
     settings = [data_settings(given)] if given else []
     printing = ["--print_config"] if options.print_config else []

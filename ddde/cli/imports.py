@@ -5,8 +5,6 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-from ddde.errors import InputError
-
 
 def load(name: str) -> ModuleType:
     """Import a module with the garbage collector off, and keep what it made out of later collections.
@@ -22,13 +20,3 @@ def load(name: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def with_extra(extra: str, name: str) -> ModuleType:
-    """Import a module that needs one of the package's extras."""
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"This needs {error.name}; in a checkout, run pip install '.[{extra}]'."
-        ) from error

@@ -21,6 +21,7 @@ from ddde.api.example_weights import Weighting
 from ddde.api.fitting import default_epochs
 from ddde.cli import ranks, slurm
 from ddde.errors import InputError
+from ddde.io.locations import is_url, location
 from ddde.io.tables import STANDARD_INPUT
 from ddde.training.checkpoints import read_checkpoint
 from ddde.training.classifier import WeightedClassifierModule
@@ -96,8 +97,8 @@ class Experiment(LightningCLI):
         data = self.config.data.init_args
         if data.seed is None:
             data.seed = int(self.config.seed_everything)
-        for name in ("path", "root"):
-            if data.get(name) and data[name] != STANDARD_INPUT:
+        for name in ("path", "root", "rules"):
+            if data.get(name) and data[name] != STANDARD_INPUT and not is_url(location(data[name])):
                 data[name] = str(Path(data[name]).absolute())
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:

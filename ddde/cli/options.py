@@ -1,14 +1,20 @@
 """What the commands that read a file make of their shared options."""
 
+import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
 from ddde.errors import InputError
 from ddde.io import output
-from ddde.io.files import check_destination
+from ddde.io.files import check_destination, replacing
+from ddde.io.tables import Table, open_table
 from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import Hints
 
+# The exit status of --fail-on. An error's is 1, and 2 is the shell's for misuse.
+FOUND = 3
 PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
 
@@ -18,6 +24,38 @@ def parse_options_of(options: Namespace) -> ParseOptions:
 
 def hints_of(options: Namespace) -> Hints:
     return Hints(dict(options.kind or ()), parse_options_of(options)).ignoring(options.ignore)
+
+
+def table_of(options: Namespace) -> Table:
+    return open_table(
+        options.data, options.encoding, options.sheet, options.table_name, options.query
+    )
+
+
+def data_module_of(options: Namespace, fit_options: Any) -> Any:
+    """Wrap the open table for a fit of its own. This imports Lightning."""
+    from ddde.training.table_data import FrameDataModule
+
+    names = ("ignore", "missing", "decimal", "date_order", "seed", "rules")
+    settings = {name: getattr(options, name, None) for name in names}
+    return FrameDataModule(options.table, fit_options, kinds=dict(options.kind or ()), **settings)
+
+
+def check_has_rules(options: Namespace, model: Any) -> None:
+    """A gate on rules must not pass for want of any."""
+    if "rule" in (options.fail_on or ()) and not (options.rules or (model and model.rules)):
+        raise InputError("--fail-on rule needs stated rules: give --rules FILE, with at least one.")
+
+
+def write_summary(record: Callable[[], dict[str, Any]], options: Namespace) -> None:
+    if options.summary:
+        with replacing(options.summary) as scratch:
+            scratch.write_text(json.dumps(record(), indent=2) + "\n")
+
+
+def status_of(options: Namespace, **found: Any) -> int:
+    """Return the exit status, from what was found of each kind that ``--fail-on`` can name."""
+    return FOUND * any(found[name] for name in options.fail_on or ())
 
 
 def say(lines: list[str], options: Namespace) -> None:

@@ -7,16 +7,19 @@ from argparse import Namespace
 from pathlib import Path
 
 from ddde.cli import ranks, slurm
-from ddde.cli.options import check_picture, check_report, hints_of
+from ddde.cli.options import check_has_rules, check_picture, check_report, hints_of, table_of
 from ddde.cli.run_folder import RunFolder
+from ddde.constraints.rules import audit_of
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.files import check_destination, check_writable
 from ddde.io.images.image_files import SUFFIXES, holds_images
-from ddde.io.tables import check_exists, open_table
+from ddde.io.tables import check_exists
 from ddde.model import manifest
 from ddde.model.calibration import check_rate
 from ddde.schema.cells import find_column
+from ddde.schema.reader import SURVEYED_CELLS
+from ddde.tasks.errors.decisions import read_decisions
 from ddde.training.configs import config_path
 
 
@@ -27,12 +30,32 @@ def _check_table_output(path: Path | None, *others: Path | None, rows: int = 0) 
 
 def _open(options: Namespace, *columns: str | None) -> None:
     """Open DATA, which must have these columns and those of ``--ignore`` and ``--kind``."""
-    options.table = open_table(options.data, options.encoding, options.sheet)
+    options.table = table_of(options)
     names = next(iter(options.table.batches())).column_names
     if "kind" in options:
         hints_of(options).stated(names)
     for column in filter(None, columns):
         find_column(column, names)
+    # A saved model may have columns that DATA lacks, so its command checks the rules itself.
+    if getattr(options, "rules", None) and not getattr(options, "model", None):
+        audit_of(options.rules, options.table.sample(SURVEYED_CELLS, 0)[0], hints_of(options))
+
+
+def _read_rules(options: Namespace) -> None:
+    """Put the rules of ``--rules`` in the place of their path."""
+    if options.rules is not None:
+        from ddde.constraints.rules.file import Rules
+
+        options.rules = Rules.of(options.rules)
+
+
+def _check_summary(options: Namespace, *others: Path | None) -> None:
+    if summary := options.summary:
+        check_destination(summary, options.data, *others)
+        if summary.suffix.lower() != ".json":
+            raise InputError(f"{summary}: the summary is JSON; name it with .json.")
+        if summary.name == manifest.MANIFEST and manifest.holds_model(summary.parent):
+            raise InputError(f"{summary} belongs to a model; choose another name.")
 
 
 def _check_saved_model(options: Namespace) -> None:
@@ -43,6 +66,8 @@ def _check_saved_model(options: Namespace) -> None:
 
 
 def fit(options: Namespace) -> None:
+    options.rules_path = options.rules and str(options.rules)
+    _read_rules(options)
     for name in options.config or ():
         config_path(name)
     if not (options.data or options.config or options.resume):
@@ -104,12 +129,8 @@ def score(options: Namespace) -> None:
     check_report(options)
     if options.heatmaps:
         check_writable(options.heatmaps / "heatmap.png")
-    if summary := options.summary:
-        check_destination(summary, options.data, options.folder / manifest.MANIFEST)
-        if summary.suffix.lower() != ".json":
-            raise InputError(f"{summary}: the summary is JSON; name it with .json.")
-        if summary.name == manifest.MANIFEST and manifest.holds_model(summary.parent):
-            raise InputError(f"{summary} belongs to a model; choose another name.")
+    _check_summary(options, options.folder / manifest.MANIFEST, options.rules)
+    _read_rules(options)
 
 
 def update(options: Namespace) -> None:
@@ -121,10 +142,31 @@ def update(options: Namespace) -> None:
 
 def check(options: Namespace) -> None:
     _check_saved_model(options)
-    _check_table_output(options.out, options.data)
-    _check_table_output(options.repaired, options.data, options.out)
+    decisions = options.decisions or []
+    _check_table_output(options.out, options.data, *decisions)
+    _check_table_output(options.repaired, options.data, options.out, *decisions)
+    _check_summary(options, options.rules, *decisions)
     check_report(options)
+    _read_rules(options)
+    if not options.model:
+        check_has_rules(options, None)
+    options.verdicts = read_decisions(decisions)
     _open(options)
+
+
+def rules(options: Namespace) -> None:
+    if options.out:
+        check_destination(options.out, options.data)
+        if options.out.suffix.lower() not in (".yaml", ".yml"):
+            raise InputError(f"{options.out}: the rules are YAML; name the file with .yaml.")
+        if options.out.exists() and not options.overwrite:
+            raise InputError(
+                f"{options.out} exists, and may hold your edits; add --overwrite to replace it."
+            )
+    if not manifest.holds_model(options.data):
+        _open(options)
+    elif options.ignore or options.kind:
+        raise InputError("--ignore and --kind cannot change a saved model; give them to ddde fit.")
 
 
 def fill(options: Namespace) -> None:
@@ -140,6 +182,7 @@ def fill(options: Namespace) -> None:
     if options.draws is not None and options.draws < 1:
         raise InputError(f"The number of draws must be at least 1, not {options.draws}.")
     _check_table_output(options.out, options.data)
+    _read_rules(options)
     # A saved model can predict a column that DATA lacks.
     kept = () if options.model else options.keep or ()
     _open(options, *kept)
@@ -158,6 +201,7 @@ def sample(options: Namespace) -> None:
         raise InputError("The report is of plain draws; leave out --where and --given.")
     check_report(options)
     manifest.require_model(options.folder)
+    _read_rules(options)
     for path in filter(None, (options.data, options.given)):
         check_exists(path)
 

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from ddde.cli.options import parse_options_of, say
+from ddde.cli.options import parse_options_of, say, table_of
+from ddde.constraints.rules import audit_of, check_columns
 from ddde.errors import InputError, counted
 from ddde.io import output
 from ddde.io.arrow import from_frame, is_text
-from ddde.io.tables import open_table
+from ddde.io.tables import Table, open_table
 from ddde.model import folder
+from ddde.model.fitted import FittedModel
 from ddde.schema.columns import NumericColumn
+from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.tasks.sampling import conditions
@@ -32,49 +35,56 @@ def _as_text(drawn: pa.Table, schema: Schema) -> pa.Table:
     return drawn
 
 
+def _drawn(model: FittedModel, options: Namespace) -> Iterator[pa.Table]:
+    sampler = Sampler(model)
+    rng = np.random.default_rng(options.seed)
+    typed = bool(options.out) and options.out.suffix.lower() in (".parquet", ".xlsx")
+    if options.given:
+        given = open_table(options.given, options.encoding, options.sheet)
+        parts = completions(sampler, given, parse_options_of(options), options.n or 1, rng, typed)
+    else:
+        where = conditions.parsed(options.where or [], model.schema)
+        parts = map(from_frame, sampler.frames(options.n or DEFAULT_ROWS, rng, where, typed))
+    for part in parts:
+        yield part if typed else _as_text(part, model.schema)
+
+
+def _unkept_rules(model: FittedModel, written: Table) -> list[str]:
+    """A rule on an id or on free text, which are made up or left blank, may be beyond the sampler."""
+    audit = audit_of(model.rules, next(written.chunks()), Hints(), model.schema.columns)
+    breaches = audit.of(written.chunks()) if audit else ()
+    return [f"The drawn rows do not keep the rule that {rule.text}." for rule, _ in breaches]
+
+
 def sample(options: Namespace) -> None:
     model = folder.load(options.folder)
-    rng = np.random.default_rng(options.seed)
-    sizes = []
+    check_columns(options.rules, model.schema)
     model.for_job((options.n or DEFAULT_ROWS) * len(model.schema.variables))
-    sampler = Sampler(model)
-    lines = []
+    model = model.under(options.rules)
     if options.report:
         from ddde.reports import sample_page
-        from ddde.tasks.sampling.fidelity import Fidelity
+        from ddde.tasks.sampling import fidelity
 
         if model.images is not None:
             raise InputError("The report is for tables.")
-        table = open_table(options.data, options.encoding, options.sheet)
-        fidelity = Fidelity.of(sampler, Reader(model.schema, table, parse_options_of(options)))
-        lines = fidelity.summary()
+        real = Reader(model.schema, table_of(options), parse_options_of(options))
+        fidelity.check_enough(real, options.n or DEFAULT_ROWS)
 
-    def chunks() -> Iterator[pa.Table]:
-        typed = bool(options.out) and options.out.suffix.lower() in (".parquet", ".xlsx")
-        if options.given:
-            given = open_table(options.given, options.encoding, options.sheet)
-            parts = completions(
-                sampler,
-                given,
-                parse_options_of(options),
-                1 if options.n is None else options.n,
-                rng,
-                typed,
-            )
-        else:
-            where = conditions.parsed(options.where or [], model.schema)
-            frames = sampler.frames(
-                DEFAULT_ROWS if options.n is None else options.n, rng, where, typed
-            )
-            parts = map(from_frame, frames)
-        for part in parts:
-            sizes.append(len(part))
-            yield part if typed else _as_text(part, model.schema)
+    sizes = []
+    first: list[pa.Table] = []
 
-    output.write(chunks(), options.out)
+    def noted(part: pa.Table) -> pa.Table:
+        sizes.append(len(part))
+        if not first:
+            first.append(part)
+        return part
+
+    output.write(map(noted, _drawn(model, options)), options.out)
+    lines = _unkept_rules(model, Table.of(first[0])) if model.rules else []
     what = counted(sum(sizes), "row") + ("" if model.images is None else " of image features")
     lines.append(f"Wrote {what} to {options.out or 'standard output'}")
     if options.report:
-        sample_page.write(options.report, options.data.name, fidelity)
-        lines.append(f"Wrote {options.report}")
+        compared = fidelity.Fidelity.of(model, real, Reader(model.schema, Table.of(first[0])))
+        sample_page.write(options.report, options.data.name, compared)
+        lines = [*compared.summary(), *lines, f"Wrote {options.report}"]
     say(lines, options)

@@ -1,18 +1,22 @@
 """``ddde score``, and ``ddde predict`` on a file."""
 
-import json
 import math
 from argparse import Namespace
 from typing import Any
 
 from ddde.cli import imports
-from ddde.cli.options import parse_options_of, say
+from ddde.cli.options import (
+    check_has_rules,
+    parse_options_of,
+    say,
+    status_of,
+    table_of,
+    write_summary,
+)
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import beside, from_frame
-from ddde.io.files import replacing
 from ddde.io.prefetch import ahead
-from ddde.io.tables import open_table
 from ddde.model import folder, store
 from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
@@ -21,9 +25,8 @@ from ddde.schema.reader import Reader
 from ddde.tasks.score.job import ScoreJob
 from ddde.tasks.score.sources import ImageSource, Source
 
-# The exit status of --fail-on. An error's is 1, and 2 is the shell's for misuse.
-FOUND = 3
 SCORE_OPTIONS = (
+    "rules",
     "report",
     "events",
     "heatmaps",
@@ -37,8 +40,7 @@ SCORE_OPTIONS = (
 def _source(options: Namespace, model: Any) -> Source:
     if model.images is not None:
         return ImageSource(options.data, model.images)
-    table = open_table(options.data, options.encoding, options.sheet)
-    reader = Reader(model.schema, table, parse_options_of(options))
+    reader = Reader(model.schema, table_of(options), parse_options_of(options))
     output.check_format(options.out, reader.count)
     return reader
 
@@ -50,7 +52,11 @@ def _check_extras(options: Namespace, model: FittedModel) -> None:
         raise InputError(
             "--heatmaps needs a model of patches: fit a folder of photos, with a backbone, in ddde 0.5 or later."
         )
-    if options.fail_on and model.calibration is None:
+    failing = {*(options.fail_on or ())}
+    if model.images is not None and (options.rules or "rule" in failing):
+        raise InputError("Rules are for tables; this model was fitted on images.")
+    check_has_rules(options, model)
+    if failing - {"rule"} and model.calibration is None:
         raise InputError("--fail-on needs a detector; fit one with ddde fit DATA.")
 
 
@@ -63,7 +69,9 @@ def score(options: Namespace) -> int:
     if "anomaly" in failing and rates == [None, None]:
         # A model that cannot flag rows must not pass every file.
         rates[0] = DEFAULT_RATE
-    scoring = ScoreJob(model, _source(options, model), rates[0], rates[1], reports=any(extras))
+    scoring = ScoreJob(
+        model, _source(options, model), rates[0], rates[1], any(extras), options.rules
+    )
     if options.heatmaps:
         from ddde.reports.heatmaps import Heatmaps
 
@@ -78,15 +86,14 @@ def score(options: Namespace) -> int:
         score_page.write(options.report, options.data.name, lines, scoring)
     if options.events:
         output.write([from_frame(scoring.events)], options.events)
-    if options.summary:
-        with replacing(options.summary) as scratch:
-            scratch.write_text(json.dumps(scoring.record(), indent=2) + "\n")
+    write_summary(scoring.record, options)
     say(
         [*lines, *(f"Wrote {path}" for path in (options.out, *extras, options.heatmaps) if path)],
         options,
     )
-    found = {"anomaly": scoring.flagged, "drift": scoring.drifted}
-    return FOUND * any(found[name] for name in failing)
+    return status_of(
+        options, anomaly=scoring.flagged, drift=scoring.drifted, rule=scoring.broken_rules
+    )
 
 
 def predict(options: Namespace) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -37,6 +37,14 @@ def near(names: list[str], name: str, reach: int = REACH) -> list[str]:
     return [each for each in names[max(place - reach, 0) : place + reach + 1] if each != name]
 
 
+class SqlNotation(Protocol):
+    """Writes a field's name, or one of its values, in SQL."""
+
+    def name(self, name: str) -> str: ...
+
+    def value(self, name: str, value: float) -> str: ...
+
+
 @dataclass
 class Constraint:
     """A statement about some fields that is true of nearly every row.
@@ -68,9 +76,9 @@ class Constraint:
     of_presence: ClassVar[bool] = False
     extrapolates: ClassVar[bool] = False
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        KINDS[cls.kind] = cls
+    def __init_subclass__(cls, discovered: bool = True) -> None:
+        if discovered:
+            KINDS[cls.kind] = cls
 
     @classmethod
     def discover(cls, records: Records) -> Iterator["Constraint"]:
@@ -93,6 +101,10 @@ class Constraint:
         """
         return np.full(len(records), UNKNOWN)
 
+    def as_sql(self, sql: SqlNotation) -> list[str]:
+        """Return the conditions that say the same in a rules file, if SQL can say it."""
+        return []
+
     @property
     def target(self) -> str:
         return self.fields[0]
@@ -110,6 +122,10 @@ class Constraint:
     def is_row_wise(self, records: Records) -> bool:
         """Say whether one row's fields, of those that ``records`` holds, decide its verdict."""
         return not self.spans_rows and all(name in records.arrays for name in self.fields)
+
+    def overrules(self, other: "Constraint") -> bool:
+        """Say whether it replaces a discovered constraint, when a user states it."""
+        return False
 
     def applies(self, records: Records) -> Array:
         """Say which rows the constraint speaks of, (n,). As in SQL, a missing operand exempts a row."""

@@ -15,6 +15,7 @@ from ddde.constraints import kinds
 from ddde.constraints.base import KINDS, Constraint
 from ddde.constraints.marginal import Marginal, marginals_of
 from ddde.constraints.records import Records
+from ddde.schema.schema import Schema
 
 for _module in pkgutil.iter_modules(kinds.__path__):
     import_module(f"{kinds.__name__}.{_module.name}")
@@ -42,10 +43,15 @@ def computing_order(constraints: Iterable[Constraint]) -> list[Constraint]:
 
 @dataclass
 class ConstraintSet:
-    """The constraints between a table's cells, and the ``marginals`` that its drawn numbers follow."""
+    """The constraints between a table's cells, and the ``marginals`` that its drawn numbers follow.
+
+    Attributes:
+        rules: The text of the rules that a user has stated. They play no part in the anomaly score.
+    """
 
     constraints: list[Constraint] = field(default_factory=list)
     marginals: list[Marginal] = field(default_factory=list)
+    rules: str = ""
 
     @classmethod
     def discover(cls, records: Records) -> Self:
@@ -80,7 +86,28 @@ class ConstraintSet:
         if earlier is not None:
             saved = [each for each in saved if each.is_row_wise(records)]
             saved += [each for each in earlier if not each.is_row_wise(records)]
-        return cls(saved, list(marginals_of(training)))
+        found = cls(saved, list(marginals_of(training)))
+        return found.under(earlier.rules, records.schema) if earlier else found
+
+    def stated(self, schema: Schema) -> list[Constraint]:
+        """Return the stated rules as constraints, as far as the schema has their columns."""
+        if not self.rules:
+            return []
+        # The SQL parser takes a while to import, and most runs have no rules.
+        from ddde.constraints.rules.as_constraints import constraints_of
+        from ddde.constraints.rules.file import Rules
+
+        return list(constraints_of(Rules(self.rules), schema))
+
+    def under(self, rules: str, schema: Schema) -> Self:
+        """Return the set with these stated rules in place of any others, and without what they overrule."""
+        stated = replace(self, rules=rules).stated(schema)
+        kept = [each for each in self if not any(rule.overrules(each) for rule in stated)]
+        return replace(self, constraints=kept, rules=rules)
+
+    def with_stated(self, schema: Schema) -> Self:
+        """Return the set with the stated rules among its constraints. They come last, and so have the last word."""
+        return replace(self, constraints=[*self, *self.stated(schema)]) if self.rules else self
 
     def __iter__(self) -> Iterator[Constraint]:
         return iter(self.constraints)
@@ -151,6 +178,7 @@ class ConstraintSet:
         return {
             "constraints": [{"kind": each.kind} | asdict(each) for each in self],
             "marginals": [asdict(each) for each in self.marginals],
+            "rules": self.rules,
         }
 
     @classmethod
@@ -159,4 +187,4 @@ class ConstraintSet:
             KINDS[each["kind"]](**{key: value for key, value in each.items() if key != "kind"})
             for each in stored["constraints"]
         ]
-        return cls(constraints, [Marginal(**each) for each in stored["marginals"]])
+        return cls(constraints, [Marginal(**each) for each in stored["marginals"]], stored["rules"])

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ddde.errors import InputError
-from ddde.io import parquet, workbooks
+from ddde.io import databases, locations, parquet, workbooks
 from ddde.io.arrow import BATCH_CELLS, UNTYPED, check_width
 from ddde.io.raw_file import File
 from ddde.io.text import bulk, delimited
@@ -85,18 +85,29 @@ READERS: dict[Reader, tuple[str, tuple[bytes, ...]]] = {
     parquet.read: (".parquet .pq", (b"PAR1\x15",)),
     numpy: (".npy", (b"\x93NUMPY",)),
     json_records: (".jsonl .ndjson .json", (b'{"', b'[{"')),
+    # A .db file may be either, and its first bytes tell.
+    databases.sqlite: (".sqlite .sqlite3", (b"SQLite format 3",)),
+    databases.duckdb: (".duckdb", ()),
     # An .xls file is as often text under that name.
     workbooks.read: (".xlsx .xlsm .xlsb .ods", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")),
 }
 
 
+DATABASES = (databases.sqlite, databases.duckdb, databases.postgresql)
+
+
 def reader_for(file: File) -> Reader:
     """Choose a file's reader by its suffix or, failing that, by its first bytes."""
+    if locations.is_url(file.path):
+        return databases.postgresql
     if file.path.is_dir():
         return parquet.read
     suffix = Path(file.path.name.lower().removesuffix(".gz")).suffix
     with file.open() as stream:
-        start = stream.read(8)
+        start = stream.read(16)
+    # DuckDB's mark follows a checksum.
+    if start[8:12] == b"DUCK":
+        return databases.duckdb
     named = [reader for reader, (suffixes, _) in READERS.items() if suffix in suffixes.split()]
     begun = [reader for reader, (_, starts) in READERS.items() if start.startswith(starts)]
     return [*named, *begun, text][0]

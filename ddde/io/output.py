@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -51,17 +50,11 @@ def _defused(cells: pa.ChunkedArray) -> list[str | None]:
     return list(_guarded(cells).to_numpy())
 
 
-def csv_lines(table: pa.Table) -> list[str]:
-    """The header and each row, as :func:`write` would give them."""
-    lines: list[str] = []
-    writer = csv.writer(SimpleNamespace(write=lines.append))
-    writer.writerows(
-        [
-            _defused(pa.chunked_array([table.column_names])),
-            *zip(*map(_defused, table.columns), strict=True),
-        ]
-    )
-    return lines
+def csv_cells(table: pa.Table) -> list[list[str]]:
+    """Return the header and each row as text, guarded as :func:`write` would guard them."""
+    header = _defused(pa.chunked_array([table.column_names]))
+    rows = zip(*map(_defused, table.columns), strict=True)
+    return [[cell or "" for cell in row] for row in (header, *rows)]
 
 
 def _delimited(chunks: Iterable[pa.Table], file: Any, separator: str) -> None:

@@ -22,6 +22,8 @@ class File:
     path: Path
     encoding: str | None = None
     sheet: str | None = None
+    table: str | None = None
+    query: str | None = None
     notes: list[str] = field(default_factory=list)
     dialect: Any = None
 

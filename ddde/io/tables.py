@@ -20,6 +20,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io import formats, parquet, workbooks
 from ddde.io.arrow import check_width, distinct, is_text
+from ddde.io.locations import is_url
 from ddde.io.raw_file import File
 from ddde.io.text.dialect import Dialect
 
@@ -137,6 +138,7 @@ def _spooled(batches: Iterable[pa.Table], source: File) -> Table:
     A column with neither a name nor a cell comes from a trailing separator, and is left out.
     """
     file, writer, empty = SpooledTemporaryFile(CHUNK_BYTES), None, set()  # noqa: SIM115
+    rows = 0
     for batch in batches:
         tidy = _tidy(batch)
         if writer is None:
@@ -145,7 +147,8 @@ def _spooled(batches: Iterable[pa.Table], source: File) -> Table:
             writer = pa.ipc.new_file(file, tidy.schema, options=options)
         empty = {i for i in empty if set(batch.column(i).unique().to_pylist()) <= {"", None}}
         writer.write_table(tidy)
-    if writer is None:
+        rows += len(tidy)
+    if writer is None or not rows:
         raise InputError("There are no rows.")
     writer.close()
     stored = pa.ipc.open_file(file)
@@ -161,19 +164,25 @@ def _spooled(batches: Iterable[pa.Table], source: File) -> Table:
 
 
 def check_exists(path: Path) -> None:
-    if str(path) != STANDARD_INPUT and not path.exists():
+    if str(path) != STANDARD_INPUT and not is_url(path) and not path.exists():
         raise InputError(f"{path}: There is no such file or folder.")
 
 
-def open_table(path: Path, encoding: str | None = None, sheet: str | None = None) -> Table:
-    """A file, a folder of Parquet files, a pipe, or "-" for standard input."""
+def open_table(
+    path: Path,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> Table:
+    """Open a file, a folder of Parquet files, a pipe, "-" for standard input, or a database."""
     check_exists(path)
     piped = str(path) == STANDARD_INPUT
     with _blaming(path), TemporaryDirectory() as scratch:
         if piped and sys.stdin.isatty():
             raise InputError("Pipe a table into this command.")
-        file = File(path, encoding, sheet)
-        if piped or not (path.is_file() or path.is_dir()):
+        file = File(path, encoding, sheet, table, query)
+        if piped or not (path.is_file() or path.is_dir() or is_url(path)):
             file.path = Path(scratch, "piped")
             source = nullcontext(sys.stdin.buffer) if piped else path.open("rb")
             with source as stream, file.path.open("wb") as copy:
@@ -183,6 +192,8 @@ def open_table(path: Path, encoding: str | None = None, sheet: str | None = None
         reader = formats.reader_for(file)
         if sheet is not None and reader is not workbooks.read:
             raise InputError("--sheet is for workbooks.")
+        if (table, query) != (None, None) and reader not in formats.DATABASES:
+            raise InputError("--table and --query are for databases, and this is none.")
         if file.path != path or reader not in (parquet.read, formats.numpy):
             return _spooled(reader(file), file)
         if next(reader(file), None) is None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
+from ddde.constraints.rules import parsed
 from ddde.density.base import Density
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
@@ -122,6 +123,19 @@ class FittedModel:
             for part in filter(None, (self.density, self.conditionals, self.scorer, patches)):
                 part.cuda()
         return self
+
+    @property
+    def rules(self) -> Any:
+        """The rules that a user has stated for it, or None."""
+        return parsed(self.constraints.rules)
+
+    def under(self, rules: Any) -> Self:
+        """Return the model with these stated rules in place of its own; or itself, given None."""
+        if rules is None:
+            return self
+        from ddde.constraints.rules.file import Rules
+
+        return replace(self, constraints=self.constraints.under(Rules.of(rules).text, self.schema))
 
     def was_fitted_on(self, reader: Reader) -> bool:
         """Whether these are the rows, in the order, that ``roles`` describes."""

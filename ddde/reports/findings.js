@@ -1,123 +1,191 @@
-"use strict";
-// Users' text enters the page only as text nodes.
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+// The list of findings: its filters, the reviewer's verdicts, and the files to save.
 const PAGE = 40;
-let group = null;
-let limit = PAGE;
-
-function element(tag, attributes, ...children) {
-  const drawn = ["svg", "rect", "line", "text"].includes(tag);
-  const made = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
-
-const taken = data.groups.map(() => 0);
-for (const finding of data.findings) {
-  finding.turn = taken[finding.group]++;
-  const words = [data.columns[finding.column], finding.reason, finding.suggestion, ...data.rows[finding.row]];
-  finding.text = words.join("\n").toLowerCase();
-}
+const FIELDS = ["search", "column", "least", "order"];
 const ORDERS = {
   mixed: (a, b) => a.turn - b.turn || b.weight - a.weight,
   weight: (a, b) => b.weight - a.weight,
   row: (a, b) => a.row - b.row,
   column: (a, b) => a.column - b.column || b.weight - a.weight,
 };
+// The controls, the list and the files all follow this one state, which outlasts a reload.
+const state = { search: "", column: "", least: "", order: "mixed", hidden: {}, verdicts: {}, edits: {} };
+let listed = [];
+let isStored = true;
 
-function matching() {
-  const words = byId("search").value.trim().toLowerCase();
-  const least = byId("least").value === "" ? -Infinity : Number(byId("least").value);
-  return data.findings
-    .filter((each) => (group === null || each.group === group) && each.weight >= least && each.text.includes(words))
-    .sort(ORDERS[byId("order").value]);
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {
+    isStored = false;
+  }
 }
 
-// The suspect cell comes first, so that it is on the screen however wide the table is.
-function rowTable(finding) {
-  const first = [finding.column, ...finding.others];
-  const rest = [...finding.others, ...[...data.columns.keys()].filter((column) => !first.includes(column))];
-  const cell = (text, kind = "") => element("td", { class: kind, title: text }, text || (kind && "(blank)"));
-  const line = (number, own) => {
-    const cells = data.rows[number];
-    const suggested = own && finding.suggestion !== null;
-    return element("tr", { class: own ? "" : "similar" },
-      cell(own ? String(number) : `like it: ${number}`),
-      cell(cells[finding.column], own ? "blamed" : ""),
-      cell(suggested ? finding.suggestion : "", suggested ? "suggested" : ""),
-      ...rest.map((column) => cell(cells[column], own && finding.others.includes(column) ? "bearing" : "")));
+const remember = () => withStorage((storage) => storage.setItem(data.key, JSON.stringify(state)));
+const count = (number) => number.toLocaleString("en");
+
+const turns = new Map();
+data.findings.forEach((finding, id) => {
+  finding.id = id;
+  finding.turn = turns.get(heading(finding)) ?? 0;
+  turns.set(heading(finding), finding.turn + 1);
+  finding.text = [heading(finding), finding.reason, finding.suggestion, ...data.rows[finding.row]].join("\n").toLowerCase();
+});
+
+const inColumn = (finding) => state.column === "" || finding.column === Number(state.column);
+const isOfShownCause = (finding) => !state.hidden[finding.cause];
+
+// A number alone finds that row, if it has a finding.
+function searched() {
+  const words = state.search.trim().toLowerCase();
+  const least = state.least === "" ? -Infinity : Number(state.least);
+  const ofRow = data.findings.filter((each) => String(each.row) === words.replace(/^row /, ""));
+  const found = ofRow.length ? ofRow : data.findings.filter((each) => each.text.includes(words));
+  return found.filter((each) => Number(each.weight.toFixed(2)) >= least);
+}
+
+function paint(article, finding) {
+  const verdict = state.verdicts[finding.id] ?? "";
+  article.dataset.verdict = verdict;
+  for (const button of article.querySelectorAll("button")) button.setAttribute("aria-pressed", button.value === verdict);
+}
+
+function mark(article, verdict) {
+  const finding = data.findings[article.dataset.id];
+  if (verdict) state.verdicts[finding.id] = verdict;
+  else delete state.verdicts[finding.id];
+  paint(article, finding);
+  remember();
+  showStatus();
+}
+
+function reviewCard(finding) {
+  if (!data.reviews) return card(finding);
+  const buttons = ["right", "wrong"].map((value) => element("button", { value }, `The cell is ${value}`));
+  const edit = element("input", { autocomplete: "off" });
+  edit.value = state.edits[finding.id] ?? finding.suggestion ?? "";
+  const article = card(finding, element("div", { class: "verdict" }, ...buttons, element("label", {}, "It should be ", edit)));
+  article.dataset.id = finding.id;
+  for (const button of buttons) button.onclick = () => mark(article, state.verdicts[finding.id] === button.value ? "" : button.value);
+  edit.oninput = () => {
+    state.edits[finding.id] = edit.value;
+    mark(article, "wrong");
   };
-  const names = ["row", data.columns[finding.column], "suggestion", ...rest.map((column) => data.columns[column])];
-  return element("div", { class: "scroll" }, element("table", {},
-    element("tr", {}, ...names.map((name) => element("th", {}, name))),
-    line(finding.row, true),
-    ...finding.similar.map((number) => line(number, false))));
+  edit.onkeydown = ({ key }) => {
+    if (key === "Enter" || key === "Escape") article.focus();
+  };
+  paint(article, finding);
+  return article;
 }
 
-// Nested bands hold 90%, 70% and 40% of the expected values. A value far outside sits past a gap.
-function bands({ quantiles, value }) {
-  const [low, high] = [quantiles[0], quantiles.at(-1)];
-  const reach = high - low || Math.abs(low) || 1;
-  const x = (number) => Math.min(Math.max(220 + (120 * (number - (low + high) / 2)) / reach, 40), 400);
-  const label = (number, y, fill) =>
-    element("text", { x: x(number), y, fill, "text-anchor": "middle" }, String(Number(number.toPrecision(8))));
-  const parts = [0, 1, 2].map((step) => {
-    const left = x(quantiles[step]);
-    return element("rect", { x: left - 1, width: x(quantiles.at(-1 - step)) - left + 2, y: 14, height: 12, fill: "#3f72cf", opacity: 0.3 });
-  });
-  parts.unshift(element("line", { x1: 20, x2: 420, y1: 20, y2: 20, stroke: "#c4cad5", "stroke-dasharray": "3" }));
-  parts.push(label(low, 39, "#566072"), label(high, 39, "#566072"));
-  if (value !== null) parts.push(element("rect", { x: x(value) - 1.5, width: 3, y: 12, height: 16, fill: "#b3261e" }), label(value, 9, "#b3261e"));
-  return element("svg", { width: 440, height: 42, role: "img", "aria-label": `Expected from ${low} to ${high}` }, ...parts);
+function showStatus() {
+  const held = data.findings.length;
+  const marks = Object.keys(state.verdicts).length;
+  byId("shown").textContent = [
+    `${count(listed.length)} shown.`,
+    marks ? `${count(marks)} marked.` : "",
+    marks && !isStored ? "This browser keeps no marks, so save the decisions before you leave." : "",
+    data.total > held ? `The page holds ${count(held)} of ${count(data.total)}; the output table has them all.` : "",
+  ].join(" ").trim();
 }
 
-function expectation({ expected }) {
-  if (expected.quantiles) return [element("h2", {}, "Expected in 9 of 10 such rows"), bands(expected)];
-  const bars = expected.levels.filter(([, chance]) => chance >= 0.005).map(([level, chance]) => element("div", {},
-    element("span", { class: "bar", style: `width: ${Math.max(120 * chance, 1)}px` }),
-    element("small", {}, `${Math.round(100 * chance)}% ${level}`)));
-  return bars.length ? [element("h2", {}, "Expected"), ...bars] : [];
+function showMore() {
+  const start = byId("list").children.length;
+  const cards = listed.slice(start, start + PAGE).map(reviewCard);
+  byId("list").append(...cards);
+  byId("more").hidden = listed.length <= start + PAGE;
+  return cards[0];
 }
 
-function card(finding) {
-  const { column, cause } = data.groups[finding.group];
-  return element("article", {},
-    element("p", {}, element("strong", {}, `${column}: ${cause}`), " ", element("small", {}, `${data.measure} ${finding.weight === Number.MAX_VALUE ? "∞" : finding.weight.toFixed(2)}`)),
-    element("p", {}, finding.reason),
-    rowTable(finding),
-    ...expectation(finding));
-}
-
-function groupButton(index, name, count) {
-  const button = element("button", {}, element("span", {}, ...name), element("span", { class: "count" }, count.toLocaleString("en")));
-  button.onclick = () => { group = index; restart(); };
-  return button;
+// Each total follows every filter but its own.
+function showTotals(id, findings, key) {
+  const totals = {};
+  for (const finding of findings) totals[finding[key]] = (totals[finding[key]] ?? 0) + 1;
+  for (const entry of byId(id).children) {
+    const total = totals[entry.dataset.key] ?? 0;
+    entry.querySelector(".count").textContent = count(total);
+    entry.hidden = !total && !(key === "column" && entry.dataset.key === state.column);
+  }
 }
 
 function show() {
-  const found = matching();
-  byId("list").replaceChildren(...found.slice(0, limit).map(card));
-  byId("more").hidden = found.length <= limit;
-  const held = data.findings.length;
-  const more = data.total > held ? ` The page holds ${held.toLocaleString("en")} of ${data.total.toLocaleString("en")}; the output table has them all.` : "";
-  byId("shown").textContent = `${found.length.toLocaleString("en")} shown.${more}`;
-  [...byId("groups").children].forEach((button, place) => button.setAttribute("aria-pressed", place - 1 === (group ?? -1)));
+  const found = searched();
+  listed = found.filter(inColumn).filter(isOfShownCause).sort(ORDERS[state.order]);
+  showTotals("columns", found.filter(isOfShownCause), "column");
+  showTotals("causes", found.filter(inColumn), "cause");
+  for (const button of byId("columns").children) button.setAttribute("aria-pressed", button.dataset.key === state.column);
+  for (const label of byId("causes").children) label.control.checked = !state.hidden[label.dataset.key];
+  for (const id of FIELDS.filter((id) => byId(id).value !== state[id])) byId(id).value = state[id];
+  byId("list").replaceChildren();
+  showMore();
+  showStatus();
 }
 
-function restart() {
-  limit = PAGE;
+function change(values) {
+  Object.assign(state, values);
+  remember();
   show();
 }
 
-byId("groups").append(
-  groupButton(null, ["All causes"], data.groups.reduce((sum, each) => sum + each.count, 0)),
-  ...data.groups.map((each, index) => groupButton(index, [each.column, " ", element("small", {}, each.cause)], each.count)));
-for (const id of ["search", "least", "order"]) byId(id).oninput = restart;
-byId("more").onclick = () => { limit += PAGE; show(); };
-byId("download").onclick = () => {
-  const file = new Blob([data.header, ...matching().map((each) => each.line)], { type: "text/csv" });
-  element("a", { href: URL.createObjectURL(file), download: "findings.csv" }).click();
-};
-show();
+function csvLine(cells) {
+  return cells.map((cell) => (/[",\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell)).join(",") + "\r\n";
+}
+
+// The stored cells are guarded already. What the reviewer typed must not become a formula either.
+function record(finding) {
+  const cells = [...finding.record];
+  const typed = state.edits[finding.id];
+  if (typed !== undefined) cells[data.header.indexOf("suggestion")] = /^\s*[=+@-]/.test(typed) && isNaN(typed) ? `'${typed}` : typed;
+  if (data.reviews) cells[data.header.indexOf("verdict")] = state.verdicts[finding.id] ?? "";
+  return cells;
+}
+
+function download(name, records) {
+  const file = new Blob(["\ufeff", ...[data.header, ...records].map(csvLine)], { type: "text/csv" });
+  element("a", { href: URL.createObjectURL(file), download: name }).click();
+}
+
+function onKey(event) {
+  if (event.target.matches("select, input:not([type=checkbox])") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const article = event.target.closest("article");
+  const next = () => (article ? article.nextElementSibling ?? showMore() : byId("list").firstElementChild)?.focus();
+  const judge = (verdict) => () => {
+    mark(article, verdict);
+    if (verdict) next();
+  };
+  const moves = { j: next, k: () => article?.previousElementSibling?.focus() };
+  const marks = { r: judge("right"), w: judge("wrong"), u: judge(""), e: () => article.querySelector("input").select() };
+  const action = { ...moves, ...(article && data.reviews ? marks : {}) }[event.key.toLowerCase()];
+  if (action) {
+    event.preventDefault();
+    action();
+  }
+}
+
+const total = () => element("span", { class: "count" });
+byId("column").append(
+  element("option", { value: "" }, "All columns"),
+  ...data.blamed.map((column) => element("option", { value: column }, data.columns[column])));
+for (const column of data.blamed.map(String)) {
+  const button = element("button", { "data-key": column }, data.columns[column], total());
+  button.onclick = () => change({ column: state.column === column ? "" : column });
+  byId("columns").append(button);
+}
+data.causes.forEach((cause, key) => {
+  const box = element("input", { type: "checkbox", autocomplete: "off" });
+  box.onchange = () => change({ hidden: { ...state.hidden, [key]: !box.checked } });
+  byId("causes").append(element("label", { "data-key": key }, box, cause, total()));
+});
+for (const id of FIELDS) byId(id).oninput = () => change({ [id]: byId(id).value });
+byId("more").onclick = () => showMore().focus();
+byId("download").onclick = () => download("findings.csv", listed.map(record));
+byId("save").onclick = () => download("decisions.csv", [...data.earlier, ...data.findings.filter((each) => state.verdicts[each.id]).map(record)]);
+document.addEventListener("keydown", onKey);
+
+function restore() {
+  withStorage((storage) => Object.assign(state, JSON.parse(storage.getItem(data.key))));
+  show();
+}
+
+restore();
+// Another tab may hold the same page.
+window.addEventListener("storage", ({ key }) => key === data.key && restore());

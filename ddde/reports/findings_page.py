@@ -1,5 +1,7 @@
 """The page on which a reader works through findings: grouped by cause, each in its row."""
 
+import hashlib
+import json
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +17,9 @@ from ddde.io.arrow import as_text, from_frame
 from ddde.reports import pages
 from ddde.schema.columns import NumericColumn
 from ddde.tasks.errors.cell_table import CellTable
+from ddde.tasks.errors.decisions import Decision
 from ddde.tasks.errors.finding import Finding
+from ddde.tasks.errors.messages import shown
 from ddde.tasks.errors.result import CheckResult
 
 MAX_FINDINGS = 2000
@@ -61,11 +65,17 @@ def _chosen(findings: Sequence[Finding]) -> list[int]:
     return sorted(causes.groupby(causes).cumcount().nsmallest(MAX_FINDINGS).index)
 
 
-def _chart(finding: Finding) -> dict[str, Any]:
+def _chart(finding: Finding, cells: CellTable) -> dict[str, Any]:
     chart = finding.proposal.chart()
-    return chart | {
-        "levels": [(str(label)[:MAX_TEXT], chance) for label, chance in chart.get("levels", ())]
-    }
+    levels = [(str(label)[:MAX_TEXT], chance) for label, chance in chart.get("levels", ())]
+    ends = (
+        [chart["quantiles"][0], chart["quantiles"][-1], chart["value"]]
+        if "quantiles" in chart
+        else []
+    )
+    is_number = isinstance(cells.columns[finding.column], NumericColumn)
+    labels = [cells.written(each, finding.column) if is_number else shown(each) for each in ends]
+    return chart | {"levels": levels, "labels": labels}
 
 
 def write(
@@ -75,14 +85,18 @@ def write(
     numbers: Array | None = None,
     measure: tuple[str, list[float]] | None = None,
     total: int = 0,
+    times: Array | None = None,
+    earlier: Sequence[Decision] = (),
 ) -> None:
     """Write the page.
 
     Args:
-        page: Its title, its opening lines, and any chart.
+        page: Its title, its opening lines, and any chart or series.
         numbers: Each row's position in the file, if the sheet holds only some.
         measure: The name and values of what ranks the findings, if not their probability.
         total: How many there are in the file, if ``checked`` holds only some.
+        times: Each finding's time, in a series.
+        earlier: Verdicts to carry over into the decisions that the page saves.
     """
     cells = checked.cells
     chosen = _chosen(checked.findings)
@@ -93,26 +107,33 @@ def write(
     columns = [c for c in range(len(cells.columns)) if c < MAX_COLUMNS or c in blamed]
     similar = _similar(cells, findings, {f.row for f in checked.findings}, columns)
     rows = sorted({f.row for f in findings} | {row for each in similar for row in each})
+    suspect = {(f.row, f.column) for f in findings}
     taken = np.array(rows, int)
     texts = [as_text(cells.table[cells.names[c]].take(taken)).to_pylist() for c in columns]
-    table = checked.texts.iloc[chosen].drop(columns=["probability", "suggestion_probability"])
-    table["row"] = numbers[[f.row for f in findings]] + 1
-    table.insert(4, name, np.round([weights[i] for i in chosen], 3))
-    header, *lines = output.csv_lines(from_frame(table))
-    counts = Counter((f.column, f.proposal.cause) for f in checked.findings)
-    groups = [cause for cause, _ in counts.most_common()]
-    group_of = {cause: place for place, cause in enumerate(groups)}
+    table = checked.texts.iloc[chosen].assign(row=numbers[[f.row for f in findings]] + 1)
+    if measure:
+        table = table[["row", "column", "value", "suggestion", "reason"]]
+        table.insert(4, name, np.round([weights[i] for i in chosen], 3))
+    if times is not None:
+        table["time"] = times[chosen]
+    header, *records = output.csv_cells(from_frame(table))
+    carried = pd.DataFrame(earlier, columns=Decision._fields).reindex(columns=header).astype("str")
+    causes = [cause for cause, _ in Counter(f.proposal.cause for f in findings).most_common()]
     data = {
         "measure": name,
+        "reviews": measure is None,
         "total": max(total, len(checked.findings)),
         "header": header,
+        "earlier": output.csv_cells(from_frame(carried))[1:] if earlier else [],
+        "series": page.get("series"),
         "columns": [cells.names[c] for c in columns],
-        "groups": [
-            {"column": cells.names[c], "cause": cause, "count": counts[c, cause]}
-            for c, cause in groups
-        ],
+        "blamed": [columns.index(c) for c, _ in Counter(f.column for f in findings).most_common()],
+        "causes": causes,
         "rows": {
-            int(numbers[row]) + 1: [(t[i] or "")[:MAX_TEXT] for t in texts]
+            int(numbers[row]) + 1: [
+                (t[i] or "")[: None if (row, c) in suspect else MAX_TEXT]
+                for c, t in zip(columns, texts, strict=True)
+            ]
             for i, row in enumerate(rows)
         },
         "findings": [
@@ -120,24 +141,27 @@ def write(
                 "row": int(numbers[f.row]) + 1,
                 "column": columns.index(f.column),
                 "others": [columns.index(c) for c in dict.fromkeys(f.others) if c != f.column],
-                "group": group_of[f.column, f.proposal.cause],
-                "suggestion": None if pd.isna(suggestion) else suggestion[:MAX_TEXT],
+                "cause": causes.index(f.proposal.cause),
+                "suggestion": None if pd.isna(suggestion) else suggestion,
                 # JSON has no infinity.
                 "weight": min(weight, sys.float_info.max),
                 "reason": reason,
-                "expected": _chart(f),
+                "expected": _chart(f, cells),
                 "similar": [int(numbers[row]) + 1 for row in alike],
-                "line": line,
+                "record": record,
             }
-            for f, suggestion, reason, weight, alike, line in zip(
+            for f, suggestion, reason, weight, alike, record in zip(
                 findings,
                 table["suggestion"],
                 table["reason"],
                 table[name],
                 similar,
-                lines,
+                records,
                 strict=True,
             )
         ],
     }
-    pages.write(path, "findings.html.jinja", **page, data=data, script=pages.script("findings.js"))
+    # A browser keeps each page's marks apart under this key.
+    data["key"] = "ddde-" + hashlib.sha256(json.dumps(records).encode()).hexdigest()[:16]
+    script = pages.script("cards.js", "findings.js", "series.js")
+    pages.write(path, "findings.html.jinja", **page, data=data, script=script)

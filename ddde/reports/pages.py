@@ -11,9 +11,9 @@ import jinja2
 from ddde.io.files import replacing
 
 
-def script(name: str) -> dict[str, str]:
-    """A shipped script, and the digest by which a page allows it and no other."""
-    text = files("ddde.reports").joinpath(name).read_text("utf-8")
+def script(*names: str) -> dict[str, str]:
+    """Join shipped scripts, and give the digest by which a page allows that text and no other."""
+    text = "".join(files("ddde.reports").joinpath(name).read_text("utf-8") for name in names)
     return {
         "text": text,
         "digest": base64.b64encode(hashlib.sha256(text.encode()).digest()).decode(),

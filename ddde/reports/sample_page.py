@@ -1,5 +1,6 @@
 """The report that sets drawn rows beside real ones."""
 
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,6 @@ MAX_COLUMNS = 40
 MAX_PAIRS = 6
 BINS = 30
 LEVELS = 10
-ACROSS = 4
 REAL = "#8792a5"
 DRAWN = "#d1652b"
 
@@ -25,7 +25,7 @@ DRAWN = "#d1652b"
 def _name(fidelity: Fidelity, index: int) -> str:
     variable = fidelity.model.schema.variables[index]
     part = {"value": "", "since": f", seconds since {fidelity.model.schema.anchor}"}
-    return figures.literal(variable.column + part.get(variable.part, f", {variable.part}"))
+    return variable.column + part.get(variable.part, f", {variable.part}")
 
 
 def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], list[str]]:
@@ -46,7 +46,7 @@ def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], li
             variable.labels[int(v)] if isinstance(variable, Category) else f"{v:g}" for v in top
         ]
         return [top.get_indexer(each) for each in both], [
-            figures.literal("blank" if n is None else n)[:14] for n in names
+            "blank" if n is None else str(n) for n in names
         ]
     low, high = np.quantile(known, [0.005, 0.995])
     edges = np.linspace(low, high, count + 1)
@@ -56,37 +56,28 @@ def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], li
 
 def _label(axis: Any, names: list[str], most: int) -> None:
     places = range(0, len(names), -(-len(names) // most) or 1)
-    axis.set_ticks(places, [names[place] for place in places], fontsize=7)
+    axis.set_ticks(places, [figures.literal(names[place][:10]) for place in places], fontsize=9)
 
 
-def _columns(fidelity: Fidelity, shown: list[int]) -> Figure:
-    figure, axes = figures.grid(-(-len(shown) // ACROSS), ACROSS, (3, 2.2))
-    for axis, index in zip(axes.flat, shown, strict=False):
-        bins, names = _binned(fidelity, index, BINS)
-        real, drawn = (
-            np.bincount(each[each >= 0], minlength=len(names)) / len(each) for each in bins
-        )
-        axis.bar(range(len(names)), real, color=REAL, label="real")
-        axis.plot(
-            drawn,
-            "_",
-            color=DRAWN,
-            markeredgewidth=2,
-            markersize=min(14, 140 / max(len(names), 1)),
-            label="drawn",
-        )
-        _label(axis.xaxis, names, LEVELS if fidelity.categories[index] else 5)
-        axis.tick_params("x", rotation=40 * fidelity.categories[index])
-        axis.tick_params("y", labelsize=7)
-        axis.set_title(_name(fidelity, index), fontsize=9)
-    for axis in axes.flat[len(shown) :]:
-        axis.remove()
-    axes[0, 0].legend(fontsize=7)
-    return figure
+def _column(fidelity: Fidelity, index: int) -> dict[str, Any]:
+    """Return one column's bars, and the total variation distance between its real and drawn shares."""
+    bins, names = _binned(fidelity, index, BINS)
+    # The first share is that of the missing values, and of any levels that are not shown.
+    real, drawn = (np.bincount(each + 1, minlength=len(names) + 1) / len(each) for each in bins)
+    variance = real * (1 - real) * sum(1 / len(each) for each in bins)
+    highest = max(real[1:].max(initial=0), drawn[1:].max(initial=0)) or 1
+    heights = ((100 * shares[1:] / highest).round(1).tolist() for shares in (real, drawn))
+    return {
+        "name": _name(fidelity, index),
+        "distance": np.abs(real - drawn).sum() / 2,
+        "by_chance": np.sqrt(2 / np.pi * variance).sum() / 2,
+        "is_histogram": len(names) > LEVELS,
+        "bars": list(zip(names, *heights, strict=True)),
+    }
 
 
-def _pairs(fidelity: Fidelity, shown: list[int]) -> Figure:
-    """The most strongly related pairs, and the two whose drawn rows differ most."""
+def _pairs(fidelity: Fidelity, shown: list[int]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the picture of the most strongly related pairs, and the two whose drawn rows differ most."""
     binned = {index: _binned(fidelity, index, 12) for index in shown}
     tables = {}
     for a, b in combinations(shown, 2):
@@ -103,56 +94,49 @@ def _pairs(fidelity: Fidelity, shown: list[int]) -> Figure:
     apart = {pair: np.abs(real - drawn).sum() for pair, (real, drawn) in tables.items()}
     chosen = sorted(related, key=related.__getitem__, reverse=True)[: MAX_PAIRS - 2]
     chosen += sorted(apart.keys() - {*chosen}, key=lambda pair: (-apart[pair], pair))[:2]
-    figure, axes = figures.grid(-(-len(chosen) // 2), 4, (3, 2.7))
-    for place, (a, b) in enumerate(chosen):
-        for axis, table, title in zip(
-            axes.flat[2 * place :], tables[a, b], ("real", "drawn"), strict=False
-        ):
+    for a, b in chosen:
+        figure, axes = figures.grid(1, 2, (2.2, 2.6))
+        highest = np.sqrt(tables[a, b][0].max()) or 1
+        for axis, table, title in zip(axes.flat, tables[a, b], ("real", "drawn"), strict=True):
             axis.imshow(
-                np.sqrt(table),
-                origin="lower",
-                aspect="auto",
-                cmap="Blues",
-                vmin=0,
-                vmax=np.sqrt(tables[a, b][0].max()) or 1,
+                np.sqrt(table), origin="lower", aspect="auto", cmap="Blues", vmin=0, vmax=highest
             )
-            axis.set(title=title, ylabel=_name(fidelity, a), xlabel=_name(fidelity, b))
+            axis.set(title=title)
             _label(axis.yaxis, binned[a][1], LEVELS)
-            _label(axis.xaxis, binned[b][1], LEVELS)
-            axis.tick_params("x", rotation=60)
-    for axis in axes.flat[2 * len(chosen) :]:
-        axis.remove()
-    return figure
+            _label(axis.xaxis, binned[b][1], LEVELS if fidelity.categories[b] else 4)
+            axis.tick_params("x", rotation=90)
+            axis.label_outer()
+        yield f"{_name(fidelity, a)} (up) against {_name(fidelity, b)}", figures.data_uri(figure)
 
 
 def _closeness(distances: tuple[Array, Array]) -> Figure:
-    figure, axes = figures.grid(1, 1, (6, 2.8))
+    figure, axes = figures.grid(1, 1, (4.4, 2.6))
     edges = np.histogram_bin_edges(np.concatenate(distances), BINS)
-    axes[0, 0].hist(distances[1], edges, color=REAL, label="to the nearest held-out row")
+    axes[0, 0].hist(distances[1], edges, density=True, color=REAL, label="other training rows")
     axes[0, 0].hist(
         distances[0],
         edges,
         color=DRAWN,
         histtype="step",
         linewidth=2,
-        label="to the nearest training row",
+        density=True,
+        label="drawn rows",
     )
-    axes[0, 0].set(xlabel="distance from a drawn row", yticks=[])
+    axes[0, 0].set(xlabel="distance to the nearest training row", yticks=[])
     axes[0, 0].legend()
     return figure
 
 
 def write(path: Path, title: str, fidelity: Fidelity) -> None:
-    shown = [i for i, span in enumerate(fidelity.model.schema.spans) if span.stop > span.start][
-        :MAX_COLUMNS
-    ]
+    varying = [i for i, span in enumerate(fidelity.model.schema.spans) if span.stop > span.start]
+    columns = [_column(fidelity, index) for index in varying]
     pages.write(
         path,
         "sample.html.jinja",
         title=f"Drawn rows beside {title}",
         lines=fidelity.summary(),
         rules=fidelity.rules(),
-        columns=figures.data_uri(_columns(fidelity, shown)),
-        pairs=len(shown) > 1 and figures.data_uri(_pairs(fidelity, shown)),
+        columns=sorted(columns, key=lambda each: -each["distance"]),
+        pairs=list(_pairs(fidelity, varying[:MAX_COLUMNS])),
         closeness=fidelity.distances and figures.data_uri(_closeness(fidelity.distances)),
     )

@@ -15,11 +15,13 @@ from ddde.arrays import Array
 from ddde.io.images.image_files import open_upright
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
-from ddde.reports import detection_plots, figures, findings_page, heatmaps, pages, series_plots
+from ddde.reports import detection_plots, figures, findings_page, heatmaps, pages
+from ddde.reports.series_data import series_data
 from ddde.schema.reader import Reader
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.result import CheckResult
+from ddde.tasks.score import events
 from ddde.tasks.score.job import TOP_ROWS, ScoreJob
 from ddde.tasks.score.reasons import AS_A_WHOLE, inspect, phrases
 from ddde.tasks.score.sources import ImageSource
@@ -108,6 +110,7 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
             overlaid=bool(scoring.maps),
         )
     checked, numbers, added = _suspects(scoring, scoring.source)
+    times = None
     if (
         scoring.model.context
         and scoring.model.context.series
@@ -115,7 +118,10 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
     ):
         largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()
         shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
-        page["series"] = figures.data_uri(series_plots.draw(scoring))
+        page["series"] = series_data(scoring, largest)
+        if scoring.flagged and scoring.scorer.indexer.clock:
+            own = events.times_of(scoring.scorer, scoring.flagged_rows.loc[added.index])
+            times = own.astype("str").to_numpy()
         page["events"] = {
             "total": len(scoring.events),
             "head": [*shown],
@@ -124,5 +130,5 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
     if not scoring.flagged:
         page["lines"] = [*lines, f"No row is flagged, so these are the {len(added):,} strangest."]
     return findings_page.write(
-        path, checked, page, numbers, ("score", added["score"].tolist()), scoring.flagged
+        path, checked, page, numbers, ("score", added["score"].tolist()), scoring.flagged, times
     )

@@ -14,7 +14,7 @@ from ddde.schema import cells, time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn, as_modelled
 from ddde.schema.quantiles import Quantiles, once_each, shared_quantiles
-from ddde.schema.synthetic_ids import PREFIX, IdShape, Prefixes
+from ddde.schema.synthetic_ids import PREFIX, IdShape, Prefixes, pattern_of
 
 TICKS = (time_features.DAY, time_features.HOUR, 1800, 900, 300, 60, 1)
 CALENDAR_PARTS = ("year", "month", "day", "hour", "day_of_week", "quarter", "day_of_year")
@@ -53,6 +53,7 @@ class SourceFormat:
         part: For a column that repeats a part of the anchor, such as its month, that part.
         names: If that column is a category, the part's value for each of its keys.
         ids, prefixes: For an id, its shape; after its prefix, if there are several.
+        pattern: A regular expression that every id matches, if they have one form.
     """
 
     held: str = ""
@@ -62,6 +63,7 @@ class SourceFormat:
     names: dict[str, int] = field(default_factory=dict)
     ids: IdShape | None = None
     prefixes: Prefixes | None = None
+    pattern: str = ""
     dates: DateRange | None = None
 
     def __post_init__(self) -> None:
@@ -147,6 +149,7 @@ def learn(
             source.missing_share = 1 - len(filled) / len(text)
             if len(filled):
                 source.prefixes = Prefixes.of(filled[filled.index % some.step == 0], categories)
+                source.pattern = pattern_of(filled)
                 source.ids = _shape(filled, source)
         elif isinstance(column, DatetimeColumn) and parsed:
             source.missing_share = float(np.isnan(times[column.name].values).mean())

@@ -1,6 +1,7 @@
 """Ids that look like a column's own and belong to no one. What is stored of them is a shape, and no value."""
 
 import math
+import re
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,9 @@ DOMAIN = "@example.com"
 # A code's leading letters and marks. Words, as of a street, are none.
 PREFIX = r"^([^\d\s@]{1,12})\d[^\s@]*$"
 PREFIXED = 0.9
+CLASSES = ("[0-9]", "[A-Z]", "[a-z]")
+MOST_RUNS = 7
+PATTERN_IDS = 30
 
 
 def _alphabets(values: pd.Series) -> list[str]:
@@ -56,6 +60,32 @@ def _alphabets(values: pd.Series) -> list[str]:
             seen.iloc[0] if shared and not (mark == "a" and "9" in shape[:place]) else letters
         )
     return alphabets
+
+
+def pattern_of(ids: pd.Series) -> str:
+    """Return a regular expression for ids that all have the same runs of letters, digits and marks; or nothing."""
+    ids = pd.Series(ids.str.strip().unique(), dtype="str")
+    runs = re.findall("+|".join([*CLASSES, "."]), ids[0])
+    classes = [next((c for c in CLASSES if re.match(c, run)), re.escape(run)) for run in runs]
+    has_digits = "[0-9]" in classes and len(runs) <= MOST_RUNS
+    if (
+        len(ids) < PATTERN_IDS
+        or not has_digits
+        or not ids.str.fullmatch("+".join([*classes, ""])).all()
+    ):
+        return ""
+    parts = ids[:: 1 + len(ids) // EXAMPLES].str.extract("".join(f"({each}+)" for each in classes))
+    pattern = ""
+    for place, own in enumerate(classes):
+        length = len(runs[place])
+        if own != "[0-9]" and (parts[place] == runs[place]).all():
+            pattern += re.escape(runs[place]).replace("\\-", "-")
+        # A plain counter gains digits as it goes.
+        elif (parts[place].str.len() == length).all() and len(runs) > 1:
+            pattern += f"{own}{{{length}}}"
+        else:
+            pattern += f"{own}+"
+    return pattern if ids.str.fullmatch(pattern).all() else ""
 
 
 @dataclass

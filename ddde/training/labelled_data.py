@@ -1,6 +1,7 @@
 """DataModules for the classifier: a standard image set, or a user's table or class folders."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from ddde.io.arrow import beside
 from ddde.io.images import image_sets
 from ddde.io.images.backbone import DEFAULT_BACKBONE, Backbone
 from ddde.io.images.image_files import ImageFolder, holds_images
+from ddde.io.locations import location
 from ddde.io.tables import Chunk, open_table
 from ddde.model.fitted_classifier import network_inputs
 from ddde.schema import reader
@@ -173,6 +175,7 @@ class LabelledFilesDataModule(LabelledDataModule):
         side: The size that images are resized to.
         encoding: Of a text file, if not UTF-8, UTF-16 or Windows-1252.
         sheet: Of a workbook.
+        table, query: Of a database.
     """
 
     def __init__(
@@ -189,20 +192,21 @@ class LabelledFilesDataModule(LabelledDataModule):
         side: int | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        table: str | None = None,
+        query: str | None = None,
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path = path
+        self.path = path and str(location(path))
         self.label = label
         self.backbone = Backbone.chosen(backbone, weights, side)
-        self.encoding = encoding
-        self.sheet = sheet
+        self.open = partial(open_table, encoding=encoding, sheet=sheet, table=table, query=query)
         self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
     def load(self) -> None:
         if self.path is None:
             raise InputError("This config needs a table or a folder: ddde fit DATA -c classifier.")
-        path = Path(self.path)
+        path = location(self.path)
         read = self._images if holds_images(path) else self._table
         schema, values, names, index = read(path)
         fold = Splitter(len(index), np.random.default_rng(self.seed)).folds(HELD_OUT_EVERY, index)
@@ -218,7 +222,7 @@ class LabelledFilesDataModule(LabelledDataModule):
     def _table(self, path: Path) -> tuple[Schema, Array, pa.Table, Array]:
         if self.label is None:
             raise InputError("Name the column to predict with --label.")
-        chunk = rows_to_fit(self, open_table(path, self.encoding, self.sheet))
+        chunk = rows_to_fit(self, self.open(path))
         index = self._positions(reader.matched(chunk, [self.label])[self.label])
         labelled = index != class_labels.UNLABELLED
         if not labelled.any():

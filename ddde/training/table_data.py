@@ -10,8 +10,10 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
+from ddde.constraints.rules import audit_of, parsed
 from ddde.errors import InputError, counted
 from ddde.io import formats, parquet
+from ddde.io.locations import location
 from ddde.io.raw_file import File
 from ddde.io.tables import Chunk, Table, open_table
 from ddde.model.fitted import mark_of
@@ -74,6 +76,8 @@ class TableDataModule(PairedDataModule):
         entity: The column that says whose row it is, in place of the one that is found.
         rows: Whether they are independent, ordered or a series, in place of what they show.
         stream: Train on every row of a Parquet table, and not only on the sample that fits in memory.
+        table, query: Of a database.
+        rules: A rules file. The model keeps it, and rows that break it are not fitted.
     """
 
     def __init__(
@@ -92,16 +96,19 @@ class TableDataModule(PairedDataModule):
         entity: str | None = None,
         rows: Rows = "auto",
         stream: bool = False,
+        table: str | None = None,
+        query: str | None = None,
+        rules: str | None = None,
         **batches: Any,
     ) -> None:
         super().__init__(**batches)
-        self.path = path
-        self.encoding = encoding
-        self.sheet = sheet
+        self.path = path and str(location(path))
+        self.open = partial(open_table, encoding=encoding, sheet=sheet, table=table, query=query)
         self.label = label
         self.time_split = time_split
         self.options = FitOptions(conditionals=True, calibrated=True, contamination=contamination)
         self.streams = stream
+        self.rules: Any = rules
         self.stated = StructureOptions(rows, time_split, entity)
         self.hints = Hints.given(ignore, kinds, missing, decimal, date_order)
 
@@ -109,7 +116,7 @@ class TableDataModule(PairedDataModule):
         if self.path is None:
             raise InputError("This config needs a table: ddde fit DATA -c CONFIG.")
         dataset = self._dataset() if self.streams else None
-        self._load(open_table(Path(self.path), self.encoding, self.sheet), dataset)
+        self._load(self.open(location(self.path)), dataset)
 
     def setup_from(self, table: Table) -> None:
         """Do what ``setup`` does, with the file of ``path`` already open."""
@@ -128,6 +135,7 @@ class TableDataModule(PairedDataModule):
             anonymous=options.saved,
         )
         parsed_table = parse_table(self, chunk, hints.ignoring(self.label))
+        rules, breaking = self._audited(parsed_table, chunk)
         structure = self._structure(parsed_table, chunk)
         indexer = self._indexer(structure, parsed_table, chunk)
         row_index = indexer(chunk)
@@ -135,7 +143,7 @@ class TableDataModule(PairedDataModule):
 
         owners = table_splits.individuals(parsed_table, structure, row_index)
         anonymous = bool(structure and structure.anonymous and not options.continuous)
-        usable = parsed_table.readable
+        usable = np.setdiff1d(parsed_table.readable, breaking)
         if structure is None:
             times = row_index.times[usable] if self.time_split else None
             splitter = splits.Splitter(len(usable), rng, times=times)
@@ -168,6 +176,8 @@ class TableDataModule(PairedDataModule):
             records.owners = owners
             self.constraints = ConstraintSet.fit(records, fitted)
             del records
+        if self.stored is None:
+            self.constraints = self.constraints.under(rules, schema)
         if self.label is not None:
             self.monitored = values[held_out], self._anomalous(chunk, self.label, held_out)
         columns = schema.needed
@@ -221,6 +231,24 @@ class TableDataModule(PairedDataModule):
             self.roles[fitted[train]] = 1
             self.roles[apart] = 2
 
+    def _audited(self, parsed_table: ParsedTable, chunk: Chunk) -> tuple[str, Array]:
+        """Return the stated rules, and the rows that break a condition of theirs and so must not pass for normal."""
+        rules = self.rules if self.stored is None else parsed(self.stored["constraints"]["rules"])
+        breaking = np.zeros(len(chunk.rows), bool)
+        if (audit := audit_of(rules, chunk, self.hints, parsed_table.columns)) is None:
+            return "", np.flatnonzero(breaking)
+        breaches = audit.of([chunk])
+        self.notes += breaches.lines()
+        for rule, rows in breaches if self.options.saved else ():
+            breaking |= np.isin(chunk.rows, rows) & (not rule.spans_rows)
+        if breaking.mean() > 0.5:
+            raise InputError(" ".join(["Most rows break the rules.", *breaches.lines()]))
+        if breaking.any():
+            self.notes.append(
+                f"Left out {counted(int(breaking.sum()), 'row')} that a stated rule excludes."
+            )
+        return audit.rules.text, np.flatnonzero(breaking)
+
     def _indexer(
         self, structure: Structure | None, parsed_table: ParsedTable, chunk: Chunk
     ) -> RowIndexer:
@@ -266,7 +294,9 @@ class TableDataModule(PairedDataModule):
         return schema
 
     def _calibration_size(self, rows: Array) -> int:
-        return splits.calibration_size(len(rows)) * self.options.calibrated
+        return splits.calibration_size(len(rows)) * (
+            self.options.calibrated and self.options.holds_out
+        )
 
     def _structure(self, parsed_table: ParsedTable, chunk: Chunk) -> Structure | None:
         """Find the rows' structure; None for a run from before format 5, which must split them as it did then."""
@@ -310,9 +340,9 @@ class TableDataModule(PairedDataModule):
 class FrameDataModule(TableDataModule):
     """A table that is already open, or that a program gave as a frame."""
 
-    def __init__(self, table: Table, options: FitOptions, **settings: Any) -> None:
+    def __init__(self, opened: Table, options: FitOptions, **settings: Any) -> None:
         super().__init__(**settings)
-        self.table = table
+        self.table = opened
         self.options = options
 
     def load(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddde.constraints.base import MIN_ROWS, WIDE_REACH, Constraint, near
+from ddde.constraints.base import MIN_ROWS, WIDE_REACH, Constraint, SqlNotation, near
 from ddde.constraints.kinds.functional_dependency import FunctionalDependency
 from ddde.constraints.records import Records
 
@@ -50,6 +50,14 @@ class ConditionalDependency(FunctionalDependency):
                         own.counts.append(int(counts[i]))
             for dependency in found.values():
                 yield from dependency.accepted(records)
+
+    def as_sql(self, sql: SqlNotation) -> list[str]:
+        target, source = map(sql.name, self.fields)
+        return [
+            f"{source} <> {sql.value(self.key, key)} or {target} = {sql.value(self.target, answer)}"
+            for key, answer in zip(self.keys, self.answers, strict=True)
+            if len(self.keys) <= SHOWN
+        ]
 
     def describe(self, records: Records) -> str:
         if len(self.keys) > SHOWN:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.constraints.base import LEAST_COMPLIANCE, MIN_ROWS, Constraint, near
+from ddde.constraints.base import LEAST_COMPLIANCE, MIN_ROWS, Constraint, SqlNotation, near
 from ddde.constraints.records import UNKNOWN, Records
 from ddde.resolution import MAX_PLACES, robust_scale
 from ddde.schema.quantiles import COMMON, Quantiles
@@ -216,11 +216,21 @@ class Formula(Constraint):
         """A term that would have to be 2.37 items is not the wrong one."""
         return np.isfinite(self.solve(records, name))
 
-    def describe(self, records: Records) -> str:
-        terms = self.fields[1:]
+    def as_sql(self, sql: SqlNotation) -> list[str]:
+        if len(self.remainders.common) > 1:
+            return []
+        target, *terms = map(sql.name, self.fields)
+        right = self._right_side(terms, "*")
+        if not self.product and self.tolerance >= 10.0**-MAX_PLACES:
+            return [f"{target} = {right}"]
+        if self._grid:
+            return [f"{target} = round({right}, {round(-np.log10(self._grid))})"]
+        return [f"abs({target} - ({right})) <= {self.tolerance:g} + 0.000001 * abs({target})"]
+
+    def _right_side(self, terms: list[str], times: str) -> str:
         if self.product:
-            factor = [] if self.weights[0] == 1 else [f"{self.weights[0]:g}"]
-            return f"{self.target} = {' x '.join([*factor, *terms])}"
+            factor = [] if self.weights[0] == 1 else [f"{self.weights[0]:.7g}"]
+            return f" {times} ".join([*factor, *terms])
         signed = sorted(zip(self.weights, terms, strict=True), key=lambda term: -term[0])
         text = " ".join(f"{'+' if sign > 0 else '-'} {name}" for sign, name in signed)
         common = self.remainders.common
@@ -228,4 +238,7 @@ class Formula(Constraint):
             text += f" + one of {len(common)} usual amounts"
         elif common[0]:
             text += f" {'+' if common[0] > 0 else '-'} {abs(common[0]):.12g}"
-        return f"{self.target} = {text.removeprefix('+ ')}"
+        return text.removeprefix("+ ")
+
+    def describe(self, records: Records) -> str:
+        return f"{self.target} = {self._right_side(self.fields[1:], 'x')}"

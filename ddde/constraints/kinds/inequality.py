@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.constraints.base import MIN_ROWS, Constraint, near
+from ddde.constraints.base import MIN_ROWS, Constraint, SqlNotation, near
 from ddde.constraints.kinds.formula import MAX_NUMBERS, spread
 from ddde.constraints.records import UNKNOWN, Records
 
@@ -51,6 +51,9 @@ class Inequality(Constraint):
         both = records.matrix(self.fields)
         nearest = both.min(1) if name == self.target else both.max(1)
         return np.where(self.applies(records), nearest, UNKNOWN)
+
+    def as_sql(self, sql: SqlNotation) -> list[str]:
+        return [" <= ".join(map(sql.name, self.fields))]
 
     def describe(self, records: Records) -> str:
         relation = "is never after" if records.fields[self.target].kind == "time" else "is at most"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.constraints.base import LEAST_COMPLIANCE, Constraint
+from ddde.constraints.base import LEAST_COMPLIANCE, Constraint, SqlNotation
 from ddde.constraints.records import UNKNOWN, Records
 from ddde.schema.variables import Category
 
@@ -67,6 +67,9 @@ class OneHot(Constraint):
 
     def certainty(self, records: Records, name: str) -> Array:
         return np.full(len(records), 0.99)
+
+    def as_sql(self, sql: SqlNotation) -> list[str]:
+        return [" + ".join(map(sql.name, self.fields)) + " = 1"]
 
     def describe(self, records: Records) -> str:
         return f"exactly one of {', '.join(self.fields)} is true"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.constraints.base import MIN_ROWS, WIDE_REACH, Constraint, near
+from ddde.constraints.base import MIN_ROWS, WIDE_REACH, Constraint, SqlNotation, near
 from ddde.constraints.records import UNKNOWN, Records
 
 # A level rules the value out only if chance alone would have given this many of its rows one.
@@ -86,6 +86,22 @@ class Presence(Constraint):
 
     def solve(self, records: Records, name: str) -> Array:
         return np.where(self._excluded(records) & (name == self.target), np.nan, UNKNOWN)
+
+    def as_sql(self, sql: SqlNotation) -> list[str]:
+        target, source = map(sql.name, self.fields)
+        values = [sql.value(self.fields[1], level) for level in self.excluding]
+        if not values:
+            inside, outside = f"{source} is null", f"{source} is not null"
+        elif len(values) == 1:
+            inside, outside = f"{source} = {values[0]}", f"{source} <> {values[0]}"
+        else:
+            inside, outside = (
+                f"{source} {word} ({', '.join(values)})" for word in ("in", "not in")
+            )
+        return [
+            f"{outside} or {target} is null",
+            *[f"{inside} or {target} is not null"] * self.exact,
+        ]
 
     def describe(self, records: Records) -> str:
         source = self.fields[1]

@@ -115,12 +115,12 @@ def _schema_to_6(schema: Record) -> Record:
             if (direction := dates.pop("after")) and column["name"] not in days:
                 fields = [schema["anchor"], column["name"]][::direction]
                 constraints.append({"kind": "inequality", "fields": fields})
-    return {"constraints": constraints, "marginals": rules["margins"]}
+    return {"constraints": constraints, "marginals": rules["margins"], "rules": ""}
 
 
 def to_6(record: Record) -> None:
     """Format 6 moved the rules out of the schema, gave columns their notation, and renamed some keys."""
-    empty: Record = {"constraints": [], "marginals": []}
+    empty: Record = {"constraints": [], "marginals": [], "rules": ""}
     record["constraints"] = _schema_to_6(record["schema"]) if record["schema"] else empty
     record["sample_critic"] = None
     if record["conditionals"]:

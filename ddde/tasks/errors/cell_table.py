@@ -1,5 +1,6 @@
 """The table under inspection: its cells as they were written, as parsed, and as words in a message."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,9 +11,9 @@ import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.errors import InputError
-from ddde.io.arrow import name_key
+from ddde.io.arrow import decoded, name_key
 from ddde.io.tables import Chunk
-from ddde.schema import cells
+from ddde.schema import cells, formatting
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn
 from ddde.schema.reader import Reader, matched
@@ -175,6 +176,17 @@ class CellTable:
             own = self.columns[column]
             self._formatted[column] = own.with_format(matched(self.examples, [own.name])[own.name])
         return self._formatted[column]
+
+    def as_cells(self, values: Sequence[Any], column: int) -> pa.Array:
+        """Return plain values, or None, as the table would hold them in one column."""
+        like = self.table[self.names[column]]
+        every = pd.Series(values, dtype=object)
+        if (given := every.dropna()).empty:
+            return pa.nulls(len(every), decoded(like).type)
+        is_zoned = getattr(given.iloc[0], "tz", None)
+        given = pd.to_datetime(given, utc=True) if is_zoned else given.infer_objects()
+        new = formatting.like_column(self.columns[column], given, like)
+        return new.take(pa.array(every.notna().cumsum() - 1, mask=every.isna().to_numpy()))
 
     def written(self, value: Any, column: int) -> str:
         """Write a value for a message, in the file's notation."""

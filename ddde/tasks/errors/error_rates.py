@@ -1,8 +1,10 @@
 """Fitting, by expectation-maximisation, how often each hypothesis about a column's cells holds."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
+from scipy import special
 
 from ddde import priors
 from ddde.arrays import Array
@@ -13,6 +15,12 @@ ROUNDS = 20
 PSEUDO_ERRORS = 5
 TEMPER = 0.72
 TEMPERED_FROM = 0.1
+# The prior standard deviations of the shifts in log-odds that verdicts teach:
+# for a cause, a column, and the two together.
+SHIFT_SCALES = (1.5, 0.75, 1.0)
+
+# A judged finding's column, cause and probability, and whether the cell was wrong.
+Example = tuple[int, str, float, bool]
 
 
 def fitted(likelihoods: Array, prior: Array) -> Array:
@@ -78,3 +86,42 @@ def calibrate(findings: Sequence[Finding], table: CellTable) -> None:
     odds *= _cleanness(odds, shares, certain, table.masked.size)
     for finding, probability in zip(estimated, shares * odds / (1 + odds), strict=True):
         finding.probability = float(probability)
+
+
+def _groups(column: int, cause: str) -> list[tuple[int, object]]:
+    return list(enumerate((cause, column, (column, cause))))
+
+
+def learn(examples: Sequence[Example], findings: Sequence[Finding]) -> None:
+    """Move the findings' probabilities, in place, by what verdicts say of their column and their cause.
+
+    The model is logit P(wrong) = logit p + a[cause] + b[column] + c[column, cause], with Gaussian
+    priors on the shifts. They are set to their posterior mode.
+    """
+    if not examples:
+        return
+    # It takes a while to import, and most checks have no verdicts.
+    from scipy import optimize
+
+    groups = [_groups(column, cause) for column, cause, *_ in examples]
+    places = {group: i for i, group in enumerate(dict.fromkeys(chain(*groups)))}
+    design = np.zeros((len(examples), len(places)))
+    np.put_along_axis(design, np.array([[*map(places.get, own)] for own in groups]), 1, 1)
+    precision = np.diag([SHIFT_SCALES[level] ** -2 for level, _ in places])
+    before = special.logit(np.clip([each[2] for each in examples], 0.01, 0.99))
+    is_wrong = np.array([each[3] for each in examples])
+
+    def cost(shifts: Array) -> tuple[float, Array]:
+        log_odds = before + design @ shifts
+        value = (
+            np.sum(np.logaddexp(0, log_odds) - is_wrong * log_odds)
+            + shifts @ precision @ shifts / 2
+        )
+        return value, design.T @ (special.expit(log_odds) - is_wrong) + precision @ shifts
+
+    shifts = optimize.minimize(cost, np.zeros(len(places)), jac=True, method="L-BFGS-B").x
+    for finding in findings:
+        own = _groups(finding.column, finding.proposal.cause)
+        if shift := sum(shifts[places[group]] for group in own if group in places):
+            log_odds = special.logit(min(finding.probability, 0.999))
+            finding.probability = float(special.expit(log_odds + shift))

@@ -56,6 +56,7 @@ class Finding:
         partner: The column of the row that contradicts it most, if any.
         rival: A column that may be the wrong one instead.
         violated: The description of a constraint that the cell violates, if any.
+        rules: The stated rules whose breach is laid to this cell.
     """
 
     row: int
@@ -65,7 +66,13 @@ class Finding:
     partner: int | None = None
     rival: int | None = None
     violated: str | None = None
+    rules: list[str] = field(default_factory=list)
     proposal: Proposal = field(default_factory=contradiction)
+
+    @property
+    def rank(self) -> tuple[float, int, int]:
+        """The likeliest findings come first."""
+        return -self.probability, self.row, self.column
 
     @property
     def others(self) -> tuple[int, ...]:

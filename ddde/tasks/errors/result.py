@@ -3,26 +3,37 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ddde.errors import counted
-from ddde.io.arrow import as_text, decoded, python_values
+from ddde.io.arrow import as_text, python_values
 from ddde.schema import formatting
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.finding import Finding
+from ddde.tasks.errors.fingerprints import Fingerprints
 
 # A repair needs this chance that the cell is wrong and that the suggestion is right.
 CONFIDENT = 0.9
+LIKELY = 0.5
 
 
 @dataclass
 class CheckResult:
+    """``broken_rules`` lists the stated rules that rows break, as :func:`ddde.constraints.rules.audit.record` does."""
+
     cells: CellTable
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)
+    broken_rules: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def likely(self) -> int:
+        """The number of cells that are more likely wrong than not."""
+        return sum(each.probability >= LIKELY for each in self.findings)
 
     @cached_property
     def repairs(self) -> list[Finding]:
@@ -41,20 +52,6 @@ class CheckResult:
                 reason += f"; it may be {rival} that is wrong: nothing settles which"
             reasons.append(reason)
         return reasons
-
-    def _formatted(self, findings: list[Finding], column: int) -> pa.Array:
-        """Suggestions as the table would write them."""
-        like = self.cells.table[self.cells.names[column]]
-        values = pd.Series([f.proposal.value for f in findings], dtype=object)
-        if (given := values.dropna()).empty:
-            return pa.nulls(len(values), decoded(like).type)
-        given = (
-            pd.to_datetime(given, utc=True)
-            if getattr(given.iloc[0], "tz", None)
-            else given.infer_objects()
-        )
-        new = formatting.like_column(self.cells.columns[column], given, like)
-        return new.take(pa.array(values.notna().cumsum() - 1, mask=values.isna().to_numpy()))
 
     def _by_column(self, findings: list[Finding]) -> dict[int, list[int]]:
         columns = pd.Series([f.column for f in findings], dtype=int)
@@ -84,6 +81,11 @@ class CheckResult:
                 "suggestion_probability": np.array(
                     [f.proposal.probability * (f.proposal.value is not None) for f in found], float
                 ),
+                "cause": pd.Series([f.proposal.cause for f in found], dtype="str"),
+                "verdict": pd.Series([None] * len(found), dtype="str"),
+                "fingerprint": pd.Series(
+                    Fingerprints(self.cells).of([(f.row, f.column) for f in found]), dtype="str"
+                ),
             }
         )
 
@@ -93,7 +95,9 @@ class CheckResult:
         frame = self.frame()
         for column, places in self._by_column(self.findings).items():
             own = self.cells.table[self.cells.names[column]].take(frame["row"].to_numpy()[places])
-            new = pa.chunked_array([self._formatted([self.findings[i] for i in places], column)])
+            new = pa.chunked_array(
+                [self.cells.as_cells([self.findings[i].proposal.value for i in places], column)]
+            )
             for name, part in (("value", own), ("suggestion", new)):
                 frame.loc[places, name] = pd.Series(as_text(part).to_pylist(), places, dtype=object)
         return (
@@ -108,7 +112,9 @@ class CheckResult:
             some = [self.repairs[i] for i in places]
             place = table.column_names.index(self.cells.names[column])
             new = formatting.placed(
-                self._formatted(some, column), [f.row for f in some], table.column(place)
+                self.cells.as_cells([f.proposal.value for f in some], column),
+                [f.row for f in some],
+                table.column(place),
             )
             table = table.set_column(place, table.field(place).with_type(new.type), new)
         return table
@@ -116,9 +122,9 @@ class CheckResult:
     def summary(self) -> list[str]:
         found = self.findings
         size = len(self.cells) * len(self.cells.columns)
-        likely = sum(f.probability >= 0.5 for f in found)
         lines = [
-            f"Checked {counted(size, 'cell')}: {len(found):,} suspect, {likely:,} of them more likely wrong than not."
+            f"Checked {counted(size, 'cell')}: {len(found):,} suspect, "
+            f"{self.likely:,} of them more likely wrong than not."
         ]
         causes = Counter((self.cells.names[f.column], f.proposal.cause) for f in found).most_common(
             5
@@ -128,3 +134,17 @@ class CheckResult:
             *(f"  {count:,} in {name!r}: {cause}" for (name, cause), count in causes),
             *self.notes,
         ]
+
+    def record(self) -> dict[str, Any]:
+        """Return the outcome as plain data, for a program to read."""
+        columns = Counter(self.cells.names[each.column] for each in self.findings)
+        return {
+            "rows": len(self.cells),
+            "cells": self.cells.masked.size,
+            "findings": len(self.findings),
+            "likely": self.likely,
+            "repairs": len(self.repairs),
+            "findings_by_column": dict(columns.most_common()),
+            "broken_rules": self.broken_rules,
+            "notes": self.summary(),
+        }

@@ -201,4 +201,4 @@ class Search:
             for suspect in detector.suspects.values():
                 found[suspect.row] = _replaced(found[suspect.row], suspect)
         every = (finding for own in found.values() for finding in own)
-        return sorted(every, key=lambda each: (-each.probability, each.row, each.column))
+        return sorted(every, key=lambda each: each.rank)

@@ -14,7 +14,7 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.constraints.base import Constraint
 from ddde.constraints.collection import ConstraintSet
-from ddde.constraints.records import UNKNOWN, Records, names_of
+from ddde.constraints.records import UNKNOWN, Records, gap_name, names_of
 from ddde.constraints.solver import Solver
 from ddde.io.tables import Chunk
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
@@ -38,12 +38,14 @@ class ImputationModel:
         constraints: A saved model's. With None they are discovered in the rows to fill, which then
             also supply the neighbours.
         pool: Fitted rows to take the neighbours from instead.
+        rules: The text of any stated rules.
     """
 
     conditional_model: ConditionalModel
     constraints: ConstraintSet | None
     pool: NeighbourPool | None = None
     seed: int = 0
+    rules: str = ""
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,11 @@ class Imputation:
         self.constraints = self.model.constraints or ConstraintSet()
         if self.model.constraints is None and self.wanted.any():
             self.constraints = ConstraintSet.discover(self.records)
-        if not self.policy.inapplicable:
-            self.constraints = ConstraintSet(
-                [each for each in self.constraints if not each.of_presence]
-            )
+        self.constraints = self.constraints.under(self.model.rules, schema)
+        self.stated = self.constraints.stated(schema)
+        kept = [c for c in self.constraints if self.policy.inapplicable or not c.of_presence]
+        # What a user states is solved first, and enforced last.
+        self.constraints = ConstraintSet([*self.stated, *kept, *self.stated])
 
         names = names_of(schema.variables)
         asked = {
@@ -181,6 +184,23 @@ class Imputation:
     ) -> Array:
         solver = Solver(self.constraints, self.records_with(values, rows), ~self.open[rows])
         solver.force([*self.constraints.computing, *constraints])
+        return self._within_the_rules(values, rows)
+
+    def _within_the_rules(self, values: Array, rows: Array | slice) -> Array:
+        """Leave a new value out, in place, if its row still breaks a stated rule with it."""
+        for constraint in self.stated:
+            # The copies of a row that are drawn together would break any rule across rows.
+            if constraint.spans_rows and not isinstance(rows, slice):
+                continue
+            records = self.records_with(values, rows)
+            violated = constraint.violations(records)
+            if constraint.spans_rows:
+                backwards = records.at(slice(None, None, -1))
+                violated |= constraint.violations(backwards)[::-1]
+            for name in constraint.fields:
+                own = records.fields.get(gap_name(name), records.fields[name]).variable
+                if own is not None:
+                    values[violated & self.wanted[rows, own], own] = np.nan
         return values
 
     @cached_property

@@ -135,7 +135,10 @@ class FillJob:
             f"no value has a probability of {self.policy.min_probability:g} (--min-probability)"
         )
         for why, counts in (
-            (", since the other columns say that no value applies", +self.inapplicable),
+            (
+                ", since the other columns say that no value applies, or a rule forbids the likeliest",
+                +self.inapplicable,
+            ),
             (f", since {unlikely}", +self.unsure),
             ("", self.missing - self.filled - self.inapplicable - self.unsure),
         ):

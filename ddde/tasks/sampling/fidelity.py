@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.neighbors import NearestNeighbors
 
 from ddde.arrays import Array
 from ddde.constraints.records import Records
@@ -17,12 +18,13 @@ from ddde.errors import InputError
 from ddde.model.fitted import FittedModel
 from ddde.schema.reader import Reader
 from ddde.schema.variables import Category
-from ddde.tasks.sampling.sampler import Sampler
 
 MIN_ROWS = 30
 MAX_ROWS = 20_000
 MEASURED_ROWS = 3000
 MAX_LEVELS = 100
+# A drawn row is close if it is as near to a training row as this share of those are to another.
+CLOSE = 0.05
 
 
 def _levels(column: Array) -> Array:
@@ -53,30 +55,52 @@ def told_apart(real: Array, drawn: Array, categories: Sequence[bool]) -> float:
     )
 
 
-def nearest(
-    drawn: Array, trained: Array, held_out: Array, categories: Sequence[bool]
-) -> tuple[Array, Array]:
-    """Each drawn row's distance to the nearest of either set, which must be of one size.
-
-    It is the sum, over the columns, of the difference in rank, or of 1 for different levels.
-    """
-    rows = np.concatenate([drawn, trained, held_out])
+def _embedded(rows: Array, categories: Sequence[bool]) -> Array:
+    """Place rows so that the Manhattan distance sums each number's difference in rank, and 1 for each other level."""
     parts = [
         np.eye(MAX_LEVELS + 1, dtype=np.float32)[:, : _levels(c).max() + 1][_levels(c)] / 2
         if levelled
         else pd.Series(c).rank(pct=True).fillna(-0.5).to_numpy(np.float32)
         for c, levelled in zip(rows.T, categories, strict=True)
     ]
-    own, *others = np.split(np.column_stack(parts), [len(drawn), len(drawn) + len(trained)])
+    return np.column_stack(parts)
+
+
+def nearest(
+    drawn: Array, trained: Array, held_out: Array, categories: Sequence[bool]
+) -> tuple[Array, Array]:
+    """Return each drawn row's distance to the nearest of either set, which must be of one size."""
+    rows = _embedded(np.concatenate([drawn, trained, held_out]), categories)
+    own, *others = np.split(rows, [len(drawn), len(drawn) + len(trained)])
     first, second = (
         pairwise_distances_argmin_min(own, each, metric="manhattan")[1] for each in others
     )
     return first, second
 
 
+def closeness(drawn: Array, trained: Array, categories: Sequence[bool]) -> tuple[Array, Array]:
+    """Return the distance to the nearest training row: from drawn rows, and from the other training rows.
+
+    The second is what a new real row would show. Unlike held-out rows, which may be later ones or other
+    people's, it is a fair baseline for any split.
+    """
+    own, real = np.split(_embedded(np.concatenate([drawn, trained]), categories), [len(drawn)])
+    index = NearestNeighbors(metric="manhattan", algorithm="brute").fit(real)
+    return index.kneighbors(own, 1)[0][:, 0], index.kneighbors(real[:MEASURED_ROWS], 2)[0][:, 1]
+
+
 def nearer_share(to_trained: Array, to_held_out: Array) -> float:
     """Ties count half."""
     return float((1 + np.sign((to_held_out - to_trained).round(5))).mean() / 2)
+
+
+def check_enough(real: Reader, drawn: int) -> None:
+    """Refuse a report, before anything is drawn, if either side has too few rows."""
+    usable = int((~np.isinf(real.sampled_values()).any(1)).sum())
+    if min(usable, drawn) < MIN_ROWS:
+        raise InputError(
+            f"A report needs at least {MIN_ROWS} real rows and as many drawn ones; there are {usable} and {drawn}."
+        )
 
 
 @dataclass
@@ -89,21 +113,17 @@ class Fidelity:
     roles: Array | None
 
     @classmethod
-    def of(cls, sampler: Sampler, reader: Reader) -> Self:
-        model = sampler.model
+    def of(cls, model: FittedModel, reader: Reader, written: Reader) -> Self:
+        """Set the rows that were ``written`` beside those of a real file."""
         rng = np.random.default_rng(0)
         real = reader.sampled_values()
         usable = rng.permutation(np.flatnonzero(~np.isinf(real).any(1)))[:MAX_ROWS]
-        if len(usable) < MIN_ROWS:
-            raise InputError(
-                f"A report needs at least {MIN_ROWS} real rows; there are {len(usable)}."
-            )
         roles = (
             model.roles[reader.sample.rows[usable]]
             if model.was_fitted_on(reader) and model.roles is not None
             else None
         )
-        return cls(model, real[usable], sampler.values(max(len(usable), MEASURED_ROWS), rng), roles)
+        return cls(model, real[usable], rng.permutation(written.sampled_values())[:MAX_ROWS], roles)
 
     @cached_property
     def categories(self) -> list[bool]:
@@ -111,19 +131,15 @@ class Fidelity:
 
     @cached_property
     def auroc(self) -> float:
-        return told_apart(self.real, self.drawn[: len(self.real)], self.categories)
+        return told_apart(
+            self.real[: len(self.drawn)], self.drawn[: len(self.real)], self.categories
+        )
 
     @cached_property
     def distances(self) -> tuple[Array, Array] | None:
-        if self.roles is None:
+        if self.roles is None or np.sum(self.roles == 1) < 2:
             return None
-        trained, held_out = (self.real[self.roles == role] for role in (1, 2))
-        size = min(len(trained), len(held_out), MEASURED_ROWS)
-        return (
-            nearest(self.drawn[:MEASURED_ROWS], trained[:size], held_out[:size], self.categories)
-            if size
-            else None
-        )
+        return closeness(self.drawn[:MEASURED_ROWS], self.real[self.roles == 1], self.categories)
 
     def rules(self) -> list[tuple[str, float, float]]:
         """List each constraint within a row, with the shares of real and of drawn rows that keep it."""
@@ -146,18 +162,16 @@ class Fidelity:
                 *lines,
                 "These are not the rows that the model was fitted on, so closeness to those is not measured.",
             ]
-        assert self.roles is not None
-        # The held-out rows are a sample too, and a small one is nearer or further by chance.
-        error = 2 * np.sqrt(
-            0.25 / len(self.distances[0]) + 0.125 / min((self.roles == 2).sum(), MEASURED_ROWS)
-        )
-        later = (
-            ""
-            if (s := self.model.schema.structure) is None or s.split == "random"
-            else " Held-out rows are later ones or other entities', which raises it."
+        limit = np.quantile(self.distances[1], CLOSE, method="lower") + 1e-6
+        drawn, real = (np.mean(each <= limit) for each in self.distances)
+        error = np.sqrt(real * (1 - real) * sum(1 / len(each) for each in self.distances))
+        verdict = (
+            "The drawn rows copy real ones"
+            if drawn > real + 3 * error
+            else "There is no sign of copying"
         )
         return [
             *lines,
-            f"{nearer_share(*self.distances):.0%} of drawn rows are nearer to a training row than to a held-out one, "
-            f"where 50% ± {error:.0%} shows no copying.{later}",
+            f"{verdict}: {drawn:.1%} of drawn rows lie very close to a training row, "
+            f"and {real:.1%} of the training rows lie as close to another.",
         ]

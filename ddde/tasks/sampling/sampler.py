@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,9 @@ import torch
 
 from ddde.arrays import Array
 from ddde.constraints.base import Constraint
+from ddde.constraints.kinds.functional_dependency import FunctionalDependency
 from ddde.constraints.kinds.monotone import Monotone
+from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.records import Records
 from ddde.constraints.solver import Solver
 from ddde.errors import InputError
@@ -44,6 +47,7 @@ class Sampler:
         self.model = model
         self.schema = model.schema
         self.width = len(model.schema.variables)
+        self.constraints = model.constraints
         self.matching = MarginalMatching(model.constraints, self._reference)
         self.timestamps = TimestampSampler(model.schema)
         none = np.zeros((0, self.width))
@@ -53,6 +57,18 @@ class Sampler:
         )
         monotone = [each for each in model.constraints if isinstance(each, Monotone)]
         self.monotone = sorted(monotone, key=lambda each: each.target not in self.time_fields)
+        self.stated = model.constraints.stated(model.schema)
+        self.constraints = replace(self.constraints, constraints=[*self.constraints, *self._kept()])
+
+    def _kept(self) -> Iterator[Constraint]:
+        """Yield the stated rules that a row can keep alone. A dependency takes the answers that are drawn most."""
+        for each in self.stated:
+            if not each.spans_rows:
+                yield each
+            elif isinstance(each, FunctionalDependency):
+                drawn = self._reference()
+                lookups = replace(each, support=0).saved(drawn) if each.key in drawn.arrays else ()
+                yield from (lookup for lookup in lookups if not lookup.spans_rows)
 
     def _plain(self, count: int, rng: np.random.Generator) -> Array:
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
@@ -72,7 +88,7 @@ class Sampler:
     @cached_property
     def drawing_order(self) -> list[int]:
         """What others are computed from comes first, so that it suits the cells that were given."""
-        computed = {self.fields[each.target].variable for each in self.model.constraints.computing}
+        computed = {self.fields[each.target].variable for each in self.constraints.computing}
         return sorted(range(self.width), key=computed.__contains__)
 
     def _time_levels(self, records: Records, rng: np.random.Generator) -> Array:
@@ -99,7 +115,7 @@ class Sampler:
         """Correct values and give them their times. The arguments from ``within`` on steer those times."""
         rows = np.column_stack([values, np.full((len(values), len(self.time_fields)), np.nan)])
         records = self.records(rows)
-        enforcement = Enforcement(self.model.constraints, records, fixed, self.matching)
+        enforcement = Enforcement(self.constraints, records, fixed, self.matching)
         enforcement.correct(rng)
         levels = self._time_levels(records, rng)
         times = self.timestamps.times(rows[:, : self.width], rng, levels, asked, within, anchor)
@@ -110,11 +126,15 @@ class Sampler:
     @cached_property
     def strict(self) -> list[Constraint]:
         """The constraints that too few plain draws keep for the others to be rejected."""
-        if not self.model.constraints.constraints:
+        if not self.constraints.constraints:
             return []
         rng = np.random.default_rng(0)
         values = self._plain(TRIAL_ROWS, rng)
-        return self.enforced(values, np.zeros(values.shape, bool), rng)[1].too_strict()
+        strict = self.enforced(values, np.zeros(values.shape, bool), rng)[1].too_strict()
+        # Moving rows onto a stated limit would pile them up there.
+        return [
+            each for each in strict if each.computes or not any(each is own for own in self.stated)
+        ]
 
     def _valid(
         self, values: Array, fixed: Array, conditions: Conditions, rng: np.random.Generator
@@ -167,7 +187,7 @@ class Sampler:
         fixed[:, [*conditions.points, *conditions.allowed]] = True
         records = Records.of(self.schema, values)
         contradicted = np.zeros(count, bool)
-        for constraint in self.model.constraints:
+        for constraint in self.constraints:
             indices = [self.fields[name].variable for name in constraint.fields]
             if not constraint.spans_rows and all(i is not None and fixed[0, i] for i in indices):
                 contradicted |= constraint.violations(records) & (
@@ -187,7 +207,12 @@ class Sampler:
 
     def rows(self, count: int, rng: np.random.Generator, conditions: Conditions) -> Array:
         """Draw ``count`` independent rows, resampled by the model's critic if it has one."""
-        if (critic := self.model.sample_critic) is None:
+        critic = self.model.sample_critic
+        # A column may have too few values for a pool of distinct ones.
+        if critic is None or any(
+            isinstance(each, UniqueKey) and self.fields[each.target].kind != "key"
+            for each in self.stated
+        ):
             return self._unweighted(count, rng, conditions)
         pool = self._unweighted(POOL * count, rng, conditions)
         return np.asarray(pool[resampled(critic.log_ratio(pool[:, : self.width]), count, rng)])
@@ -202,18 +227,26 @@ class Sampler:
             draw = self._conditionally
             tried = min(count + count // 50, CHUNK_ROWS)
             parts = [draw(conditions, tried, rng)]
-        while (found := sum(map(len, parts))) < count:
+        while (found := len(drawn := self._without_repeats(np.concatenate(parts)))) < count:
+            parts = [drawn]
             if tried >= 5 / LEAST_PASSING and found < LEAST_PASSING * tried:
                 raise InputError(
                     f"No row of this model has {conditions.text}: that breaks a rule of the table, or never occurs."
                     if conditions.text
-                    else "This model draws no row that keeps the table's rules; fit it again."
+                    else "This model draws too few rows that keep the rules; loosen any stated ones, or fit again."
                 )
             more = int(1.1 * (count - found) * tried / max(found, 1)) + 10
             more = min(more, CHUNK_ROWS if found else 1000)
             parts.append(draw(conditions, more, rng))
             tried += more
-        return np.concatenate(parts)[:count]
+        return drawn[:count]
+
+    def _without_repeats(self, rows: Array) -> Array:
+        """Drop the rows that repeat a modelled value which a stated rule says is unique."""
+        for each in self.stated:
+            if isinstance(each, UniqueKey):
+                rows = rows[~each.violations(self.records(rows))]
+        return rows
 
     def values(self, count: int, rng: np.random.Generator) -> Array:
         """Draw the variables' values of ``count`` independent rows, (count, variables)."""
@@ -230,9 +263,7 @@ class Sampler:
                 rows[known] = rows[order]
             elif constraint.violations(records).any() and len(constraint.fields) == 1:
                 records.assign(constraint.target, known, records[constraint.target][order])
-                Solver(self.model.constraints, records, fixed).force(
-                    self.model.constraints.computing
-                )
+                Solver(self.constraints, records, fixed).force(self.constraints.computing)
         return rows
 
     def frames(
@@ -245,7 +276,7 @@ class Sampler:
         """Draw any number of rows, in chunks. If ``typed``, dates are never text."""
         if count < 1:
             raise InputError(f"The number of samples must be at least 1, not {count}.")
-        conditions = Conditions.of(self.schema, self.model.constraints.marginals, where)
+        conditions = Conditions.of(self.schema, self.constraints.marginals, where)
         writer = Writer(self.schema, int(rng.integers(2**31)), typed)
         for start in range(0, count, CHUNK_ROWS):
             rows = self.rows(min(CHUNK_ROWS, count - start), rng, conditions)

@@ -1,6 +1,8 @@
 """The columns that scoring adds to a table."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,7 @@ from ddde.model.fitted import FittedModel
 from ddde.model.manifest import ENTITIES
 from ddde.structure.context_score import CAUSES
 from ddde.tasks.score import drift
-from ddde.tasks.score.reasons import explain, in_context
+from ddde.tasks.score.reasons import by_rule, explain, in_context
 from ddde.tasks.score.row_scorer import RowScorer, ScoredChunk
 
 
@@ -38,11 +40,20 @@ def threshold(
     return discovery_threshold(model.calibration.p_values(scores()), false_discovery_rate)
 
 
+def _broken_rules(scorer: RowScorer, chunk: Chunk) -> dict[int, list[Any]]:
+    """Return the stated rules that rows break, by their position in the chunk."""
+    broken = defaultdict(list)
+    for rule, rows in scorer.breaches or ():
+        for place in np.flatnonzero(np.isin(chunk.rows, rows)).tolist():
+            broken[place].append(rule)
+    return broken
+
+
 def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> pd.DataFrame:
     """Flag the rows whose p-value is at most ``threshold``; None leaves ``is_anomaly`` missing.
 
-    A row with an unreadable cell is flagged whatever the threshold. Flagged rows get a reason, and so does
-    any row with a kind of cell that training never showed.
+    A row with an unreadable cell, or that breaks a stated rule, is flagged whatever the threshold.
+    Flagged rows get a reason, and so does any row with a kind of cell that training never showed.
     """
     model = scorer.model
     values = scored.values
@@ -53,6 +64,8 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
         else model.calibration.p_values(score)
     )
     flagged = (p_value <= (threshold or 0.0)) | np.isinf(values).any(1)
+    broken = _broken_rules(scorer, scored.chunk)
+    flagged[[*broken]] = True
     reasons = np.full((2, len(values)), None)
     if model.images is None:
         novel = model.schema.encode(values).novelty.any(1)
@@ -65,20 +78,27 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
             reasons[:, odd] = explain(
                 scorer, Chunk(scored.chunk.cells.filter(odd), scored.chunk.rows[odd])
             )
+    for place, rules in broken.items():
+        reasons[:, place] = by_rule(scorer, rules[0], *reasons[:, place])
     columns = {model.density_column: log_density, "score": score, "p_value": p_value}
     columns["is_anomaly"] = (
         pd.arrays.BooleanArray(flagged, ~flagged) if threshold is None else flagged
     )
-    return pd.DataFrame(
-        columns | {"column": pd.array(reasons[0], "str"), "expected": pd.array(reasons[1], "str")},
-        copy=False,
-    )
+    columns |= {"column": pd.array(reasons[0], "str"), "expected": pd.array(reasons[1], "str")}
+    if scorer.audit:
+        texts = pd.Series(
+            {place: "; ".join(r.text for r in rules) for place, rules in broken.items()},
+            dtype="str",
+        )
+        columns["broken_rules"] = texts.reindex(range(len(values))).array
+    return pd.DataFrame(columns, copy=False)
 
 
 def notes(scorer: RowScorer, threshold: float | None, scores: Array) -> list[str]:
     """Why nothing could be flagged, and what has drifted."""
+    rules = scorer.breaches.lines() if scorer.breaches else []
     if (known := scorer.model.calibration) is None:
-        return []
+        return rules
     blank = [f"is_anomaly is blank: {known.shortfall(DEFAULT_RATE)}."] * (threshold is None)
     if scorer.model.context and scorer.model.context.lacks_entities:
         blank.append(
@@ -86,7 +106,8 @@ def notes(scorer: RowScorer, threshold: float | None, scores: Array) -> list[str
         )
     p_values = known.p_values(scores)
     return (
-        blank
+        rules
+        + blank
         + scorer.violation_notes
         + drift.notes(drift.as_a_whole(known, p_values), p_values, scorer.drifts)
     )

@@ -49,11 +49,12 @@ class ScoreJob:
         false_alarm_rate: float | None,
         false_discovery_rate: float | None,
         reports: bool = False,
+        rules: Any = None,
     ) -> None:
-        self.model = model
+        self.scorer = RowScorer(model, source, rules)
+        self.model = model = self.scorer.model
         self.source = source
         self.discovery_rate = false_discovery_rate
-        self.scorer = RowScorer(model, source)
         self.threshold = flags.threshold(
             model, false_alarm_rate, false_discovery_rate, self.scorer.scores
         )
@@ -78,7 +79,7 @@ class ScoreJob:
             self.flagged += int(flagged.sum())
             self.blamed.update(added.loc[flagged, "column"].value_counts().to_dict())
             if self.reports:
-                by_row = added.assign(cause=_causes(scored)).set_axis(scored.chunk.rows)
+                by_row = added.assign(cause=_causes(scored, added)).set_axis(scored.chunk.rows)
                 self._keep(scored.chunk.cells, by_row)
                 if self.model.images is None:
                     self._note(scored.chunk, by_row, flagged)
@@ -160,15 +161,14 @@ class ScoreJob:
         ]
         if caveat := self.model.density.caveat:
             lines.append(f"There is no log_density column, because {caveat}.")
-        if known := self.model.calibration:
-            lines += flags.notes(self.scorer, self.threshold, scores)
-            if self.discovery_rate and not self.flagged:
-                least = math.ceil(len(scores) / (self.discovery_rate * (len(known.scores) + 1)))
-                if least > 1:
-                    lines.append(
-                        f"With {len(known.scores):,} calibration rows, this rate flags nothing unless "
-                        f"the file holds at least {least:,} anomalies. Try --false-alarm-rate."
-                    )
+        lines += flags.notes(self.scorer, self.threshold, scores)
+        if (known := self.model.calibration) and self.discovery_rate and not self.flagged:
+            least = math.ceil(len(scores) / (self.discovery_rate * (len(known.scores) + 1)))
+            if least > 1:
+                lines.append(
+                    f"With {len(known.scores):,} calibration rows, this rate flags nothing unless "
+                    f"the file holds at least {least:,} anomalies. Try --false-alarm-rate."
+                )
         return lines
 
     @property
@@ -177,6 +177,10 @@ class ScoreJob:
         return bool(
             self.scorer.drifts or (known and drift.as_a_whole(known, known.p_values(self.scores)))
         )
+
+    @property
+    def broken_rules(self) -> list[dict[str, Any]]:
+        return self.scorer.breaches.record() if self.scorer.breaches else []
 
     def record(self) -> dict[str, Any]:
         """The outcome as plain data, for a program to read."""
@@ -195,14 +199,18 @@ class ScoreJob:
                 {name: getattr(each, name) for name in ("column", "change", "size", "description")}
                 for each in self.scorer.drifts
             ],
+            "broken_rules": self.broken_rules,
             "auroc": self.agreement and self.agreement.measures(),
             "notes": self.summary(),
         }
 
 
-def _causes(scored: ScoredChunk) -> Any:
-    """Name the cause for each row that its context gave away."""
-    if scored.evidence is None:
-        return ""
-    causes = np.array([IN_CONTEXT[cause][0] for cause in CAUSES])
-    return np.where(scored.scores.by_context, causes[scored.evidence.cause], "")
+def _causes(scored: ScoredChunk, added: pd.DataFrame) -> Array:
+    """Name the cause for each row that a stated rule or its context gave away."""
+    causes = np.full(len(added), "", object)
+    if scored.evidence is not None:
+        names = np.array([IN_CONTEXT[cause][0] for cause in CAUSES])
+        causes[:] = np.where(scored.scores.by_context, names[scored.evidence.cause], "")
+    if "broken_rules" in added:
+        causes[added["broken_rules"].notna()] = "breaks a stated rule"
+    return causes

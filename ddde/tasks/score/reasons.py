@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ddde import priors
 from ddde.arrays import Array
+from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.schema.columns import Column, NumericColumn
@@ -49,7 +51,7 @@ def inspect(scorer: RowScorer, chunk: Chunk) -> tuple[Inspection, list[Finding]]
         table,
         model.schema,
         values,
-        model.constraints,
+        model.constraints.with_stated(model.schema),
         conditional_models,
         model=model,
         row_wise=True,
@@ -120,6 +122,17 @@ def explain(scorer: RowScorer, chunk: Chunk) -> tuple[list[str], list[str]]:
     return [inspection.table.columns[each.column].name for each in findings], phrases(
         inspection, findings
     )
+
+
+def by_rule(scorer: RowScorer, rule: Any, column: str, expected: str) -> tuple[str, str]:
+    """Return the column and the phrase for a row that breaks a stated rule: the model's own, if they cite it."""
+    assert scorer.audit is not None
+    own = [scorer.audit.names[name] for name in rule.columns]
+    if name_key(column) not in map(name_key, own):
+        return own[0], f"another value (breaks {rule.text})"
+    if rule.text in expected:
+        return column, expected
+    return column, f"another value (breaks {rule.text})"
 
 
 def _usual(variable: Variable, column: Column, value: float, anchor: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from ddde.arrays import Array
 from ddde.constraints.base import Constraint
 from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.records import Records
-from ddde.errors import counted
+from ddde.constraints.rules import audit_of
+from ddde.errors import rows_in_words
 from ddde.io.prefetch import ahead
 from ddde.io.tables import Chunk
 from ddde.model.calibration import DEFAULT_RATE
@@ -19,6 +20,7 @@ from ddde.model.patch_model import worst
 from ddde.schema import reader as reading
 from ddde.schema.cells import column_named
 from ddde.schema.columns import Column, DatetimeColumn
+from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader
 from ddde.schema.structure import Structure
 from ddde.schema.variables import UNSEEN, Category, Constant
@@ -27,6 +29,9 @@ from ddde.structure.context_score import Evidence
 from ddde.structure.row_index import RowIndex, RowIndexer
 from ddde.tasks.score import batch, drift
 from ddde.tasks.score.sources import ImageSource, Source
+
+if TYPE_CHECKING:
+    from ddde.constraints.rules.audit import Breaches
 
 AHEAD_ROWS = 50_000
 
@@ -58,10 +63,6 @@ def source_records(source: Reader, names: list[str]) -> Records:
     return Records(schema, empty.fields, arrays, source.count)
 
 
-def _where(rows: Array) -> str:
-    return f"{counted(len(rows), 'row')} ({'first in ' * (len(rows) > 1)}row {rows[0] + 1})"
-
-
 class ScoredChunk(NamedTuple):
     """A chunk, its values as they were scored, and the outcome; for images, with their patches' surprises."""
 
@@ -75,10 +76,26 @@ class ScoredChunk(NamedTuple):
 class RowScorer:
     """Iterating yields each chunk as :class:`ScoredChunk`. A series is first gone through as a whole."""
 
-    def __init__(self, model: FittedModel, source: Source) -> None:
-        self.model = model
+    def __init__(self, model: FittedModel, source: Source, rules: Any = None) -> None:
+        """``rules`` are stated rules, in place of any that the model has."""
+        self.model = model = model.under(rules)
         self.source = source
         self._loads: list[Load] = []
+        self.audit = None
+        if isinstance(source, Reader):
+            hints = Hints(parse_options=source.given)
+            self.audit = audit_of(
+                model.rules if rules is None else rules, source.sample, hints, model.schema.columns
+            )
+
+    @cached_property
+    def breaches(self) -> "Breaches | None":
+        """The rows that break stated rules, if there are such rules."""
+        return (
+            self.audit.of(self.source.table.chunks())
+            if self.audit and isinstance(self.source, Reader)
+            else None
+        )
 
     @cached_property
     def column_drifts(self) -> list[drift.Drift]:
@@ -96,7 +113,7 @@ class RowScorer:
             )
         for constraint, rows in self._violations:
             if isinstance(constraint, UniqueKey) and not any(each.column is None for each in found):
-                words = f"{constraint.target} was unique, and is reused in {_where(rows)}"
+                words = f"{constraint.target} was unique, and is reused in {rows_in_words(rows)}"
                 found.append(
                     drift.Drift(constraint.target, "duplicate keys", len(rows) / self._count, words)
                 )
@@ -170,7 +187,7 @@ class RowScorer:
         schema = self.model.schema
         alone = Records.of(schema, np.zeros((0, len(schema.variables))))
         return [
-            f"The rule that {constraint.describe(alone)} is broken in {_where(rows)}."
+            f"The rule that {constraint.describe(alone)} is broken in {rows_in_words(rows)}."
             for constraint, rows in self._violations
             if not isinstance(constraint, UniqueKey)
         ]

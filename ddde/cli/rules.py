@@ -1,0 +1,28 @@
+"""``ddde rules``."""
+
+import sys
+from argparse import Namespace
+
+from ddde.cli.options import data_module_of, say
+from ddde.constraints.rules.export import rules_of
+from ddde.errors import InputError, counted
+from ddde.model import folder
+from ddde.training.data.options import FitOptions
+
+
+def rules(options: Namespace) -> None:
+    if options.table is None:
+        model = folder.load(options.data)
+        if model.images is not None:
+            raise InputError("Rules are for tables; this model was fitted on images.")
+        found = rules_of(model.schema, model.constraints, model.fingerprint.get("rows", 0))
+    else:
+        # This is a fit without its networks, and it keeps as little of anyone as a model does.
+        data = data_module_of(options, FitOptions(calibrated=True, holds_out=False))
+        data.setup()
+        found = rules_of(data.schema, data.constraints, len(data.train) + len(data.validation))
+    if options.out:
+        found.save(options.out)
+    else:
+        sys.stdout.write(found.text)
+    say([f"Wrote {counted(len(found), 'rule')} to {options.out or 'standard output'}"], options)

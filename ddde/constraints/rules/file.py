@@ -1,0 +1,190 @@
+"""The rules file: reading it, with a line for every error, and writing it."""
+
+import difflib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from sqlglot import exp
+
+from ddde.constraints.rules import condition
+from ddde.constraints.rules.condition import quoted_name, quoted_text
+from ddde.constraints.rules.rule import Condition, Determines, Rule, Unique
+from ddde.errors import InputError
+from ddde.io.files import replacing
+from ddde.io.raw_file import File
+
+MAX_BYTES = 1_000_000
+SECTIONS = ("columns", "rules", "determines")
+SWITCHES = ("required", "unique")
+# Frictionless Table Schema's constraints that are a comparison: its SQL, and its words.
+LIMITS = {
+    "minimum": ("{} >= {}", "{} is at least {}"),
+    "maximum": ("{} <= {}", "{} is at most {}"),
+    "exclusiveMinimum": ("{} > {}", "{} is above {}"),
+    "exclusiveMaximum": ("{} < {}", "{} is below {}"),
+    "minLength": ("length({}) >= {}", "{} has at least {} characters"),
+    "maxLength": ("length({}) <= {}", "{} has at most {} characters"),
+}
+SHOWN_VALUES = 6
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def _is_empty(node: yaml.Node | None) -> bool:
+    return node is None or node.tag.endswith(":null")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A rules file's text. Iterating yields its rules.
+
+    Every value is taken as it is written, so that ``no``, ``007`` and ``NA`` stay what they are.
+
+    Attributes:
+        name: What error messages call it.
+    """
+
+    text: str = ""
+    name: str = "The rules"
+
+    def __post_init__(self) -> None:
+        if len(self.text) > MAX_BYTES:
+            raise InputError(f"{self.name} is over the limit of {MAX_BYTES:,} characters.")
+        len(self)
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """Take a path, a mapping such as ``yaml.safe_load`` gives, or rules that are already loaded."""
+        if isinstance(given, cls):
+            return given
+        if isinstance(given, Mapping):
+            try:
+                return cls(yaml.safe_dump(dict(given), sort_keys=False, allow_unicode=True))
+            except yaml.YAMLError as error:
+                raise InputError(f"The rules must be plain values: {error}") from error
+        if not isinstance(given, str | PathLike):
+            raise InputError("rules must be a path, a mapping, or an estimator's rules_.")
+        path = Path(given)
+        if not path.is_file():
+            raise InputError(f"{path}: There is no such file of rules.")
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a rules file.")
+        return cls("".join(File(path).lines()), str(path))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        with replacing(Path(path)) as scratch:
+            scratch.write_text(self.text, "utf-8")
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self._rules)
+
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    @contextmanager
+    def at(self, line: int) -> Iterator[None]:
+        """Name the file and this line in any error."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.name}, line {line}: {str(error).rstrip('.')}.") from None
+
+    def _refuse(self, node: yaml.Node, problem: str) -> InputError:
+        return InputError(f"{self.name}, line {_line(node)}: {problem}.")
+
+    def _scalar(self, node: yaml.Node, what: str) -> str:
+        if not isinstance(node, yaml.ScalarNode) or not node.value:
+            hint = "; put quotes round it if it has a colon or a bracket"
+            raise self._refuse(node, f"{what} must be one value{hint}")
+        return str(node.value)
+
+    def _items(self, node: yaml.Node) -> list[yaml.Node]:
+        return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]
+
+    def _entries(
+        self, node: yaml.Node | None, example: str, known: Collection[str] = ()
+    ) -> Iterator[tuple[str, yaml.Node]]:
+        """Yield a mapping's filled entries. A key that comes twice counts twice."""
+        if node is None or _is_empty(node):
+            return
+        if not isinstance(node, yaml.MappingNode):
+            raise self._refuse(node, f"write this as {example}")
+        for key, value in node.value:
+            name = self._scalar(key, "a name")
+            if known and name not in known:
+                guess = difflib.get_close_matches(name, known, 1)
+                advice = f"did you mean {guess[0]}?" if guess else f"use one of {', '.join(known)}."
+                raise InputError(f"{self.name}, line {_line(key)}: {name!r} is unknown; {advice}")
+            if not _is_empty(value):
+                yield name, value
+
+    def _condition(self, node: yaml.Node, sql: str, words: str) -> Condition:
+        with self.at(_line(node)):
+            names = [each.name for each in condition.parse(sql).find_all(exp.Column, bfs=False)]
+        return Condition(words, [*dict.fromkeys(names)], _line(node), sql)
+
+    def _of_column(self, name: str, key: str, node: yaml.Node) -> Iterator[Rule]:
+        column = quoted_name(name)
+        if key == "enum":
+            values = [self._scalar(each, "each value of enum") for each in self._items(node)]
+            listed = ", ".join(values) if len(values) <= SHOWN_VALUES else f"{len(values)} values"
+            sql = f"{column} in ({', '.join(map(quoted_text, values))})"
+            yield self._condition(node, sql, f"{name} is one of {listed}")
+            return
+        value = self._scalar(node, key)
+        if key in LIMITS:
+            sql, words = LIMITS[key]
+            yield self._condition(
+                node, sql.format(column, quoted_text(value)), words.format(name, value)
+            )
+        elif key == "pattern":
+            sql = f"{column} ~ {quoted_text(f'^(?:{value})$')}"
+            yield self._condition(node, sql, f"{name} matches {value}")
+        elif (is_on := yaml.SafeLoader.bool_values.get(value.lower())) is None:
+            raise self._refuse(node, f"{key} is true or false")
+        elif is_on and key == "unique":
+            yield Unique(f"{name} is unique", [name], _line(node))
+        elif is_on:
+            yield self._condition(node, f"{column} is not null", f"{name} is never blank")
+
+    def _of_section(self, section: str, node: yaml.Node) -> Iterator[Rule]:
+        if section == "rules":
+            for each in self._items(node):
+                sql = self._scalar(each, "a rule")
+                yield self._condition(each, sql, " ".join(sql.split()))
+        elif section == "determines":
+            for key, targets in self._entries(node, "postcode: [city, state]"):
+                for each in self._items(targets):
+                    target = self._scalar(each, "a column")
+                    yield Determines(f"{key} determines {target}", [target, key], _line(each))
+        else:
+            known = (*SWITCHES, *LIMITS, "pattern", "enum")
+            example = "weight: {minimum: 0, maximum: 26}"
+            for name, constraints in self._entries(node, example):
+                for key, value in self._entries(constraints, example, known):
+                    yield from self._of_column(name, key, value)
+
+    @cached_property
+    def _rules(self) -> list[Rule]:
+        try:
+            root = yaml.compose(self.text, yaml.SafeLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
+            where = f", line {mark.line + 1}" if mark else ""
+            raise InputError(
+                f"{self.name}{where}: this is not YAML ({getattr(error, 'problem', error)}). "
+                "Indent with spaces, and put a rule that starts with a quote after >- on a line of its own."
+            ) from None
+        sections = self._entries(root, "sections named columns, rules and determines", SECTIONS)
+        return [rule for section, node in sections for rule in self._of_section(section, node)]

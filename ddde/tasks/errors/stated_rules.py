@@ -1,0 +1,140 @@
+"""The last word on a check's findings: every row that breaks a stated rule is listed, and no suggestion breaks one."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ddde import priors
+from ddde.arrays import Array
+from ddde.constraints.rules.audit import Audit
+from ddde.constraints.rules.rule import Condition, Determines, Rule
+from ddde.io.tables import Chunk
+from ddde.schema import formatting
+from ddde.tasks.errors.finding import Finding, Proposal
+from ddde.tasks.errors.inspection import Inspection
+from ddde.tasks.errors.messages import rows_have
+
+CERTAIN = priors.MOST / (1 + priors.MOST)
+
+
+class RuleEnforcement:
+    """Applies an audit to the findings of one inspection, whose table must have all the rules' columns."""
+
+    def __init__(self, audit: Audit, inspection: Inspection, findings: Sequence[Finding]) -> None:
+        self.audit = audit
+        self.inspection = inspection
+        self.table = inspection.table
+        self.operands = audit.operands(Chunk(self.table.table, np.arange(len(self.table))))
+        self.by_row: dict[int, dict[int, Finding]] = defaultdict(dict)
+        for finding in findings:
+            self.by_row[finding.row][finding.column] = finding
+
+    def _columns(self, rule: Rule) -> list[int]:
+        return [self.table.names.index(self.audit.names[name]) for name in rule.columns]
+
+    def _reason(self, rule: Rule, row: int) -> str:
+        cells = (
+            f"{self.table.names[column]} is {self.table.quoted(row, column)}"
+            for column in self._columns(rule)
+        )
+        return f"it breaks the stated rule that {rule.text}; here {', and '.join(cells)}"
+
+    def _blame(self, rule: Rule, row: int) -> None:
+        """The rule's likeliest suspect takes the blame. Without one, its cells share it by their odds."""
+        columns = self._columns(rule)
+        found = self.by_row[row]
+        others = tuple(columns)
+        suspects = [found[column] for column in columns if column in found]
+        if suspects:
+            finding = max(suspects, key=lambda each: each.probability)
+            share = finding.probability / sum(each.probability for each in suspects)
+        else:
+            odds = self.inspection.first_odds[row, columns] + priors.ARBITRARY
+            finding = found[columns[odds.argmax()]] = Finding(row, columns[odds.argmax()])
+            share = float(odds.max() / odds.sum())
+        finding.probability = max(finding.probability, CERTAIN * share)
+        finding.rules.append(rule.text)
+        finding.violated = rule.text
+        if not finding.proposal.exact:
+            finding.proposal = replace(
+                finding.proposal,
+                cause=f"breaks {rule.text}",
+                reason=partial(self._reason, rule, row),
+                others=(*others, *finding.proposal.others),
+            )
+
+    def _outvoted(self, rule: Determines, row: int, source: int, support: int) -> str:
+        column, key = self._columns(rule)
+        table = self.table
+        which = f" with {table.names[key]} {table.quoted(row, key)}"
+        return (
+            f"{rows_have(support, which=which)} {table.names[column]} {table.quoted(source, column)}; "
+            f"this one has {table.quoted(row, column)}"
+        )
+
+    def _follow_the_vote(self, rule: Determines, evidence: Array, violated: Array) -> None:
+        """Propose each key's leading value for the rows that have another, or none."""
+        column, key = self._columns(rule)
+        answer, support, own = rule.vote(evidence)
+        is_dropped = np.isnan(evidence[:, 0]) & np.isfinite(answer)
+        sources = pd.Series(np.arange(len(answer)), evidence[:, 0]).groupby(level=0).first()
+        # A lead counts for more than in proportion, since errors seldom agree.
+        chances = support**2 / (support**2 + (own + 1) ** 2)
+        for row in np.flatnonzero(violated | is_dropped).tolist():
+            found = self.by_row[row]
+            if np.isinf(answer[row]) or (key in found and found[key].probability > chances[row]):
+                if violated[row]:
+                    self._blame(rule, row)
+                continue
+            source = int(sources[answer[row]])
+            finding = found.setdefault(column, Finding(row, column))
+            finding.probability = max(finding.probability, float(chances[row]))
+            finding.rules += [rule.text] * bool(violated[row])
+            finding.rival = None
+            finding.proposal = Proposal(
+                f"{'breaks' if violated[row] else 'blank, though'} {rule.text}",
+                partial(self._outvoted, rule, row, source, int(support[row])),
+                self.table.value(source, column),
+                float(chances[row]),
+                exact=True,
+                others=(key,),
+            )
+
+    def _withdraw_breaking_suggestions(self, findings: list[Finding]) -> None:
+        conditions = [rule for rule in self.audit.rules if isinstance(rule, Condition)]
+        for column in {each for rule in conditions for each in self._columns(rule)}:
+            own = [f for f in findings if f.column == column and f.proposal.value is not None]
+            if not own:
+                continue
+            rows = np.array([each.row for each in own])
+            cells = self.table.table.take(rows)
+            place = cells.column_names.index(self.table.names[column])
+            new = self.table.as_cells([each.proposal.value for each in own], column)
+            new = formatting.placed(new, np.arange(len(rows)), cells.column(place))
+            cells = pa.table(
+                [*cells.columns[:place], new, *cells.columns[place + 1 :]], cells.column_names
+            )
+            operands = self.audit.operands(Chunk(cells, rows))
+            for rule in (rule for rule in conditions if column in self._columns(rule)):
+                for i in np.flatnonzero(rule.evidence(operands)).tolist():
+                    own[i].proposal = replace(own[i].proposal, value=None, exact=False)
+
+    def _findings(self) -> Iterator[Finding]:
+        return (finding for found in self.by_row.values() for finding in found.values())
+
+    def findings(self) -> list[Finding]:
+        self._withdraw_breaking_suggestions([*self._findings()])
+        for rule in self.audit.rules:
+            evidence = rule.evidence(self.operands)
+            violated = rule.violations(evidence)
+            if isinstance(rule, Determines):
+                self._follow_the_vote(rule, evidence, violated)
+                continue
+            for row in np.flatnonzero(violated).tolist():
+                self._blame(rule, row)
+        return [*self._findings()]

@@ -16,6 +16,7 @@ from ddde.training.data import toys
 
 SHARE = 0.03
 SURE = 0.9
+REVIEWED_ROWS = 20
 RIDES = {"rides-6000": 6000, "rides-1000": 1000}
 SIZES = ((10_000, 15), (40_000, 15), (10_000, 60))
 FILES = ("hospital", "beers", "flights")
@@ -92,6 +93,33 @@ def _cell_figures(
     return figures
 
 
+def _f1(chance: Array, wrong: Array) -> float:
+    """Return the F1 of the cells that are more likely wrong than not."""
+    likely = chance >= 0.5
+    return float(2 * np.sum(likely & wrong) / (likely.sum() + wrong.sum()))
+
+
+def helped_flights(root: Path, seed: int) -> dict[str, Any]:
+    """Check ``flights`` with one stated dependency; and without it, but with verdicts on a few random rows."""
+    dirty, clean, wrong = dirty_file(root, "flights")
+    times = [name for name in dirty if name.endswith("_time")]
+    stated = check(dirty, None, seed, rules={"determines": {"flight": times}})
+    found = check(dirty, None, seed)
+    rows = np.random.default_rng(seed).choice(found["row"].unique(), REVIEWED_ROWS, replace=False)
+    judged = found[found["row"].isin(rows)]
+    cells = judged["row"], dirty.columns.get_indexer(judged["column"])
+    verdicts = judged.assign(
+        verdict=np.where(wrong[cells], "wrong", "right"), suggestion=clean.to_numpy()[cells]
+    )
+    reviewed = check(dirty, None, seed, decisions=verdicts)
+    results = {
+        "no help": found,
+        "one determines entry": stated,
+        f"verdicts on {REVIEWED_ROWS} rows": reviewed,
+    }
+    return {name: _f1(chances(dirty, each), wrong) for name, each in results.items()}
+
+
 def _seconds(rows: int, columns: int) -> dict[str, Any]:
     """Time a check of bananas, with every third column cut into levels."""
     table = pd.DataFrame(toys.Bananas(columns).sample(rows, np.random.default_rng(0)).round(3))
@@ -121,6 +149,9 @@ def run(bench: Bench) -> None:
                 )
         return {"row average precision": average_precision_score(wrong.any(1), scores)} | figures
 
+    def _helped(seed: int) -> dict[str, Any]:
+        return helped_flights(bench.data_root, seed)
+
     cells = [
         bench.cell(measure, set=name, method=method, seed=seed)
         for name in bench.sets([*RIDES, *FILES])
@@ -139,6 +170,11 @@ def run(bench: Bench) -> None:
         .mean()
     )
     bench.show("DDDE's cells", own.T.round(3).astype("str").fillna(""))
+    if "flights" in bench.sets([*RIDES, *FILES]):
+        helped = (bench.cell(_helped, seed=seed) for seed in bench.seeds(3))
+        bench.show(
+            "F1 of the cells of flights at 0.5 or more", pd.DataFrame(helped).set_index("seed"), 3
+        )
     if not bench.only:
         times = pd.DataFrame(
             bench.cell(_seconds, rows=rows, columns=width) for rows, width in SIZES

@@ -1,4 +1,4 @@
-"""``ddde benchmark wild``: check, fill, fit and sample on many real tables, as whole commands."""
+"""``ddde benchmark wild``: check, fill, fit, sample and rules on many real tables, as whole commands."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +16,10 @@ from ddde.arrays import Array
 from ddde.benchmarks import broad, command_timing, corruption
 from ddde.benchmarks.bench import Bench, timed
 from ddde.benchmarks.table_peers import is_numeric, miss_forest, ordinal_codes, sequential_cart
+from ddde.constraints.rules.audit import Audit
+from ddde.constraints.rules.file import Rules
 from ddde.io.tables import open_table
+from ddde.schema.inference import Hints
 
 CONFIDENT = 0.9
 REMOVED_SHARE = 0.1
@@ -32,6 +35,8 @@ MEASURES = {
     "missing: inside the 90% interval": broad.HIGHER,
     "drawn: AUROC against real rows": broad.LOWER,
     "drawn: copies, %": broad.LOWER,
+    "rules: other rows that pass, %": broad.HIGHER,
+    "rules: planted errors caught, %": broad.HIGHER,
     "check: seconds": broad.LOWER,
     "fill: seconds": broad.LOWER,
     "fit: seconds": broad.LOWER,
@@ -202,12 +207,39 @@ def drawn(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     }
 
 
+def _breaking(rules: Rules, table: pd.DataFrame, scratch: Path) -> Array:
+    """Say which rows break a rule, (n,)."""
+    table.to_csv(scratch / "other.csv", index=False)
+    opened = open_table(scratch / "other.csv")
+    breaches = Audit(rules, next(opened.chunks()), Hints()).of(opened.chunks())
+    return np.isin(np.arange(len(table)), [row for _, rows in breaches for row in rows])
+
+
+def written_rules(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
+    """Write rules from a random half, and judge the other half by them: as it is, and with planted errors."""
+    table = _text(path)
+    rng = np.random.default_rng(seed)
+    is_first = rng.permutation(len(table)) < len(table) // 2
+    table[is_first].to_csv(scratch / "half.csv", index=False)
+    _ddde("rules", scratch / "half.csv", "-o", scratch / "rules.yaml")
+    rules = Rules.of(scratch / "rules.yaml")
+    other = table[~is_first].reset_index(drop=True)
+    dirty, wrong = corruption.plant(other, rng)
+    before = _breaking(rules, other, scratch)
+    caught = _breaking(rules, dirty, scratch) & ~before
+    return {
+        "rules: other rows that pass, %": 100 * np.mean(~before),
+        "rules: planted errors caught, %": 100 * caught[wrong.any(1)].mean(),
+    }
+
+
 Job = Callable[[Path, str, int, Path], dict[str, Any]]
 JOBS: dict[str, tuple[Job, tuple[str, ...]]] = {
     "untouched": (untouched, ("DDDE",)),
     "planted": (planted, ("DDDE",)),
     "missing": (missing, ("DDDE", "missForest")),
     "drawn": (drawn, ("DDDE", "sequential CART", "the other half")),
+    "rules": (written_rules, ("DDDE",)),
 }
 
 

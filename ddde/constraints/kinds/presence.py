@@ -90,6 +90,8 @@ class Presence(Constraint):
     def as_sql(self, sql: SqlNotation) -> list[str]:
         target, source = map(sql.name, self.fields)
         values = [sql.value(self.fields[1], level) for level in self.excluding]
+        if not values and self.exact:
+            return [" = ".join(f"({name} is null)" for name in sorted((target, source)))]
         if not values:
             inside, outside = f"{source} is null", f"{source} is not null"
         elif len(values) == 1:

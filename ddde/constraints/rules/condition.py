@@ -84,7 +84,9 @@ def _check(node: Any) -> None:
 def parse(text: str) -> Any:
     """Return the syntax tree of one condition."""
     try:
-        trees: list[Any] = [*filter(None, sqlglot.parse(text, DIALECT))]
+        trees: list[Any] = [
+            *filter(None, sqlglot.Dialect.get_or_raise(DIALECT).parse_into(exp.Condition, text))
+        ]
     except (sqlglot.errors.SqlglotError, RecursionError):
         raise InputError(
             "it is not a SQL condition. Put single quotes round text, and double quotes round a "
@@ -181,7 +183,10 @@ class Evaluator:
 
     def _compare(self, kind: type, left: Any, right: Any) -> Array:
         difference = self.difference(left, right, kind in (exp.EQ, exp.NEQ))
-        terms = [self(node) for side in (left, right) for node in side.find_all(exp.Column)]
+        columns = (node for side in (left, right) for node in side.find_all(exp.Column))
+        terms = [
+            self(node) for node in columns if not isinstance(node.parent, (exp.Is, exp.Length))
+        ]
         size = sum(np.abs(np.nan_to_num(term)) for term in terms)
         difference = np.where(np.abs(difference) <= FLOAT_ERROR * size, 0, difference)
         return np.where(np.isnan(difference), np.nan, COMPARISONS[kind](difference, 0))

@@ -72,7 +72,9 @@ def _rounded_up(value: float) -> float:
 def _limits(variable: Number, marginal: Marginal | None, is_stationary: bool) -> dict[str, float]:
     """Limits are far past all that was seen, so they catch slips, and tell nobody's value."""
     limits: dict[str, float] = {}
-    if variable.negative_below == 0 or (variable.negative_below is not None and variable.low == 0):
+    # A column that wanders, as a temperature does, may yet cross zero unless it has come up against it.
+    is_positive = variable.negative_below is not None and variable.negative_below > -variable.scale
+    if is_positive and (is_stationary or variable.low == 0):
         limits["minimum"] = 0
     if marginal is None or not is_stationary:
         return limits
@@ -138,18 +140,31 @@ def _support(constraint: Constraint) -> str:
     return f"{kept:,} of {constraint.support:,} rows"
 
 
+def _is_firm(constraint: Constraint) -> bool:
+    """A model of an early format does not know its constraints' support."""
+    return constraint.compliance >= LEAST_COMPLIANCE and not 0 < constraint.support < LEAST_ROWS
+
+
 def _entry(text: str, constraint: Constraint) -> str:
-    is_firm = constraint.compliance >= LEAST_COMPLIANCE and not 0 < constraint.support < LEAST_ROWS
-    return f"  {'' if is_firm else '# '}{text}  # {_support(constraint)}"
+    return f"  {'' if _is_firm(constraint) else '# '}{text}  # {_support(constraint)}"
 
 
 def _dependencies(constraints: ConstraintSet, records: Records) -> Iterator[str]:
-    """A number that happens to go with another is no key."""
+    """Yield a line for each key. A number that happens to go with another is none."""
+    found = {
+        (each.fields[-1], each.target): each
+        for each in constraints
+        if type(each) is FunctionalDependency
+        and each.target in records.schema.by_name
+        and records.fields[each.fields[-1]].kind in ("category", "key")
+    }
+    firm = {pair for pair, each in found.items() if _is_firm(each)}
     by_key = defaultdict(list)
-    for each in constraints:
-        is_plain = type(each) is FunctionalDependency and each.target in records.schema.by_name
-        if is_plain and records.fields[each.fields[-1]].kind in ("category", "key"):
-            by_key[each.fields[-1], each.compliance >= LEAST_COMPLIANCE].append(each)
+    for (key, target), each in found.items():
+        # A postcode's region follows from its state, and needs no line.
+        between = (other for own, other in firm if own == key and (other, key) not in firm)
+        if not any((other, target) in firm and (target, other) not in firm for other in between):
+            by_key[key, _is_firm(each)].append(each)
     for (key, _), own in by_key.items():
         weakest = min(own, key=lambda each: (each.compliance, each.support))
         yield _entry(f"{_line(key)}: {_flow([each.target for each in own])}", weakest)
@@ -165,9 +180,9 @@ def rules_of(schema: Schema, constraints: ConstraintSet, rows: int) -> Rules:
     for column in schema.columns if rows >= LEAST_ROWS else ():
         if found := _of_column(column, constraints, records, rows):
             sections["columns"].append(f"  {_line(column.name)}: {_flow(found)}  # {rows:,} rows")
-    for each in constraints:
-        if all(name in schema.by_name for name in each.fields):
-            sections["rules"] += [_entry(f"- {_line(sql)}", each) for sql in each.as_sql(notation)]
+    plain = (each for each in constraints if all(name in schema.by_name for name in each.fields))
+    conditions = {sql: each for each in plain for sql in each.as_sql(notation)}
+    sections["rules"] = [_entry(f"- {_line(sql)}", each) for sql, each in conditions.items()]
     sections["determines"] = [*_dependencies(constraints, records)]
     lines = [
         "# A comment gives the rows that bore each rule out. A rule with too many exceptions is commented out.",

@@ -32,6 +32,7 @@ LIMITS = {
     "maxLength": ("length({}) <= {}", "{} has at most {} characters"),
 }
 SHOWN_VALUES = 6
+MAX_SIBLINGS = 6
 
 
 def _line(node: yaml.Node) -> int:
@@ -165,9 +166,12 @@ class Rules:
                 yield self._condition(each, sql, " ".join(sql.split()))
         elif section == "determines":
             for key, targets in self._entries(node, "postcode: [city, state]"):
-                for each in self._items(targets):
-                    target = self._scalar(each, "a column")
-                    yield Determines(f"{key} determines {target}", [target, key], _line(each))
+                lines = {
+                    self._scalar(each, "a column"): _line(each) for each in self._items(targets)
+                }
+                for target, line in lines.items():
+                    siblings = [name for name in lines if name != target][:MAX_SIBLINGS]
+                    yield Determines(f"{key} determines {target}", [target, key], line, siblings)
         else:
             known = (*SWITCHES, *LIMITS, "pattern", "enum")
             example = "weight: {minimum: 0, maximum: 26}"

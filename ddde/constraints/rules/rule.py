@@ -10,7 +10,7 @@ import pandas as pd
 from sqlglot import exp
 
 from ddde.arrays import Array
-from ddde.constraints.kinds.functional_dependency import Vote, vote
+from ddde.constraints.consensus import Consensus, consensus
 from ddde.constraints.rules import condition
 from ddde.constraints.rules.operands import Operand
 
@@ -36,7 +36,7 @@ class Rule:
 
     def evidence(self, operands: Mapping[str, Operand]) -> Array:
         """Return what the verdict needs of some rows, (n, ...)."""
-        return np.column_stack([operands[name].identity for name in self.columns])
+        raise NotImplementedError
 
     def violations(self, evidence: Array) -> Array:
         """Say which rows break the rule, (n,)."""
@@ -89,17 +89,30 @@ class Condition(Rule):
 class Unique(Rule):
     """Of the rows that share a value, all but the first break it."""
 
+    def evidence(self, operands: Mapping[str, Operand]) -> Array:
+        return operands[self.columns[0]].identity
+
     def violations(self, evidence: Array) -> Array:
-        return np.asarray(pd.Series(evidence[:, 0]).duplicated() & np.isfinite(evidence[:, 0]))
+        return np.asarray(pd.Series(evidence).duplicated() & np.isfinite(evidence))
 
 
+@dataclass
 class Determines(Rule):
-    """The columns are the target and its key. A row breaks it unless its value leads among those of its key."""
+    """The columns are the target and its key. A row breaks it unless its value leads among those of its key.
 
-    def vote(self, evidence: Array) -> Vote:
-        values, keys = evidence.T
-        return vote(pd.factorize(np.where(np.isinf(keys), np.nan, keys))[0], values)
+    Attributes:
+        siblings: The key's other targets, which show how far each row can be trusted.
+    """
+
+    siblings: list[str]
+
+    def evidence(self, operands: Mapping[str, Operand]) -> Array:
+        target, key = self.columns
+        return np.column_stack([operands[name].identity for name in (key, target, *self.siblings)])
+
+    def consensus(self, evidence: Array) -> Consensus:
+        keys = np.where(np.isinf(evidence[:, 0]), np.nan, evidence[:, 0])
+        return consensus(pd.factorize(keys)[0], evidence[:, 1:])[0]
 
     def violations(self, evidence: Array) -> Array:
-        _, support, own = self.vote(evidence)
-        return np.asarray((own < support) & np.isfinite(evidence).all(1))
+        return self.consensus(evidence).outvoted

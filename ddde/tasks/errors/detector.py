@@ -89,9 +89,12 @@ class ListingDetector(ErrorDetector, abstract=True):
 
     Attributes:
         conclusive: Whether they are reported as they are, without a contest with the row's other cells.
+        persistent: Whether those that lose to other evidence are listed all the same, with the least
+            probability, so that a reviewer's verdicts can raise them.
     """
 
     conclusive: ClassVar[bool] = False
+    persistent: ClassVar[bool] = False
 
     def find(self) -> Iterator[Suspect]:
         raise NotImplementedError

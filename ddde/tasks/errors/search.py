@@ -173,6 +173,15 @@ class Search:
             least = finding.share * own[finding.column] / (1 + own[finding.column])
             finding.probability = max(finding.probability, min(float(least), most))
 
+    def _persistent(self, listed: set[tuple[int, int]]) -> list[Finding]:
+        own = (d for d in self.detectors if isinstance(d, ListingDetector) and d.persistent)
+        return [
+            Finding(*cell, LISTED, proposal=suspect.proposal)
+            for detector in own
+            for cell, suspect in detector.suspects.items()
+            if cell not in listed and not self.inspection.table.masked[cell]
+        ]
+
     def findings(self, malformed: Sequence[Suspect], every_row: bool = False) -> list[Finding]:
         """List the suspect cells, the likeliest first.
 
@@ -194,6 +203,7 @@ class Search:
         if self.inspection.model is None:
             self._calibrate(contested)
         findings += [each for each in contested if every_row or each.probability >= LISTED]
+        findings += self._persistent({(each.row, each.column) for each in findings})
         for finding in findings:
             found[finding.row].append(finding)
         self.inspection.findings = found

@@ -6,11 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ddde import priors
-from ddde.arrays import Array
 from ddde.constraints.rules.audit import Audit
 from ddde.constraints.rules.rule import Condition, Determines, Rule
 from ddde.io.tables import Chunk
@@ -20,6 +18,8 @@ from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.messages import rows_have
 
 CERTAIN = priors.MOST / (1 + priors.MOST)
+# A blank is doubted as much as this many rows would, which is much beside a lone row with a value.
+LONE_DOUBT = 0.3
 
 
 class RuleEnforcement:
@@ -77,33 +77,34 @@ class RuleEnforcement:
             f"this one has {table.quoted(row, column)}"
         )
 
-    def _follow_the_vote(self, rule: Determines, evidence: Array, violated: Array) -> None:
+    def _follow_the_consensus(self, rule: Determines) -> None:
         """Propose each key's leading value for the rows that have another, or none."""
         column, key = self._columns(rule)
-        answer, support, own = rule.vote(evidence)
-        is_dropped = np.isnan(evidence[:, 0]) & np.isfinite(answer)
-        sources = pd.Series(np.arange(len(answer)), evidence[:, 0]).groupby(level=0).first()
-        # A lead counts for more than in proportion, since errors seldom agree.
-        chances = support**2 / (support**2 + (own + 1) ** 2)
-        for row in np.flatnonzero(violated | is_dropped).tolist():
+        right, source, leading, support, outvoted = rule.consensus(rule.evidence(self.operands))
+        is_dropped = self.operands[rule.columns[0]].missing & (source >= 0)
+        chances = np.where(is_dropped, support / (support + LONE_DOUBT), 1 - right) * CERTAIN
+        for row in np.flatnonzero(outvoted | is_dropped).tolist():
             found = self.by_row[row]
-            if np.isinf(answer[row]) or (key in found and found[key].probability > chances[row]):
-                if violated[row]:
+            if key in found and found[key].probability > chances[row]:
+                if outvoted[row]:
                     self._blame(rule, row)
                 continue
-            source = int(sources[answer[row]])
             finding = found.setdefault(column, Finding(row, column))
             finding.probability = max(finding.probability, float(chances[row]))
-            finding.rules += [rule.text] * bool(violated[row])
+            finding.rules += [rule.text] * bool(outvoted[row])
             finding.rival = None
-            finding.proposal = Proposal(
-                f"{'breaks' if violated[row] else 'blank, though'} {rule.text}",
-                partial(self._outvoted, rule, row, source, int(support[row])),
-                self.table.value(source, column),
-                float(chances[row]),
-                exact=True,
-                others=(key,),
-            )
+            cause = f"{'breaks' if outvoted[row] else 'blank, though'} {rule.text}"
+            if source[row] >= 0:
+                finding.proposal = Proposal(
+                    cause,
+                    partial(self._outvoted, rule, row, int(source[row]), int(support[row])),
+                    self.table.value(int(source[row]), column),
+                    float(leading[row]),
+                    exact=True,
+                    others=(key,),
+                )
+            elif not finding.proposal.exact:
+                finding.proposal = Proposal(cause, partial(self._reason, rule, row), others=(key,))
 
     def _withdraw_breaking_suggestions(self, findings: list[Finding]) -> None:
         conditions = [rule for rule in self.audit.rules if isinstance(rule, Condition)]
@@ -130,11 +131,9 @@ class RuleEnforcement:
     def findings(self) -> list[Finding]:
         self._withdraw_breaking_suggestions([*self._findings()])
         for rule in self.audit.rules:
-            evidence = rule.evidence(self.operands)
-            violated = rule.violations(evidence)
             if isinstance(rule, Determines):
-                self._follow_the_vote(rule, evidence, violated)
+                self._follow_the_consensus(rule)
                 continue
-            for row in np.flatnonzero(violated).tolist():
+            for row in np.flatnonzero(rule.violations(rule.evidence(self.operands))).tolist():
                 self._blame(rule, row)
         return [*self._findings()]

@@ -42,14 +42,14 @@ def few_steps(monkeypatch):
 def cli(capsys):
     """Runs the real command line, and returns what it printed."""
 
-    def run(*arguments, fails=False, wandb=False):
+    def run(*arguments, fails=False, wandb=False, status=0):
         arguments = [str(argument) for argument in arguments]
         if arguments[0] == "fit" and not wandb:
             arguments.append("--wandb.enabled=false")
         capsys.readouterr()
         code = main(arguments)
         out, err = capsys.readouterr()
-        assert bool(code) == fails, out + err
+        assert code == (1 if fails else status), out + err
         if fails:
             assert err.splitlines()[-1].startswith("ddde: error: ")
             return err.splitlines()[-1]

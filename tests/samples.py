@@ -211,3 +211,26 @@ def holed(rows=60):
     return table.mask(np.random.default_rng(0).random(table.shape) < 0.15).set_axis(
         range(rows, 0, -1)
     )
+
+
+def loans(rows=500, seed=0):
+    """A loan has a closing date exactly if it is repaid, and its total is its amount and its fee."""
+    rng = np.random.default_rng(seed)
+    opened = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, rows), "D")
+    repaid = rng.random(rows) < 0.6
+    town = pd.Series(rng.choice(list(TOWNS), rows))
+    table = pd.DataFrame(
+        {
+            "loan id": [f"L{10_000 + 1000 * seed + i}" for i in range(rows)],
+            "town": town,
+            "country": town.map(TOWNS),
+            "status": np.where(repaid, "repaid", "open"),
+            "amount": rng.lognormal(4, 0.3, rows).round(2),
+            "fee": rng.gamma(4, 1, rows).round(2),
+            "opened": opened,
+            "closed": pd.Series(opened + pd.to_timedelta(rng.integers(1, 60, rows), "D")).where(
+                repaid
+            ),
+        }
+    )
+    return table.assign(total=(table["amount"] + table["fee"]).round(2))

@@ -11,17 +11,9 @@ function element(tag, attributes, ...children) {
   return made;
 }
 
-// Marks the letters between the start and the end that two texts share.
-function marked(text, other) {
-  const [own, theirs] = [[...text], [...(other ?? "")]];
-  const shortest = Math.min(own.length, theirs.length);
-  let start = 0;
-  while (start < shortest && own[start] === theirs[start]) start++;
-  let end = 0;
-  while (start + end < shortest && own.at(-1 - end) === theirs.at(-1 - end)) end++;
-  if (start + end < own.length / 2 || !/\p{L}/u.test(text)) return [text || "(blank)"];
-  const piece = (from, to) => own.slice(from, to).join("");
-  return [piece(0, start), element("mark", {}, piece(start, own.length - end)), piece(own.length - end)];
+// Marks the letters at these places.
+function marked(text, places) {
+  return text ? [...text].map((letter, place) => (places.includes(place) ? element("mark", {}, letter) : letter)) : ["(blank)"];
 }
 
 // The suspect cell comes first, so that it is on the screen however wide the table is.
@@ -29,8 +21,8 @@ function rowTable(finding) {
   const first = [finding.column, ...finding.others];
   const rest = [...finding.others, ...[...data.columns.keys()].filter((column) => !first.includes(column))];
   const cell = (text, kind = "") => element("td", { class: kind, title: text }, text || (kind && "(blank)"));
-  const whole = (text, other, kind) =>
-    element("td", { class: `whole ${kind}`, style: `--length: ${text.length + 2}` }, ...marked(text, other));
+  const whole = (text, places, kind) =>
+    element("td", { class: `whole ${kind}`, style: `--length: ${text.length + 2}` }, ...marked(text, places));
   const own = data.rows[finding.row];
   const value = own[finding.column];
   const names = ["row", data.columns[finding.column], "suggestion", ...rest.map((column) => data.columns[column])];
@@ -38,8 +30,8 @@ function rowTable(finding) {
     element("tr", {}, ...names.map((name) => element("th", {}, name))),
     element("tr", {},
       cell(String(finding.row)),
-      whole(value, finding.suggestion, "blamed"),
-      finding.suggestion === null ? cell("") : whole(finding.suggestion, value, "suggested"),
+      whole(value, finding.differing[0], "blamed"),
+      finding.suggestion === null ? cell("") : whole(finding.suggestion, finding.differing[1], "suggested"),
       ...rest.map((column) => cell(own[column], finding.others.includes(column) ? "bearing" : ""))),
     ...finding.similar.map((number) => element("tr", { class: "similar" },
       cell(`like it: ${number}`),

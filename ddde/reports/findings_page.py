@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from rapidfuzz.distance import Levenshtein
 
 from ddde.arrays import Array
 from ddde.io import output
@@ -25,6 +26,7 @@ from ddde.tasks.errors.result import CheckResult
 MAX_FINDINGS = 2000
 MAX_COLUMNS = 40
 MAX_TEXT = 200
+MAX_MARKED = 2000
 POOL = 3000
 SIMILAR = 3
 # A column that bears on a finding counts this many times in the search for rows like it.
@@ -76,6 +78,19 @@ def _chart(finding: Finding, cells: CellTable) -> dict[str, Any]:
     is_number = isinstance(cells.columns[finding.column], NumericColumn)
     labels = [cells.written(each, finding.column) if is_number else shown(each) for each in ends]
     return chart | {"levels": levels, "labels": labels}
+
+
+def _differing(value: Any, suggestion: Any) -> list[list[int]]:
+    """Return the places at which each of two texts differs from the other, if most of their letters agree."""
+    if pd.isna(value) or pd.isna(suggestion) or not any(map(str.isalpha, value[:MAX_MARKED])):
+        return [[], []]
+    edits = Levenshtein.editops(value[:MAX_MARKED], suggestion[:MAX_MARKED])
+    if 2 * len(edits) > len(value[:MAX_MARKED]):
+        return [[], []]
+    return [
+        [each.src_pos for each in edits if each.tag != "insert"],
+        [each.dest_pos for each in edits if each.tag != "delete"],
+    ]
 
 
 def write(
@@ -145,13 +160,15 @@ def write(
                 "suggestion": None if pd.isna(suggestion) else suggestion,
                 # JSON has no infinity.
                 "weight": min(weight, sys.float_info.max),
+                "differing": _differing(value, suggestion),
                 "reason": reason,
                 "expected": _chart(f, cells),
                 "similar": [int(numbers[row]) + 1 for row in alike],
                 "record": record,
             }
-            for f, suggestion, reason, weight, alike, record in zip(
+            for f, value, suggestion, reason, weight, alike, record in zip(
                 findings,
+                table["value"],
                 table["suggestion"],
                 table["reason"],
                 table[name],

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from stdnum import luhn
 
 import ddde
 from ddde.schema.synthetic_ids import IdShape
@@ -154,3 +155,26 @@ def test_values_that_fix_other_cells_are_people_unless_they_are_places(name, val
     own = pd.DataFrame({name: values, "x": rng.uniform(40, 60, len(values)).round(4)})
     rows = own.sample(400, replace=True, random_state=0).assign(y=rng.normal(size=400))
     assert (learned(rows).kinds[name] == "id") == concealed
+
+
+@pytest.mark.parametrize("write", [int, "{:,}".format])
+def test_identity_numbers_are_known_by_their_check_digits_under_any_heading(write):
+    bodies = [str(470_000_000 + 104_729 * n) for n in range(20)]
+    numbers = [int(body + luhn.calc_check_digit(body)) for body in bodies]
+    rows = shop().assign(
+        numer=np.tile(numbers, 20), other=np.tile(numbers, 20) + np.arange(400) % 20
+    )
+    kinds = learned(rows.assign(numer=rows["numer"].map(write))).kinds
+    assert (kinds["numer"], kinds["other"]) == ("id", "count")
+
+
+def test_a_made_up_id_keeps_the_prefix_that_its_row_determines():
+    rows = shop()
+    rows["item id"] = rows["shop"].map({"north": "NO-", "far south": "FS-"}) + (
+        rows.index + 100
+    ).astype(str)
+    rows["ticket id"] = np.where(rows.index % 4, "WEB", "TEL") + (rows.index + 100).astype(str)
+    drawn = ddde.DDDE("mixture", 0, critic=False).fit(rows).sample(400)
+    assert (drawn["item id"].str[0] == drawn["shop"].str[0].str.upper()).all()
+    assert abs(drawn["ticket id"].str.startswith("TEL").mean() - 0.25) < 0.07
+    assert drawn["item id"].is_unique and not drawn["item id"].isin(rows["item id"]).any()

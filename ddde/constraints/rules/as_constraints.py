@@ -45,7 +45,7 @@ class StatedCondition(Constraint, discovered=False):
         return ~np.asarray(np.isinf(records.matrix(self.fields)).any(1))
 
     def holds(self, records: Records) -> Array:
-        return np.asarray(condition.truth(self.rule.tree, self._operands(records)) != 0)
+        return ~condition.broken(self.rule.tree, self._operands(records))
 
     def describe(self, records: Records) -> str:
         return str(self.rule.text)

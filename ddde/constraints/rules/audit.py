@@ -19,6 +19,7 @@ from ddde.schema.columns import UNMODELLED, CategoricalColumn, Column
 from ddde.schema.inference import Hints, ParsedTable
 
 SHOWN = 15
+TRIED_ROWS = 1000
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Audit:
             with rules.at(rule.line):
                 self.names |= {n: find_column(n, sample.cells.column_names) for n in rule.columns}
         self.columns = self._columns(sample, hints, known)
-        some = self.operands(Chunk(sample.cells[:1], sample.rows[:1]))
+        some = self.operands(Chunk(sample.cells[:TRIED_ROWS], sample.rows[:TRIED_ROWS]))
         for rule in rules:
             with rules.at(rule.line):
                 rule.evidence(some)

@@ -144,25 +144,16 @@ class Evaluator:
     Attributes:
         operands: Each column, under the name that the rule gives it.
         nudge: Moves a value that lies halfway between two roundings, since programs round those differently.
+        unreadable: The rows in which a cell was needed as a number or a time, and is none.
     """
 
     operands: Mapping[str, Operand]
     nudge: float = 0.0
+    unreadable: Any = False
 
     def _operand(self, node: Any) -> Operand | None:
         node = node.unnest()
         return self.operands[node.name] if isinstance(node, exp.Column) else None
-
-    def _is_time(self, node: Any) -> bool:
-        """A time less another is a number of days."""
-        node = node.unnest()
-        if isinstance(node, exp.Add | exp.Sub):
-            return self._is_time(node.this) != self._is_time(node.expression)
-        if isinstance(node, exp.Coalesce):
-            return self._is_time(node.this)
-        if operand := self._operand(node):
-            return operand.is_time
-        return isinstance(node, exp.Cast | exp.CurrentDate | exp.CurrentTimestamp)
 
     def _beside(self, node: Any, other: Any, exact: bool) -> Any:
         """Evaluate one side of a comparison in the terms of the ``other``. Text can only be ``exact``ly equal."""
@@ -171,9 +162,13 @@ class Evaluator:
             return own.identity
         if exact and node.is_string and partner and partner.is_text:
             return partner.identity_of(node.name)
+        if not exact and own and own.is_words and partner and partner.is_words:
+            raise InputError(f"{own.column.name} is text, which can only be compared by = and <>")
+        is_time = bool(partner and partner.is_time)
         if isinstance(node, exp.Literal):
-            is_time = self._is_time(other)
             return _literal(node.name, is_time or (node.is_string and not _is_number(node.name)))
+        if is_time and not node.find(exp.Column, exp.Cast, exp.CurrentDate, exp.CurrentTimestamp):
+            raise InputError(f"{node.sql(DIALECT)} is not a date in quotes, such as '2025-06-30'")
         return self(node)
 
     def difference(self, left: Any, right: Any, exact: bool) -> Array:
@@ -183,11 +178,12 @@ class Evaluator:
 
     def _compare(self, kind: type, left: Any, right: Any) -> Array:
         difference = self.difference(left, right, kind in (exp.EQ, exp.NEQ))
-        columns = (node for side in (left, right) for node in side.find_all(exp.Column))
         terms = [
-            self(node) for node in columns if not isinstance(node.parent, (exp.Is, exp.Length))
+            self.operands[node.name] for side in (left, right) for node in side.find_all(exp.Column)
         ]
-        size = sum(np.abs(np.nan_to_num(term)) for term in terms)
+        size = sum(
+            np.abs(np.nan_to_num(each.numbers, posinf=0)) for each in terms if not each.is_text
+        )
         difference = np.where(np.abs(difference) <= FLOAT_ERROR * size, 0, difference)
         return np.where(np.isnan(difference), np.nan, COMPARISONS[kind](difference, 0))
 
@@ -206,6 +202,7 @@ class Evaluator:
         match node:
             case exp.Column():
                 numbers = self.operands[node.name].numbers
+                self.unreadable = self.unreadable | np.isinf(numbers)
                 return np.where(np.isinf(numbers), np.nan, numbers)
             case exp.Literal():
                 return _literal(node.name, node.is_string and not _is_number(node.name))
@@ -272,9 +269,11 @@ def _interval(node: Any) -> float:
         raise InputError("an interval is in weeks, days, hours, minutes or seconds") from None
 
 
-def truth(tree: Any, operands: Mapping[str, Operand]) -> Array:
-    """Return 1 for each row that meets the condition, 0 for one that breaks it, and NaN if it cannot be told."""
-    if not tree.find(exp.Round):
-        return np.asarray(Evaluator(operands)(tree))
-    up, down = (Evaluator(operands, nudge)(tree) for nudge in (1e-6, -1e-6))
-    return _either(up, down)
+def broken(tree: Any, operands: Mapping[str, Operand]) -> Array:
+    """Say which rows make a condition false, or leave it open by a cell that cannot be read, (n,)."""
+    found = []
+    for nudge in (1e-6, -1e-6) if tree.find(exp.Round) else (0,):
+        evaluator = Evaluator(operands, nudge)
+        truth = evaluator(tree)
+        found.append((truth == 0) | (np.isnan(truth) & evaluator.unreadable))
+    return np.asarray(np.all(found, 0))

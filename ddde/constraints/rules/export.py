@@ -73,8 +73,7 @@ def _limits(variable: Number, marginal: Marginal | None, is_stationary: bool) ->
     """Limits are far past all that was seen, so they catch slips, and tell nobody's value."""
     limits: dict[str, float] = {}
     # A column that wanders, as a temperature does, may yet cross zero unless it has come up against it.
-    is_positive = variable.negative_below is not None and variable.negative_below > -variable.scale
-    if is_positive and (is_stationary or variable.low == 0):
+    if variable.negative_below is not None and (is_stationary or variable.low == 0):
         limits["minimum"] = 0
     if marginal is None or not is_stationary:
         return limits

@@ -49,6 +49,11 @@ class Operand:
         return not isinstance(self.column, NumericColumn | DatetimeColumn)
 
     @property
+    def is_words(self) -> bool:
+        """Whether it is text with several values, none of which is a number."""
+        return self.is_text and len(self.parsed.keys) > 1 and not np.isfinite(self.numbers).any()
+
+    @property
     def missing(self) -> Array:
         return np.asarray(np.isnan(self.parsed.values))
 

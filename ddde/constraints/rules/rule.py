@@ -76,11 +76,7 @@ class Condition(Rule):
         return [each.name for each in self.tree.find_all(exp.Literal) if each.is_string]
 
     def evidence(self, operands: Mapping[str, Operand]) -> Array:
-        truth = condition.truth(self.tree, operands)
-        # With all its operands there, a condition is undecided only if one of them is not of its type.
-        filled = ~np.any([operands[name].missing for name in self.columns], 0)
-        unreadable = np.any([np.isinf(operands[name].numbers) for name in self.columns], 0)
-        return np.asarray((truth == 0) | (np.isnan(truth) & filled & unreadable))
+        return condition.broken(self.tree, operands)
 
     def violations(self, evidence: Array) -> Array:
         return evidence

@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 from scipy import special
 
 from ddde import priors
@@ -123,6 +124,16 @@ class Search:
             if own:
                 finding.proposal = max(own, key=lambda each: each[0] * each[1].merit)[1]
 
+    def _is_as_near(self, finding: Finding, other: Proposal) -> bool:
+        """Say whether another value is exact, or needs no more edits of the cell than the finding's own."""
+        table = self.inspection.table
+        cell = str(table.raw(finding.row, finding.column))
+        own, new = (
+            Levenshtein.distance(cell, table.written(each.value, finding.column))
+            for each in (finding.proposal, other)
+        )
+        return other.exact or new <= own
+
     def _complete(self, suspects: Iterable[Suspect]) -> list[Finding]:
         """Where a cell's form gives it away but not its value, let the other detectors propose one."""
         findings = [_finding(each) for each in suspects if not each.covers]
@@ -132,7 +143,7 @@ class Search:
             own = finding.proposal
             new = other.proposal
             self._confirm(finding, own)
-            if new.merit > own.merit or own.value is None:
+            if own.value is None or (new.merit > own.merit and self._is_as_near(finding, new)):
                 new.cause, new.reason = own.cause, own.reason
                 finding.proposal = new
         return findings

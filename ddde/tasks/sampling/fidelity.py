@@ -24,7 +24,7 @@ MAX_ROWS = 20_000
 MEASURED_ROWS = 3000
 MAX_LEVELS = 100
 # A drawn row is close if it is as near to a training row as this share of those are to another.
-CLOSE = 0.05
+CLOSE = 0.01
 
 
 def _levels(column: Array) -> Array:
@@ -165,11 +165,9 @@ class Fidelity:
         limit = np.quantile(self.distances[1], CLOSE, method="lower") + 1e-6
         drawn, real = (np.mean(each <= limit) for each in self.distances)
         error = np.sqrt(real * (1 - real) * sum(1 / len(each) for each in self.distances))
-        verdict = (
-            "The drawn rows copy real ones"
-            if drawn > real + 3 * error
-            else "There is no sign of copying"
-        )
+        # Rare values are never drawn, which alone brings drawn rows somewhat closer: hence twice the odds.
+        copies = drawn > 2 * real / (1 + real) + 3 * error
+        verdict = "The drawn rows copy real ones" if copies else "There is no sign of copying"
         return [
             *lines,
             f"{verdict}: {drawn:.1%} of drawn rows lie very close to a training row, "

@@ -201,7 +201,7 @@ class RowScorer:
         model = self.model
         excess = np.zeros(len(values))
         variables = model.schema.variables
-        is_open = [isinstance(each, Category) and len(each.levels) > 1 for each in variables]
+        is_open = [isinstance(each, Category) and each.has_values for each in variables]
         new = (values == UNSEEN) & is_open & model.schema.stationary
         rows = np.flatnonzero(new.any(1))
         if not (len(rows) and model.conditionals and model.calibration):

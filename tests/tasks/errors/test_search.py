@@ -239,3 +239,11 @@ def test_no_cell_is_listed_twice(seed):
     dirty = corruption.plant(claims().astype("str"), np.random.default_rng(seed))[0]
     dirty["country"] = dirty["country"].mask(dirty.index % 40 == 0, "Italy")
     assert not ddde.check(dirty, random_state=0).duplicated(["row", "column"]).any()
+
+
+def test_a_garbled_number_gets_a_suggestion_that_fits_its_cell():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"score": [f"{n}%" for n in rng.choice([100, 100, 97, 89, 45], 300)]})
+    rows.loc[:2, "score"] = "9x%", "89x", "x00%"
+    found = ddde.check(rows.assign(size=rng.normal(size=300)), random_state=0).set_index("row")
+    assert found.loc[[0, 1, 2], "suggestion"].tolist() == pytest.approx([0.97, 0.89, 1.0])

@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from rapidfuzz import process
+from rapidfuzz.distance import Hamming
 
 from ddde import priors
 from ddde.schema import kind_inference
-from ddde.schema.columns import DatetimeColumn, NumericColumn
+from ddde.schema.columns import Column, DatetimeColumn, NumericColumn
 from ddde.tasks.errors.cell_table import CellTable, plain_value
 from ddde.tasks.errors.detector import FormDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
@@ -20,6 +22,7 @@ CAUSE = "cannot be read"
 WRAPPED = r"^[^\d+-]*([+-]?\d[\d.,]*)(?:\s*[^\d\s.,]{2,}\D*|\s+\D+|\W*)$"
 # What a hand or a scanner puts for a digit.
 LOOKALIKES = str.maketrans("oOlI", "0011")
+MOST_RESPELT = 2000
 
 
 def _is_unambiguous(cell: str, column: str) -> bool:
@@ -45,13 +48,36 @@ class UnreadableDetector(FormDetector):
                 if isinstance(column, NumericColumn)
                 else [np.nan] * len(rows)
             )
+            spellings = self._spellings(table, index) if isinstance(column, NumericColumn) else None
             for row, text, number in zip(rows.tolist(), texts, numbers, strict=True):
                 proposal = Proposal(CAUSE, partial("{} is not {}".format, shown(text), what))
                 if np.isfinite(number):
                     proposal.value = plain_value(column, number)
                     proposal.exact = _is_unambiguous(text, column.name)
                     proposal.probability = 0.95 if proposal.exact else 0.5
+                if not proposal.exact and spellings is not None and len(rows) <= MOST_RESPELT:
+                    self._respell(proposal, text, spellings, column)
                 yield Suspect(row, index, priors.MALFORMED, proposal)
+
+    @staticmethod
+    def _spellings(table: CellTable, column: int) -> pd.Series:
+        """Return the commonest readable cells of a column, as they are written, with their counts."""
+        name = table.columns[column].name
+        readable = table.cells[name][np.isfinite(table.parsed[name].values)]
+        return readable.astype("str").str.strip().value_counts()[:MOST_RESPELT]
+
+    @staticmethod
+    def _respell(proposal: Proposal, text: str, spellings: pd.Series, column: Column) -> None:
+        """Propose the commonest cell that differs in one character, as 97% does from 9x%."""
+        near = process.extract(
+            text, spellings.index, scorer=Hamming.distance, score_cutoff=1, limit=None
+        )
+        counts = spellings.iloc[sorted(place for cell, _, place in near if len(cell) == len(text))]
+        if len(counts):
+            proposal.value = plain_value(
+                column, column.parse(counts.index[:1].to_series()).values[0]
+            )
+            proposal.probability = float(counts.iloc[0] / counts.sum()) / 2
 
     @staticmethod
     def _numbers(column: NumericColumn, texts: pd.Series) -> list[float]:

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+
+from ddde.constraints.rules.file import Rules
+from tests.samples import loans
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("rules:\n  - fee > 0\n  - amuont > 0\n", 3, "'amuont' is missing"),
+        ("rules:\n  - fee >\n", 2, "not a SQL condition"),
+        ("rules:\n  - fee + amount\n", 2, "one condition"),
+        ("rules:\n  - fee > 0; drop table loans\n", 2, "not a SQL condition"),
+        ("rules:\n  - fee > (select 1)\n", 2, "cannot be used"),
+        ("rules:\n  - __import__('os').system('touch ran') = 0\n", 2, "cannot be used"),
+        ("rules:\n  - closed <> null\n", 2, "IS NULL"),
+        ("rules:\n  - fee < 'small'\n", 2, "'small' is not"),
+        ("rules:\n  - opened > 2024-01-01\n", 2, "a date in quotes"),
+        ("rules:\n  - town > country\n", 2, "text"),
+        ("columns:\n  fee: {maxmum: 3}\n", 2, "did you mean maximum"),
+        ("columns:\n  fee: {maximum: 3,5}\n", 2, "'5' is unknown"),
+        ("columns:\n  fee:\n    required: perhaps\n", 3, "true or false"),
+        ("columns:\n  town: {pattern: '(a'}\n", 2, "regular expression"),
+        ("rule:\n  - fee > 0\n", 1, "did you mean rules"),
+        ("columns:\n\tfee: {}\n", 2, "not YAML"),
+        ("determines:\n  - town\n", 2, "postcode: [city, state]"),
+    ],
+)
+@pytest.mark.parametrize("command", ["check", "fit"])
+def test_a_bad_rule_is_refused_with_its_line_before_any_fit(cli, command, text, line, cause):
+    loans(40).to_csv("loans.csv", index=False)
+    Path("rules.yaml").write_text(text)
+    message = cli(command, "loans.csv", "--rules", "rules.yaml", fails=True)
+    assert f"rules.yaml, line {line}" in message and cause in message
+    assert sorted(path.name for path in Path().iterdir()) == ["loans.csv", "rules.yaml"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(encoding):
+    text = "columns:\n  größe: {enum: [no, 007, NA]}\nrules:\n  - a > 1\nrules:\n  - b > 1\n"
+    Path("rules.yaml").write_text(text, encoding, newline="\r\n")
+    rules = [rule.text for rule in Rules.of("rules.yaml")]
+    assert rules == ["größe is one of no, 007, NA", "a > 1", "b > 1"]

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ddde
+from ddde.tasks.errors import error_rates
+from ddde.tasks.errors.finding import Finding, Proposal
+from tests.samples import loans, quick_detector
+
+
+@pytest.fixture(scope="module")
+def model():
+    return quick_detector(loans().drop(columns=["loan id", "total"]))
+
+
+@pytest.fixture(params=[True, False], ids=["ids", "no ids"])
+def rows(request):
+    rows = loans(120, seed=1).drop(columns=["total", *([] if request.param else ["loan id"])])
+    rows.loc[[5, 9], "amount"] = 9000.5
+    return rows
+
+
+def amounts(found):
+    return set(found.query("column == 'amount' and probability > 0.5")["row"])
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda rows: rows[::-1],
+        lambda rows: rows.iloc[3:, ::-1].assign(week=2),
+        lambda rows: rows.assign(status=rows["status"].mask(rows.index == 5, "paused")),
+        lambda rows: rows.astype({"amount": "str"}).replace("9000.5", "9000.50"),
+    ],
+)
+def test_a_right_cell_stays_dismissed_and_its_twin_does_not(model, rows, move):
+    decisions = ddde.check(rows, model).query("row == 5").assign(verdict="right")
+    assert amounts(ddde.check(move(rows), model, decisions=decisions)) == {9}
+
+
+def test_a_cell_that_changes_is_listed_again(model, rows):
+    decisions = ddde.check(rows, model).query("row == 5").assign(verdict="right")
+    rows.loc[5, "amount"] = 9500.5
+    assert amounts(ddde.check(rows, model, decisions=decisions)) == {5, 9}
+
+
+def test_row_numbers_that_are_made_afresh_do_not_hide_a_row(model, rows):
+    decisions = (
+        ddde.check(rows.assign(n=range(120)), model).query("row == 5").assign(verdict="right")
+    )
+    assert amounts(ddde.check(rows[::-1].assign(n=range(120)), model, decisions=decisions)) == {9}
+
+
+def test_a_wrong_cell_takes_the_reviewers_value_in_the_files_notation(cli, model, rows):
+    model.save("model")
+    rows.to_csv("rows.csv", index=False, sep=";", decimal=",")
+    check = ("check", "rows.csv", "--model", "model", "--repaired", "mended.csv", "-o")
+    cli(*check, "cells.csv")
+    cells = (
+        pd.read_csv("cells.csv").query("column == 'amount' and row in (6, 10)").sort_values("row")
+    )
+    cells = cells.assign(verdict=[" Wrong", "wrong"], suggestion=["61.25", None])
+    added = pd.DataFrame({"row": [2], "column": "town", "verdict": "wrong", "suggestion": "=Nice"})
+    pd.concat([cells, added]).to_csv("decisions.csv", index=False, sep=";", encoding="utf-8-sig")
+    cli(*check, "again.csv", "--decisions", "decisions.csv")
+    mended = pd.read_csv("mended.csv", sep=";", dtype="str")
+    assert [*mended.loc[[5, 9], "amount"], mended.loc[1, "town"]] == ["61,25", "9000,5", "'=Nice"]
+    assert "also an input" in cli(
+        *check, "decisions.csv", "--decisions", "decisions.csv", fails=True
+    )
+
+    cells.assign(suggestion="sixty").to_csv("decisions.csv", index=False)
+    assert "row 1: 'sixty' cannot be read" in cli(
+        *check, "x.csv", "--decisions", "decisions.csv", fails=True
+    )
+    cells.assign(verdict="maybe").to_csv("decisions.csv", index=False)
+    assert "write right or wrong" in cli(
+        *check, "x.csv", "--decisions", "decisions.csv", fails=True
+    )
+
+
+def test_an_accepted_breach_no_longer_fails_the_gate(cli, model, rows):
+    model.save("model")
+    rows.to_csv("rows.csv", index=False)
+    Path("rules.yaml").write_text("rules:\n  - amount + fee < 1000\n")
+    check = ("check", "rows.csv", "--model", "model", "--rules", "rules.yaml", "--fail-on", "rule")
+    cli(*check, "-o", "cells.csv", status=3)
+    pd.read_csv("cells.csv").assign(verdict="right").to_csv("decisions.csv", index=False)
+    cli(*check, "-o", "cells.csv", "--decisions", "decisions.csv")
+
+
+def test_verdicts_move_their_own_cause_and_column_most():
+    def finding(column, cause):
+        return Finding(0, column, 0.2, proposal=Proposal(cause, str))
+
+    findings = [
+        finding(0, "typo"),
+        finding(1, "typo"),
+        finding(0, "far"),
+        finding(2, "rare"),
+        finding(3, "odd"),
+    ]
+    error_rates.learn([(0, "typo", 0.2, True)] * 6 + [(2, "rare", 0.2, False)] * 6, findings)
+    both, cause, column, dismissed, other = (each.probability for each in findings)
+    assert both > cause > column > other > dismissed and both > 0.8 and np.isclose(other, 0.2)

@@ -16,7 +16,7 @@ help: ## List the targets
 	@touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[bench,dashboard,databases,dev]'
+	$(BIN)/pip install --quiet --editable '.[bench,dashboard,databases,dev,images]'
 	@touch $@
 
 install: .venv/installed ## Install into .venv
@@ -40,5 +40,4 @@ docker-build: ## Build the image
 	$(COMPOSE) build
 
 docker-train: ## Fit CONFIG in the image, on the host's GPUs
-	mkdir -p data runs
 	DDDE_USER=$$(id -u):$$(id -g) $(COMPOSE) run --rm ddde fit -c $(CONFIG) $(ARGS)

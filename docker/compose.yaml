@@ -5,6 +5,8 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
+      args:
+        - BASE
     user: ${DDDE_USER:-1000:1000}
     init: true
     # NCCL passes tensors between ranks through shared memory, of which Docker gives only 64 MB.
@@ -17,9 +19,15 @@ services:
       - WANDB_MODE
       - WANDB_ENTITY
       - WANDB_PROJECT
+      - HF_TOKEN
+      - HF_ENDPOINT
+      - HF_HUB_OFFLINE
+      - CUDA_VISIBLE_DEVICES
+      - NCCL_DEBUG
+      - PGPASSWORD
     volumes:
-      - ../data:/workspace/data
-      - ../runs:/workspace/runs
+      # A relative path then means the same as on the host.
+      - ..:/workspace
     deploy:
       resources:
         reservations:

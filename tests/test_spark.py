@@ -84,3 +84,26 @@ def test_spark_scores_as_one_machine_does_though_an_executor_is_killed(
         assert Path(mark).exists()
     finally:
         spark.stop()
+
+
+@pytest.mark.slow
+def test_any_names_and_an_empty_frame_are_scored(detector, monkeypatch):
+    sql = pytest.importorskip("pyspark.sql")
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    rows = expenses(50, seed=1).assign(**{"No.": 1, "a`b": 2, "Score": 3})
+    rows.to_parquet("rows.parquet", coerce_timestamps="us")
+    detector.save("model")
+    spark = (
+        sql.SparkSession.builder.master("local[1]").config("spark.ui.enabled", False).getOrCreate()
+    )
+    try:
+        frame = spark.read.parquet(str(Path("rows.parquet").resolve()))
+        scored, empty = (ddde.spark.score(each, "model") for each in (frame, frame.limit(0)))
+        assert scored.columns[-9:-5] == ["No.", "a`b", "input_Score", "log_density"]
+        assert [row[0] for row in scored.select("score").collect()] == pytest.approx(
+            detector.anomaly_score(rows)
+        )
+        assert (empty.schema, empty.count()) == (scored.schema, 0)
+    finally:
+        spark.stop()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ddde import devices
 from ddde.api.inputs import array_cells, checked_array, seed_from
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.rules import audit_of
@@ -140,13 +141,14 @@ def check(
     missing: Sequence[Any] | None = None,
     rules: Any = None,
     decisions: Any = None,
+    device: str = "auto",
 ) -> pd.DataFrame:
     """List the suspect cells, the likeliest first, each with a suggestion, its probability and a reason.
 
     Args:
         table: A frame, records or an array. ``row`` is a frame's index label, and otherwise a position.
         model: A fitted estimator or a model's folder. By default the table is fitted itself.
-        ignore, kinds, missing: As for :class:`~ddde.DDDE`.
+        ignore, kinds, missing, device: As for :class:`~ddde.DDDE`.
         rules: Stated rules: a file's path, a mapping, or an estimator's ``rules_``.
         decisions: An earlier result with its ``verdict`` filled in, or its file's path; or a list of those.
     """
@@ -171,9 +173,13 @@ def check(
         )
         cells = array_cells(rows, names)
     hints = Hints.given(ignore, kinds, missing, None, None)
-    checked = check_table(
-        Table.of(cells), fitted, hints, seed_from(random_state), rules, read_decisions(decisions)
-    )
+    verdicts = read_decisions(decisions)
+    with devices.using(device):
+        if fitted and isinstance(model, str | PathLike):
+            fitted.for_job(len(cells) * cells.num_columns)
+        checked = check_table(
+            Table.of(cells), fitted, hints, seed_from(random_state), rules, verdicts
+        )
     result = checked.frame()
     if isinstance(table, pd.DataFrame | pd.Series):
         result["row"] = table.index.to_flat_index()[result["row"]]

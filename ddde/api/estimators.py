@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import DensityMixin
+from sklearn.base import DensityMixin, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from ddde import devices
 from ddde.api.inputs import seed_from
 from ddde.api.table_estimator import TableEstimator
 from ddde.arrays import Array
@@ -43,8 +44,13 @@ class DensityEstimator(TableEstimator):
 
         module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
         data = self._data(X, options, **table_options)
-        model = fit_quietly(module, data, logger=self.logger or False)
-        parameters = self.get_params(deep=False) | {"logger": None, "rules": None}
+        with devices.using(self.device):
+            model = fit_quietly(module, data, logger=self.logger or False)
+        parameters = self.get_params(deep=False) | {
+            "logger": None,
+            "rules": None,
+            "device": devices.AUTO,
+        }
         model.parameters = json.loads(json.dumps(parameters, default=lambda _: None))
         return self._adopt(model)
 
@@ -56,7 +62,11 @@ class DensityEstimator(TableEstimator):
             return self.fit(X)  # type: ignore[no-any-return]
         seed = seed_from(self.random_state)
         logger = self.logger or False
-        return self._adopt(update(self.model_, self._table(X), ParseOptions(), seed, logger=logger))
+        with devices.using(self.device):
+            model = update(
+                self.model_.to(devices.CPU), self._table(X), ParseOptions(), seed, logger=logger
+            )
+        return self._adopt(model)
 
     def score_samples(self, X: Any) -> Array:
         """The normalised log-density of each row, in the data's own units, (n,)."""
@@ -128,6 +138,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         critic: False fits the reference alone.
         ignore, kinds, missing: Columns to leave out, columns' kinds, and markers of a blank.
         rules: Stated rules: a file's path, a mapping, or another estimator's ``rules_``.
+        device: "cpu", "cuda" or "cuda:N". "auto" trains on a GPU if one works, and answers on the CPU.
         logger: A Lightning logger for the training curves.
     """
 
@@ -141,6 +152,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
         rules: Any = None,
+        device: str = "auto",
         logger: Any = None,
     ) -> None:
         self.method = method
@@ -151,6 +163,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         self.kinds = kinds
         self.missing = missing
         self.rules = rules
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._fit(X, FitOptions(conditionals=True))
@@ -160,7 +173,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         return float(self.score_samples(X).mean())
 
 
-class AnomalyDetector(DensityEstimator):
+class AnomalyDetector(OutlierMixin, DensityEstimator):  # type: ignore[misc]
     """A density, an anomaly score, and p-values from rows that are held out of the fit.
 
     Args:
@@ -185,6 +198,7 @@ class AnomalyDetector(DensityEstimator):
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
         rules: Any = None,
+        device: str = "auto",
         logger: Any = None,
     ) -> None:
         self.method = method
@@ -195,6 +209,7 @@ class AnomalyDetector(DensityEstimator):
         self.kinds = kinds
         self.missing = missing
         self.rules = rules
+        self.device = device
         self.contamination = contamination
         self.time_split = time_split
         self.entity = entity
@@ -247,8 +262,12 @@ class AnomalyDetector(DensityEstimator):
 
     def decision_function(self, X: Any) -> Array:
         """Negative for the rows that :meth:`predict` flags at 1%, and lower for stranger ones, (n,)."""
-        scores = self.anomaly_score(X)
-        return self._calibration.cut(calibration.DEFAULT_RATE) - scores
+        return -self.anomaly_score(X) - self.offset_
+
+    @property
+    def offset_(self) -> float:
+        """:meth:`decision_function` is minus :meth:`anomaly_score`, less this."""
+        return -float(self._calibration.cut(calibration.DEFAULT_RATE))
 
     def predict(self, X: Any, false_alarm_rate: float = calibration.DEFAULT_RATE) -> Array:
         """-1 for an anomaly and 1 otherwise."""
@@ -257,6 +276,7 @@ class AnomalyDetector(DensityEstimator):
         return np.where(self._calibration.p_values(scores) <= threshold, -1, 1)
 
 
-def estimator_of(model: FittedModel) -> DDDE | AnomalyDetector:
+def estimator_of(model: FittedModel, device: str = devices.AUTO) -> DDDE | AnomalyDetector:
     cls = AnomalyDetector if model.calibration else DDDE
-    return cls(**model.parameters | {"rules": model.rules})._adopt(model)
+    parameters: dict[str, Any] = model.parameters | {"rules": model.rules, "device": device}
+    return cls(**parameters)._adopt(model)

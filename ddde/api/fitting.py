@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
+from ddde import devices
 from ddde.api import calibrating, photo_fitting
 from ddde.arrays import Array
 from ddde.density import sizing
@@ -99,7 +100,8 @@ def assemble(module: DDDEModule, data: PairedDataModule) -> FittedModel:
             model.scorer = _scorer(model, data)
     _fit_sample_critic(model, data)
     if data.options.calibrated:
-        calibrating.calibrate(model, data)
+        calibrating.calibrate(model.for_job(data.test_values.size), data)
+        model.to(devices.CPU)
         _take_in_calibration_rows(model, data)
     return model
 
@@ -174,7 +176,9 @@ def fit_folds(
         )
         # The fits run side by side where they can, so the last one's bar stands for all.
         fits.append(partial(_fit_fold, data, progress and k == folds - 1))
-    return fold, [ConditionalModel(schema, network, padded=False) for network in in_processes(fits)]
+    device = devices.for_job(values.size)
+    networks = (network.to(device) for network in in_processes(fits))
+    return fold, [ConditionalModel(schema, network, padded=False) for network in networks]
 
 
 def update(

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ddde import devices
 from ddde.api.table_estimator import TableEstimator
 from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
@@ -37,6 +38,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
         rules: Any = None,
+        device: str = "auto",
     ) -> None:
         self.random_state = random_state
         self.keep = keep
@@ -44,12 +46,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         self.kinds = kinds
         self.missing = missing
         self.rules = rules
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         from ddde.api.fitting import fit_conditionals
 
         data = self._data(X, FOR_FILLING)
-        self._adopt(fit_conditionals(data))
+        with devices.using(self.device):
+            self._adopt(fit_conditionals(data))
         model = ImputationModel(self.model_.conditional_model, ConstraintSet(), seed=data.seed)
         records = self._imputation(X, model, self.keep)[1].records
         rows = np.arange(len(records))

@@ -36,10 +36,12 @@ def load(
     critic: nn.Module | None = None,
     density: nn.Module | None = None,
     classifier: nn.Module | None = None,
+    device: str = "auto",
 ) -> Any:
     """Open a saved model, a run's folder or a ``.ckpt`` file, as the class that was saved.
 
     A file never says what code to run, so for a network of your own, pass one of the same shape.
+    A folder's density or detector answers on the ``device``, which by default is the CPU.
     """
     # The weights go into copies, so that one network can open several models.
     path = Path(path)
@@ -58,4 +60,4 @@ def load(
         return from_module(kind.load_from_checkpoint(path, "cpu", weights_only=True, **own))
     if store.kind(path) == "classifier":
         return Classifier(FittedClassifier.load(path, classifier))
-    return estimator_of(folder.load(path, density if critic is None else critic))
+    return estimator_of(folder.load(path, density if critic is None else critic), device)

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ddde import devices
 from ddde.api import frames
 from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
 from ddde.arrays import Array
@@ -45,6 +46,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     kinds: Any
     missing: Any
     rules: Any
+    device: str
     model_: FittedModel
 
     def __sklearn_tags__(self) -> Tags:
@@ -86,7 +88,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def _adopt(self, model: FittedModel) -> Self:
-        self.model_ = model
+        # A program's model moves to a GPU only if it asks for one.
+        self.model_ = (
+            model if self.device == devices.AUTO else model.to(devices.resolve(self.device))
+        )
         self.n_features_in_ = len(model.schema.kinds)
         self.__dict__.pop("feature_names_in_", None)
         if not model.from_array:

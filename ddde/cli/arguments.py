@@ -18,6 +18,7 @@ BENCHMARKS = (
     "wild", "oddbench", "series", "skab", "synthetic", "defects", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
+WITHOUT_DEVICE = ("rules", "dashboard")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
@@ -72,6 +73,12 @@ def _kind(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError("write COLUMN=KIND, such as zip=category")
     return column, kind
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
+        raise argparse.ArgumentTypeError("write auto, cpu, cuda or cuda:N")
+    return text
 
 
 def _share(text: str) -> float:
@@ -281,6 +288,7 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
 def _dashboard(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("entity", help="your W&B user or team")
     parser.add_argument("--project", default="ddde", help="default: ddde")
+    parser.add_argument("--url", help="the view to update, if it was made on another machine")
 
 
 COMMANDS: dict[str, tuple[str, Any, str]] = {
@@ -301,6 +309,7 @@ COMMANDS: dict[str, tuple[str, Any, str]] = {
         "predict classes or log-densities",
     ),
     "benchmark": ("benchmark:benchmark", _benchmark, "reproduce a published table or figure"),
+    "doctor": ("doctor:doctor", lambda parser: None, "try every job on this host's devices"),
     "dashboard": ("dashboard:dashboard", _dashboard, "build the project's W&B dashboard"),
 }
 
@@ -333,6 +342,10 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
         )
         command.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
         add_arguments(command)
+        if name not in WITHOUT_DEVICE:
+            command.add_argument(
+                "--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N"
+            )
         if name in LIGHTNING_COMMANDS:
             _settings(command, args)
         command.set_defaults(run=run, settings=[], table=None)

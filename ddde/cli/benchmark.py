@@ -11,6 +11,7 @@ from ddde.training import tracking
 
 
 def benchmark(options: Namespace) -> None:
+    with_extra("bench", "tabulate")
     module = with_extra("bench", f"ddde.benchmarks.{options.name.replace('-', '_')}")
     folder = options.out / f"{options.name}-{options.budget}"
     peers = not options.no_peers

@@ -47,12 +47,12 @@ def _fitted(options: Namespace) -> FittedModel:
 def fill(options: Namespace) -> None:
     saved = _saved(options)
     table = options.table
-    conditional_model = (saved or _fitted(options)).conditional_model
+    fitted = saved or _fitted(options)
+    conditional_model = fitted.conditional_model
     schema = conditional_model.schema
     reader = Reader(schema, padded(table, schema), parse_options_of(options))
     output.check_format(options.out, reader.count * (options.draws or 1))
-    if saved:
-        saved.for_job(reader.count * len(schema.variables))
+    fitted.for_job(reader.count * len(schema.variables))
     stated = saved.rules if saved and options.rules is None else options.rules
     audit_of(stated, reader.sample, hints_of(options), schema.columns)
     constraints = saved.constraints if saved else None

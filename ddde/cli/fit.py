@@ -2,6 +2,7 @@
 
 import atexit
 import signal
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ import wandb
 import yaml
 from lightning.pytorch import Trainer
 
+from ddde import devices
 from ddde.api import fitting
 from ddde.cli import fit_classifier, fit_results, ranks, slurm
 from ddde.cli.lightning_cli import Experiment, as_literal, data_settings
@@ -133,6 +135,8 @@ def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFo
     data = experiment.datamodule
     settings = experiment.config_init.wandb
     fit_results.describe(data)
+    if experiment.trainer.strategy.root_device.type == "cpu":
+        print("Using the CPU.", file=sys.stderr)
     if not experiment.classifies:
         experiment.model.prepare(data)
     if options.overwrite:
@@ -189,6 +193,9 @@ def _run(options: Namespace, held: ExitStack) -> None:
         raise InputError(
             "This process is not its job's first rank, but --trainer.devices and num_nodes are 1."
         )
+    # All else that this rank computes, such as photos' features, goes where it trains.
+    device = trainer.strategy.root_device
+    held.enter_context(devices.using(device if device.type == "cuda" else "cpu"))
     # Other ranks write nothing, and read only the checkpoint.
     folder = _begin(experiment, options, held) if first else RunFolder(options.out or Path())
     if not first:

@@ -29,15 +29,12 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         f"Reusing the density in {saved}" if saved else f"Fitting the {settings.kind} density",
         flush=True,
     )
-    device = experiment.trainer.strategy.root_device
     check = example_weights.log_weights(
         settings,
         data,
         saved,
         folder.density,
         checkpoint=folder.density_checkpoint,
-        accelerator=device.type,
-        devices=[device.index] if device.type == "cuda" else 1,
     )
     example_weights.apply(settings, check, data)
     suspects = example_weights.suspects(settings, check, data)

@@ -2,21 +2,20 @@
 
 import argparse
 import json
-import math
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from jsonargparse import set_parsing_settings
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, StrategyRegistry
 
+from ddde import devices
 from ddde.api.example_weights import Weighting
 from ddde.api.fitting import default_epochs
 from ddde.cli import ranks, slurm
@@ -30,7 +29,7 @@ from ddde.training.module import DDDEModule
 from ddde.training.paired import PairedDataModule
 from ddde.training.progress import Progress
 from ddde.training.tracking import Tracking
-from ddde.training.trainer import TRAINER_DEFAULTS
+from ddde.training.trainer import TRAINER_DEFAULTS, on_device
 
 
 def as_literal(text: str) -> str:
@@ -43,6 +42,25 @@ def data_settings(settings: dict[str, Any]) -> str:
     return "--config=" + json.dumps({"data": {"init_args": settings}}, ensure_ascii=False).replace(
         "${", "\\\\${"
     )
+
+
+def _place(settings: dict[str, Any]) -> None:
+    """Settle a Trainer's accelerator by ``--device``, or by whether a GPU works. Apple's lack float64."""
+    if settings["accelerator"] == "cpu" and not devices.is_chosen():
+        return
+    if settings["accelerator"] in ("cuda", "gpu") and not devices.is_chosen():
+        devices.resolve("cuda")
+    elif settings["accelerator"] == "auto" or devices.is_chosen():
+        device = devices.current()
+        settings["accelerator"] = device.type
+        if devices.is_chosen() and settings["devices"] == 1:
+            settings |= on_device(device)
+
+
+def _patient(name: str) -> DDPStrategy:
+    """Make the DDP strategy of this name, with hours for its ranks to wait where it has half of one."""
+    options = StrategyRegistry[name]["init_params"] if name in StrategyRegistry else {}
+    return DDPStrategy(**options, timeout=timedelta(hours=12))
 
 
 class Experiment(LightningCLI):
@@ -111,22 +129,22 @@ class Experiment(LightningCLI):
             "enable_progress_bar": False,
             "logger": False if settings["logger"] in (None, True) else settings["logger"],
         }
-        if settings["accelerator"] == "auto":
-            # Apple's GPUs lack float64, which scoring needs.
-            settings["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+        _place(settings)
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = default_epochs(self.model)
         if settings["precision"] not in (None, 32, "32", "32-true", "bf16-mixed"):
             raise InputError("--trainer.precision must be 32-true or bf16-mixed.")
-        if settings["strategy"] == "auto" and math.prod(ranks.launched_shape().values()) > 1:
-            # The first rank fits references and densities before it joins the others.
-            settings["strategy"] = DDPStrategy(timeout=timedelta(hours=12))
         # Lightning would keep its own files in the working folder, among those of other jobs.
         settings["default_root_dir"] = settings["default_root_dir"] or self.root
         if slurm.launches() and not settings["plugins"]:
             settings["plugins"] = [SLURMEnvironment(auto_requeue=False)]
         try:
-            return Trainer(**settings)
+            trainer = Trainer(**settings)
+            if isinstance(settings["strategy"], str) and type(trainer.strategy) is DDPStrategy:
+                # The first rank fits references and densities before it joins the others.
+                settings["strategy"] = _patient(settings["strategy"])
+                trainer = Trainer(**settings)
+            return trainer
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise InputError(f"Bad trainer setting: {error}") from error
 

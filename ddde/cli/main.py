@@ -3,12 +3,24 @@
 import errno
 import io
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
 from ddde.cli import imports
 from ddde.cli.arguments import parse
 from ddde.errors import InputError
 from ddde.io.locations import without_password
+
+
+def _on_device(options: Namespace) -> AbstractContextManager[Any]:
+    if "device" not in options:
+        return nullcontext()
+    from ddde import devices
+
+    return devices.using(options.device, partial(print, file=sys.stderr))
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -23,7 +35,9 @@ def main(args: Sequence[str] | None = None) -> int:
         module, function = options.run.split(":")
         if refuse_early := getattr(imports.load("ddde.cli.preflight"), function, None):
             refuse_early(options)
-        status = getattr(imports.load(f"ddde.cli.{module}"), function)(options)
+        run = getattr(imports.load(f"ddde.cli.{module}"), function)
+        with _on_device(options):
+            status = run(options)
     except (InputError, OSError) as error:
         if getattr(error, "errno", None) != errno.EPIPE:
             print(f"ddde: error: {' '.join(str(error).split())}", file=sys.stderr)

@@ -25,7 +25,7 @@ def _save_plot(figure: Any, given: Path | None, default: Path) -> None:
 def plot(options: Namespace) -> None:
     from ddde.reports import conditional_plots, density_plots
 
-    model = folder.load(options.folder)
+    model = folder.load(options.folder).for_job(0)
     values = None
     if model.images is not None:
         raise InputError("A density of image features has no useful plot; use ddde score --report.")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import hardswish, one_hot, pad
+from torch.nn.functional import hardswish, pad
 
 from ddde.density import column_association, tails
 from ddde.density.calibrated_head import CalibratedHead
@@ -110,6 +110,7 @@ class Conditionals(nn.Module):
     order: Tensor
     missing_level: Tensor
     level_start: Tensor
+    with_levels: Tensor
     absent: Tensor
     pace: Tensor
     sizes: Tensor
@@ -168,6 +169,8 @@ class Conditionals(nn.Module):
                 [math.nan if level < 0 else level for level in missing_levels]
             ),
             "level_start": level_start[:-1],
+            # A list as an index would be copied to a GPU at every use.
+            "with_levels": torch.tensor([*self.gates, *self.categories], dtype=torch.long),
             "absent": absent,
             "pace": torch.tensor([1.0] * (3 * components + 1) + [CRITIC_PACE] * knots)[
                 :, None, None
@@ -217,7 +220,7 @@ class Conditionals(nn.Module):
         total = by_feature.new_zeros(len(by_feature), self.cells)
         return total.index_add(1, self.cell_of, by_feature)
 
-    def level_index(self, x: Tensor, features: Tensor | list[int]) -> Tensor:
+    def level_index(self, x: Tensor, features: Tensor) -> Tensor:
         return x[:, features].nan_to_num(0.0).long() + self.level_start[features]
 
     @torch.no_grad()
@@ -270,7 +273,8 @@ class Conditionals(nn.Module):
         self.weights["heed"].copy_((links.flatten() - 1) / 2)
 
     def _levels(self, x: Tensor, known: Tensor) -> Tensor:
-        return x[:, self.categories].where(known[:, len(self.gates) :], torch.nan)
+        count = len(self.gates)
+        return x[:, self.with_levels[count:]].where(known[:, count:], torch.nan)
 
     def inputs(self, x: Tensor, known: Tensor) -> Inputs:
         """Encode rows (n, d) for the network, and hide the cells (n, cells) that are not ``known``."""
@@ -291,15 +295,15 @@ class Conditionals(nn.Module):
         ramps = Histogram(self.edges).ramps(values.T, self.ramps).permute(1, 2, 0)
         features = [ramps, values.T.asinh()[..., None]]
         if self.states:
-            state = pad(x, (0, 1))[:, self.gates].T.nan_to_num(0.0).long()
-            features.append(one_hot(state, self.states))
+            state = pad(x, (0, 1))[:, self.with_levels[:count]].T.nan_to_num(0.0).long()
+            features.append(state[..., None] == torch.arange(self.states, device=x.device))
         seen = known.T[:count, :, None]
         numbers = torch.cat([torch.cat(features, 2) * seen, ~seen], 2)
 
         # The last rows of the table of embeddings stand for each category being unknown.
         rows = len(self.weights["level_in"])
         unknown = torch.arange(rows - len(self.categories), rows, device=x.device)
-        levels = self.level_index(x, self.categories).T - count * self.states
+        levels = self.level_index(x, self.with_levels[count:]).T - count * self.states
         levels = levels.where(known.T[count:], unknown[:, None])
         return Inputs(numbers, levels, linear, centre, spread)
 
@@ -432,7 +436,7 @@ class Conditionals(nn.Module):
         """Prepare rows (n, d) as targets. g is the column's own distribution, half heavy tails for a number."""
         active = self.layout.active(x)
         # A number without a gate has -1 for it, which picks the column of padding.
-        features = [*self.gates, *self.categories]
+        features = self.with_levels
         has_level = pad(active, (0, 1))[:, features].T
         has_number = pad(active[:, self.layout.numeric], (0, len(self.categories))).T
         levels = self.level_index(x, features).T.where(has_level, 0)

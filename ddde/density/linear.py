@@ -7,6 +7,7 @@ from torch import Tensor, nn
 GROUP = 40
 MAX_ROWS = 4000
 ROUNDS = 10
+GPU_PATTERNS = 4096
 # A row is left out of the fit if a residual is this many times its column's 95th percentile.
 FAR = 4.0
 
@@ -17,17 +18,21 @@ def _patterns(covariance: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor
     Returns:
         The patterns (m, d), their inverses (m, d, d), and each row's pattern (n,).
     """
-    bits = 2 ** torch.arange(known.shape[1], device=known.device)
-    codes, index = (known * bits).sum(1).unique(return_inverse=True)
-    patterns = codes[:, None] & bits > 0
+    if known.is_cpu or len(known) > GPU_PATTERNS:
+        bits = 2 ** torch.arange(known.shape[1], device=known.device)
+        codes, index = (known * bits).sum(1).unique(return_inverse=True)
+        patterns = codes[:, None] & bits > 0
+    else:
+        # A GPU inverts a training batch's patterns sooner than it could say which are distinct.
+        patterns, index = known, torch.arange(len(known), device=known.device)
     both = patterns[:, :, None] & patterns[:, None]
-    identity = torch.eye(len(bits), dtype=covariance.dtype, device=known.device)
-    return patterns, torch.linalg.inv(covariance.where(both, identity)) * both, index
+    identity = torch.eye(known.shape[1], dtype=covariance.dtype, device=known.device)
+    return patterns, torch.linalg.inv_ex(covariance.where(both, identity)).inverse * both, index
 
 
 def _regress(covariance: Tensor, centred: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance of every cell given the other known ones of its row, each (n, d)."""
-    if known.all():
+    if (known.is_cpu or len(known) > GPU_PATTERNS) and known.all():
         inverse = torch.linalg.inv(covariance)
         variance = 1 / inverse.diagonal()
         return centred @ (inverse * -variance).fill_diagonal_(0), variance.expand(len(known), -1)

@@ -16,6 +16,7 @@ Block = TypeVar("Block")
 
 # Past this many, the threads would mostly wait for Python's lock.
 MAX_THREADS = 16
+GPU_BLOCKS = 32
 
 
 @cache
@@ -70,6 +71,11 @@ def side_by_side(
     if device.type != "cpu" or threads == 1:
         return [function(block) for block in blocks]
     return list(_workers(threads, os.getpid()).map(function, blocks))
+
+
+def gpu_block(size: int, rows: int) -> int:
+    """Return the rows of a block on a GPU, where a CPU would take ``size``. A few rows are padded to few."""
+    return min(size * GPU_BLOCKS, 2 ** max(rows - 1, 0).bit_length())
 
 
 def in_blocks(

@@ -18,6 +18,8 @@ MANY_ROWS = 4000
 DISCREET_ROWS = 400
 MOST_DECAY = 10.0
 INITIALISATION_ROWS = 50_000
+ROWS_A_RANK = 2500
+MOST_USEFUL_RANKS = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ def schedule(rows: int, width: int) -> Schedule:
     if width > 40:
         steps = max(steps * (40 / width) ** 0.5, 200)
     return Schedule(10 * round(steps / 10), min(batch_size, rows))
+
+
+def speed_up(rows: int, ranks: int) -> float:
+    """Return the factor by which ranks shorten a fit. A batch that holds much of the table gains no more."""
+    useful = min(ranks, max(rows // ROWS_A_RANK, 1), MOST_USEFUL_RANKS)
+    return float(useful**0.7)
 
 
 def chain_steps(rows: int, width: int) -> int:

@@ -31,50 +31,68 @@ class Soap(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    self._update(parameter, parameter.grad, group)
+            if parameters := [each for each in group["params"] if each.grad is not None]:
+                self._update(parameters, group)
         return loss
 
     @torch.no_grad()
-    def _update(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        state = self.state[parameter]
-        if parameter.dim() < 3:
-            shape = (1, len(parameter), -1)
-            parameter = parameter.view(shape)
-            gradient = gradient.view(shape)
-        matrix = parameter.shape[2] > 1
-        if not state:
-            state.update(
-                count=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
-            )
-            for side, length in (("left", parameter.shape[1]), ("right", parameter.shape[2])):
-                if matrix and group["refresh"] and length <= MAX_SIDE:
-                    state[side] = gradient.new_zeros(len(gradient), length, length)
-                    state[f"{side}_basis"] = state[side] + torch.eye(length, device=gradient.device)
-        state["count"] = count = state["count"] + 1
+    def _update(self, parameters: list[Any], group: dict[str, Any]) -> None:
+        """Update all of a group's tensors at once, since a GPU's time goes by the operation.
+
+        The ``_foreach`` functions are documented in torch's manual, under Foreach Operations.
+        """
+        states = [self.state[each] for each in parameters]
+        gradients = [_as_matrices(each.grad) for each in parameters]
+        weights = [*map(_as_matrices, parameters)]
+        for state, gradient in zip(states, gradients, strict=True):
+            _observe(state, gradient, group["refresh"])
+
         first, second = group["betas"]
-        if count % 2 == 0:
-            for side, factor in (("left", gradient), ("right", gradient.mT)):
-                if side in state:
-                    state[side].baddbmm_(factor, factor.mT, beta=0.97, alpha=0.03)
-        if group["refresh"] and (count % group["refresh"] == 0 or count in (4, 12)):
-            _refresh(state)
-        rotated = _rotate(gradient, state)
-        state["mean"].lerp_(rotated, 1 - first)
-        state["square"].mul_(second).addcmul_(rotated, rotated, value=1 - second)
-        direction = state["mean"] / (state["square"] + 1e-20).sqrt_().add_(1e-8)
-        if matrix:
-            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+        rotated = [*map(_rotate, gradients, states)]
+        means, squares = ([state[name] for state in states] for name in ("mean", "square"))
+        torch._foreach_lerp_(means, rotated, 1 - first)
+        torch._foreach_mul_(squares, second)
+        torch._foreach_addcmul_(squares, rotated, rotated, 1 - second)
+        scales = torch._foreach_add(squares, 1e-20)
+        torch._foreach_sqrt_(scales)
+        torch._foreach_add_(scales, 1e-8)
+        directions = torch._foreach_div(means, scales)
+
+        if matrices := [each for each in weights if each.shape[2] > 1]:
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+        # A network's tensors are always updated together, so they share one count.
+        count = states[0]["count"]
         rate = group["lr"] * (1 - second**count) ** 0.5 / (1 - first**count)
-        parameter.sub_(_rotate(direction, state, back=True), alpha=rate)
+        steps = [_rotate(*each, back=True) for each in zip(directions, states, strict=True)]
+        torch._foreach_sub_(weights, steps, alpha=rate)
+
+
+def _as_matrices(x: Tensor) -> Tensor:
+    return x.view(1, len(x), -1) if x.dim() < 3 else x
+
+
+def _observe(state: dict[str, Any], gradient: Tensor, refresh: int) -> None:
+    """Count a step, add its gradient to the covariances, and refresh the eigenbases if that is due."""
+    if not state:
+        state.update(count=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
+        for side, length in (("left", gradient.shape[1]), ("right", gradient.shape[2])):
+            if gradient.shape[2] > 1 and refresh and length <= MAX_SIDE:
+                state[side] = gradient.new_zeros(len(gradient), length, length)
+                state[f"{side}_basis"] = state[side] + torch.eye(length, device=gradient.device)
+    state["count"] = count = state["count"] + 1
+    if count % 2 == 0:
+        for side, factor in (("left", gradient), ("right", gradient.mT)):
+            if side in state:
+                state[side].baddbmm_(factor, factor.mT, beta=0.97, alpha=0.03)
+    if refresh and (count % refresh == 0 or count in (4, 12)):
+        _refresh(state)
 
 
 def _rotate(x: Tensor, state: dict[str, Any], back: bool = False) -> Tensor:
     if "left" in state:
-        x = (state["left_basis"] if back else state["left_basis"].mT) @ x
+        x = (state["left_basis"] if back else state["left_basis"].mT).bmm(x)
     if "right" in state:
-        x = x @ (state["right_basis"].mT if back else state["right_basis"])
+        x = x.bmm(state["right_basis"].mT if back else state["right_basis"])
     return x
 
 

@@ -13,6 +13,11 @@ from ddde.errors import InputError
 LOCK = ".ddde.lock"
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ddde"
+    return Path(os.environ.get("DDDE_CACHE") or default)
+
+
 def visible_files(root: Path) -> list[Path]:
     """The files under a folder, in order. Links are followed once; hidden names are not data."""
     found = []

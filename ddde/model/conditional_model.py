@@ -14,7 +14,7 @@ from torch import Tensor
 from ddde.arrays import Array
 from ddde.density import error_model
 from ddde.density.conditionals import Conditionals, Outputs
-from ddde.density.row_blocks import in_blocks, side_by_side
+from ddde.density.row_blocks import gpu_block, in_blocks, side_by_side
 from ddde.io.arrow import from_frame
 from ddde.model.distributions import Allowed, LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
@@ -25,7 +25,6 @@ from ddde.schema.schema import Schema
 from ddde.schema.variables import Category, Constant, Number
 
 BLOCK_CELLS = 12_000
-GPU_BLOCKS = 32
 SAMPLED_ROWS = 4096
 CellDistribution = NumberDistribution | LevelDistribution
 
@@ -69,17 +68,16 @@ class ConditionalModel:
         ]
         return torch.tensor(each, dtype=torch.float64).reshape(-1, 3).T[..., None]
 
-    @property
-    def _block_size(self) -> int:
+    def _block_size(self, rows: int) -> int:
         size = min(max(BLOCK_CELLS // self.network.cells, 8), 1000)
-        return size if self.network.device.type == "cpu" else size * GPU_BLOCKS
+        return size if self.network.device.type == "cpu" else gpu_block(size, rows)
 
     def passes(
         self, x: Tensor, use: Callable[[Outputs, Tensor, Tensor], Any], hidden: Tensor | None = None
     ) -> list[Any]:
         """Call ``use(outputs, rows, positions)`` on blocks of standardised rows. Padding repeats the last row."""
         network = self.network
-        size = self._block_size
+        size = self._block_size(len(x))
         if len(x) == 1 or not self.padded:
             size = min(size, max(len(x), 1))
 
@@ -155,7 +153,7 @@ class ConditionalModel:
 
             rows = x if len(x) else x.new_zeros(1, x.shape[1])
             parameters = in_blocks(
-                on_block, rows, network.device, 2 * self._block_size, padded=False
+                on_block, rows, network.device, 2 * self._block_size(len(x)), padded=False
             )
             parameters = parameters[: len(x)].T
             chances = network.chances(cell, parameters).numpy()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ddde import priors
+from ddde import devices, priors
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
@@ -18,11 +18,11 @@ from ddde.constraints.rules import parsed
 from ddde.density.base import Density
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
-from ddde.density.row_blocks import in_blocks, side_by_side
+from ddde.density.row_blocks import gpu_block, in_blocks, side_by_side
 from ddde.errors import InputError
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import DEFAULT_RATE, Calibration
-from ddde.model.conditional_model import GPU_BLOCKS, ConditionalModel
+from ddde.model.conditional_model import ConditionalModel
 from ddde.model.density_score import DensityScore
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel
@@ -36,7 +36,6 @@ from ddde.structure.profile import Profile
 # Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
 CHUNK_CELLS = 2_000_000
 MARKED_ROWS = 30
-GPU_CELLS = 1_000_000
 # Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. All are
 # whole numbers of vectors; the larger are no power of two, whose strides would collide in the cache.
 SMALL_BLOCK = 512
@@ -116,13 +115,16 @@ class FittedModel:
         """What :meth:`log_density_up_to_constant` may honestly be called."""
         return "unnormalised_log_score" if self.density.caveat else "log_density"
 
-    def for_job(self, cells: float) -> Self:
-        """Move the networks to a GPU, if there is one and the job is large enough to repay that."""
-        if cells >= GPU_CELLS and torch.cuda.is_available():
-            patches = self.patches.density if self.patches else None
-            for part in filter(None, (self.density, self.conditionals, self.scorer, patches)):
-                part.cuda()
+    def to(self, device: torch.device) -> Self:
+        """Move the networks, in place."""
+        patches = self.patches.density if self.patches else None
+        for part in filter(None, (self.density, self.conditionals, self.scorer, patches)):
+            part.to(device)
         return self
+
+    def for_job(self, cells: float) -> Self:
+        """Move the networks to the chosen device or, by default, to a GPU if the job is large enough to repay that."""
+        return self.to(devices.for_job(cells))
 
     @property
     def rules(self) -> Any:
@@ -169,7 +171,8 @@ class FittedModel:
             if width > NARROW
             else LARGE_BLOCK
         )
-        size *= 1 if device.type == "cpu" or small or width > WIDE else GPU_BLOCKS
+        if not (device.type == "cpu" or small or width > WIDE):
+            size = gpu_block(size, len(values))
 
         def on_block(block: Tensor) -> Tensor:
             return torch.stack([*function(block[:, :-1], block[:, -1])], 1)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,10 @@ def copy_buffers(average: nn.Module, current: nn.Module) -> None:
         copied.copy_(buffer)
 
 
+def _note_progress(network: "AveragedNetwork[Any]", *_: Any) -> None:
+    network.improving = network.patience is None or bool(network.stale_checks < network.patience)
+
+
 class AveragedNetwork(nn.Module, Generic[Network]):
     """A trained network, its moving average, and the average that did best on held-out rows.
 
@@ -46,6 +50,9 @@ class AveragedNetwork(nn.Module, Generic[Network]):
             self.best: Network = copy.deepcopy(self.averaged)
         self.register_buffer("best_likelihood", torch.tensor(-math.inf))
         self.register_buffer("stale_checks", torch.tensor(UNCHECKED))
+        # Every step asks for this, and reading the buffer would wait for a GPU.
+        self.improving = True
+        self.register_load_state_dict_post_hook(_note_progress)  # type: ignore[no-untyped-call]
 
     @property
     def current(self) -> Network:
@@ -57,10 +64,6 @@ class AveragedNetwork(nn.Module, Generic[Network]):
         """The weights to keep."""
         checked = self.stale_checks != UNCHECKED and self.best_likelihood > -math.inf
         return self.best if checked else self.current
-
-    @property
-    def improving(self) -> bool:
-        return self.patience is None or bool(self.stale_checks < self.patience)
 
     def average(self, step: int, buffers: bool = False) -> None:
         """Update the average, which spans the last eighth of the steps so far."""
@@ -80,4 +83,5 @@ class AveragedNetwork(nn.Module, Generic[Network]):
             self.best.load_state_dict(self.averaged.state_dict())
             self.best_likelihood.copy_(likelihood)
             self.stale_checks.zero_()
+        _note_progress(self)
         return improved

@@ -15,7 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from ddde.errors import InputError
 from ddde.model import migrations
-from ddde.training.data.batches import derived_seed
+from ddde.training.data.randomness import derived_seed
 
 DIVERGED_LOSS = 1e8
 DESCRIPTION = "description"

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from ddde.density.conditionals import Conditionals, Inputs, Targets, robust
 from ddde.density.features import FLOAT32_LIMIT, Layout
 from ddde.density.head_calibration import calibrate
 from ddde.training.averaging import UNCHECKED, AveragedNetwork
-from ddde.training.data.batches import derived_seed
+from ddde.training.data.randomness import Draws, derived_seed
 from ddde.training.paired import PairedDataModule
 
 HELD_OUT_CELLS = 20_000
@@ -24,20 +23,12 @@ MASK_USES = 4
 PATIENCE = 3
 
 
-def _shown(rows: int, cells: int, generator: torch.Generator) -> Tensor:
-    """Which cells the network may see, (rows, cells).
+def _shown(draws: Tensor) -> Tensor:
+    """Say which cells the network may see, (rows, cells), from uniforms (rows, cells + 1).
 
     Most rows lose few cells, as most questions do, but some lose all and some none.
     """
-    draws = torch.rand(rows, cells + 1, generator=generator)
     return draws[:, 1:] >= 1.1 * draws[:, :1] ** 2 - 0.05
-
-
-def _evenly_drawn(rows: int, count: int, seed: int) -> Tensor:
-    """Random row numbers, none of which comes again before all have come."""
-    rng = np.random.default_rng(seed)
-    sizes = [min(count - start, rows) for start in range(0, count, rows)]
-    return torch.as_tensor(np.concatenate([rng.choice(rows, n, replace=False) for n in sizes]))
 
 
 class Batch(NamedTuple):
@@ -62,7 +53,7 @@ class MaskedBatches:
 
     def __init__(self, network: Conditionals, rows: Tensor, seed: int, rank: int) -> None:
         self.network = network
-        self.rows = rows
+        self.rows = rows.to(network.edges)
         self.seed = seed
         self.rank = rank
         self.size = sizing.conditionals_batch(len(rows), network.cells)
@@ -78,14 +69,12 @@ class MaskedBatches:
     def _prepare(self, first: int) -> list[Batch]:
         network = self.network
         count = self.size * PREPARED_TOGETHER
-        seed = derived_seed(self.seed, 3, first, self.rank)
-        generator = torch.Generator().manual_seed(seed)
-        x = self.rows[_evenly_drawn(len(self.rows), count, seed)].to(network.edges)
+        draws = Draws(derived_seed(self.seed, 3, first, self.rank), network.device)
+        x = self.rows[draws.evenly(len(self.rows), count)]
         # Each pattern of hidden cells costs a matrix inverse, so it serves several batches.
-        shown = _shown(count // MASK_USES, network.cells, generator).repeat(MASK_USES, 1)
-        inputs = network.inputs(x, network.known(x) & shown.to(x.device))
-        uniform = torch.rand(x.shape, generator=generator).to(x.device)
-        targets = network.targets(network.layout.jitter(x, uniform))
+        shown = _shown(draws.uniform(count // MASK_USES, network.cells + 1)).repeat(MASK_USES, 1)
+        inputs = network.inputs(x, network.known(x) & shown)
+        targets = network.targets(network.layout.jitter(x, draws.uniform(*x.shape)))
         return [*map(Batch, _split(inputs, self.size, 1), _split(targets, self.size, -1))]
 
 
@@ -101,7 +90,7 @@ def _held_out(network: Conditionals, rows: Tensor) -> tuple[Tensor, Tensor, torc
 def _likelihood(network: Conditionals, rows: Tensor) -> Tensor:
     """The mean robust log-likelihood of a cell."""
     x, uniform, generator = _held_out(network, rows)
-    shown = _shown(len(x), network.cells, generator).to(x.device)
+    shown = _shown(torch.rand(len(x), network.cells + 1, generator=generator)).to(x.device)
     outputs = network(x, network.known(x) & shown)
     return robust(*network.log_probs(outputs, network.layout.jitter(x, uniform))).mean()
 

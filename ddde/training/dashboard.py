@@ -31,3 +31,13 @@ def workspace(entity: str, project: str) -> Any:
         for name, (curves, pictures) in SECTIONS.items()
     ]
     return workspaces.Workspace(entity=entity, project=project, name="DDDE", sections=sections)
+
+
+def saved(entity: str, project: str, url: str | None) -> str:
+    """Update the view at this URL, or else make a new one, and return its URL."""
+    fresh = workspace(entity, project)
+    if url is None:
+        return str(fresh.save().url)
+    view = workspaces.Workspace.from_url(url)
+    view.sections = fresh.sections
+    return str(view.save().url)

@@ -38,6 +38,7 @@ def _learn_window(data: RowsDataModule, backbone: Backbone, folder: ImageFolder)
 def features_of(data: RowsDataModule, backbone: Backbone, folder: ImageFolder) -> Array:
     """One row an image."""
     _learn_window(data, backbone, folder)
+    backbone.share_out(folder)
     rows = backbone.read(folder)
     data.image_source = asdict(backbone)
     data.notes += folder.notes
@@ -181,6 +182,7 @@ class ImageFolderDataModule(ImageRowsDataModule):
                 (self.side,) * 2 if self.side else patches.sides_for(folder.usual_pixels())
             )
         _learn_window(self, backbone, folder)
+        backbone.share_out(folder)
 
         def again(rows: Array) -> Iterator[Seen]:
             readable = folder.readable

@@ -86,8 +86,11 @@ class LabelledDataModule(RowsDataModule):
         rows = len(self.train)
         size = min(self.batch_size, rows)
 
+        device = self.trainer.strategy.root_device
+        parts = [each.to(device) for each in (self.train, self.targets, self.weights)]
+
         def build(index: Tensor, *_: Any) -> tuple[Tensor, ...]:
-            return self.train[index], self.targets[index], self.weights[index]
+            return tuple(each[index] for each in parts)
 
         steps = max(rows // (size * self.trainer.world_size), MIN_STEPS)
         return StepBatches(build, self.trainer, rows, size, steps, self.seed)

@@ -209,7 +209,8 @@ class DDDEModule(BaseModule):
     def learning_rates_now(self) -> list[float]:
         method = self.networks.method
         rates = method.rates(self.networks.trained, len(self.data.train))
-        return [rate * method.rate_share(self) for rate in rates[: len(self.networks.learners)]]
+        share = method.rate_share(self) * (self.data.speed_up**0.5 if method.selects else 1)
+        return [rate * share for rate in rates[: len(self.networks.learners)]]
 
     def on_fit_start(self) -> None:
         self.trainer.should_stop = not any(schedule.learning(self.trainer, self.networks))

@@ -1,5 +1,6 @@
 """DataModules that pair each batch of data with a batch of uniforms."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from ddde.training.data.base import RowsDataModule
 from ddde.training.data.batches import Blocks, StepBatches
 from ddde.training.data.contamination import likely_normal
 from ddde.training.data.options import FitOptions
+from ddde.training.data.randomness import Draws
 from ddde.training.data.streaming import Stream
 
 SIZED_EPOCHS = 10
@@ -138,12 +140,19 @@ class PairedDataModule(RowsDataModule):
         return torch.as_tensor(rows.x), torch.as_tensor(rows.log_correction)
 
     @property
+    def speed_up(self) -> float:
+        """How many times fewer steps a default fit takes, for the larger batch that its ranks make."""
+        if self.batch_size or self.steps_per_epoch or self.trainer is None:
+            return 1.0
+        return sizing.speed_up(len(self.train), self.trainer.world_size)
+
+    @property
     def paces(self) -> tuple[int, int]:
         """The steps an epoch that the density and the conditionals are sized for; equal if the user sized it."""
         if self.batch_size or self.steps_per_epoch:
             return 1, 1
         steps = self._sized_steps or (sizing.schedule(*self.train.shape).steps, 0)
-        first, second = (count // SIZED_EPOCHS for count in steps)
+        first, second = (int(count / self.speed_up) // SIZED_EPOCHS for count in steps)
         return max(first, self._streamed_steps), second
 
     def train_dataloader(self) -> StepBatches:
@@ -168,15 +177,17 @@ class PairedDataModule(RowsDataModule):
         uniforms = (self.uniform_size or 2 * batch_size) * self._needs_uniforms
         rounded = bool(self.layout.step.any())
 
-        def build(index: Tensor, generator: torch.Generator, number: int) -> tuple[Tensor, Tensor]:
-            x = (
-                torch.cat([self.train[index], self.stream.rows(number)])
-                if self.stream
-                else self.train[index]
-            )
+        device = self.trainer.strategy.root_device
+        train = self.train.to(device)
+        layout = copy.deepcopy(self.layout).to(device)
+
+        def build(index: Tensor, draws: Draws, number: int) -> tuple[Tensor, Tensor]:
+            x = train[index]
+            if self.stream:
+                x = torch.cat([x, self.stream.rows(number).to(device, non_blocking=True)])
             if rounded:
-                x = self.layout.jitter(x, torch.rand(x.shape, generator=generator))
-            return x, torch.rand(uniforms, width + 1, generator=generator)
+                x = layout.jitter(x, draws.uniform(*x.shape))
+            return x, draws.uniform(uniforms, width + 1)
 
         return StepBatches(build, self.trainer, rows, batch_size, steps, self.seed)
 

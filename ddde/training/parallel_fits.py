@@ -12,6 +12,8 @@ from typing import TypeVar
 import torch
 from joblib import Parallel, delayed
 
+from ddde import devices
+
 Result = TypeVar("Result")
 
 
@@ -27,7 +29,7 @@ def in_processes(fits: list[Callable[[], Result]]) -> list[Result]:
     They run in turn on one core, on a GPU, and wherever a process cannot be forked safely: a fresh
     interpreter would take longer to import Lightning than a small fit takes.
     """
-    if sys.platform != "linux" or torch.get_num_threads() == 1 or torch.cuda.is_available():
+    if sys.platform != "linux" or torch.get_num_threads() == 1 or devices.current() != devices.CPU:
         return [fit() for fit in fits]
     parallel = Parallel(len(fits), multiprocessing.get_context("fork"), max_nbytes=None)
     threads = torch.get_num_threads()

@@ -52,7 +52,8 @@ def run_arguments(tracking: Tracking, folder: Path, private: bool = False) -> di
     settings = wandb.Settings(console="off", x_disable_meta=True, disable_git=True, save_code=False)
     if private:
         settings.host = "private"
-        settings.x_disable_machine_info = True
+        settings.x_save_requirements = False
+        settings.program = settings.program_abspath = settings.program_relpath = "ddde"
     return {
         "project": tracking.project or os.environ.get("WANDB_PROJECT") or "ddde",
         "group": tracking.group,

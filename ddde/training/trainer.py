@@ -15,6 +15,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
+from ddde import devices
 from ddde.density.row_blocks import fast_arithmetic
 from ddde.errors import InputError
 from ddde.training.checkpoints import Interrupted, Resumable
@@ -57,10 +58,15 @@ def _without_gpu_search() -> Iterator[None]:
         os.environ.update({} if setting is None else {name: setting})
 
 
+def on_device(device: torch.device) -> dict[str, Any]:
+    """Return the Trainer's arguments for one device."""
+    return {"accelerator": device.type, "devices": [device.index] if device.type == "cuda" else 1}
+
+
 def quiet_trainer(epochs: int, checkpoint: Path | None = None, **options: Any) -> Trainer:
-    """Make a Trainer for one device, a GPU if there is one, that writes no file but the ``checkpoint``."""
+    """Make a Trainer for the current device, that writes no file but the ``checkpoint``."""
     defaults: dict[str, Any] = TRAINER_DEFAULTS | {
-        "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
+        **on_device(devices.current()),
         "logger": False,
         "callbacks": [Resumable(checkpoint)] if checkpoint else [],
         "enable_progress_bar": False,

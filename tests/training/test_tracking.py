@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 from ddde.training import dashboard, tracking
 from ddde.training.callbacks import auroc
 from tests.samples import BRIEF, ROOT, expenses
+from tests.wandb_server import Server
 
 pytestmark = pytest.mark.conditionals_steps(10)
 
@@ -90,6 +92,49 @@ def test_a_private_run_records_no_path_or_host_and_marks_its_resumption(cli, tmp
     assert b"test/density_auroc" in first
     for secret in (str(tmp_path), CANARY, sys.prefix):
         assert secret.encode() not in first + second
+
+
+@pytest.fixture
+def online(tmp_path):
+    """A stand-in server, and a function that runs a command which is logged in to it."""
+    settings = {
+        "WANDB_MODE": "online",
+        "WANDB_API_KEY": "a" * 40,
+        "WANDB_X_STATS_SAMPLING_INTERVAL": "0.2",
+        "HOME": str(tmp_path),
+    }
+    with Server() as server:
+
+        def run(*arguments):
+            environment = os.environ | settings | {"WANDB_BASE_URL": server.url}
+            environment.pop("WANDB_SERVICE", None)
+            command = [Path(sys.executable).with_name("ddde"), *arguments]
+            done = subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=200
+            )
+            assert not done.returncode, done.stderr
+            return done.stdout
+
+        yield server, run
+        server.shutdown()
+
+
+def test_an_online_run_sends_its_curves_and_its_load_and_nothing_of_its_user(online, tmp_path):
+    server, run = online
+    expenses(100, seed=0).replace("rent", CANARY).rename(columns={"age": CANARY}).to_csv(
+        f"{CANARY}.csv"
+    )
+    run("fit", f"{CANARY}.csv", "-o", CANARY, *BRIEF)
+    sent = b"".join(path.encode() + body for path, body in server.received)
+    assert b"val/nll" in sent and b"system.proc.memory" in sent
+    for secret in (CANARY, str(tmp_path), sys.prefix, "requirements.txt"):
+        assert secret.encode() not in sent
+
+
+def test_the_dashboard_is_updated_and_not_added_again(online):
+    server, run = online
+    assert run("dashboard", "team") == run("dashboard", "team")
+    assert len(server.views) == 1 and sum(b"upsertView" in body for _, body in server.received) == 2
 
 
 def test_offline_unless_logged_in(monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ import torch
 from PIL import Image
 from tqdm.auto import tqdm
 
+from ddde import devices
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.images import feature_cache, patches
@@ -80,12 +82,25 @@ class Backbone:
             return flexible and hasattr(network, "forward_intermediates")
         return False
 
+    def _weights_file(self) -> str:
+        """Find the weights where they were, or by the longest end of that path that leads to a file from here.
+
+        A container sees the host's data/net.pt as /workspace/data/net.pt. The digest tells whether it is the same.
+        """
+        parts = Path(str(self.weights)).parts
+        ends = (Path(*parts[start:]) for start in range(len(parts)))
+        if found := next((path for path in ends if os.access(path, os.R_OK)), None):
+            return str(found)
+        raise InputError(
+            f"The backbone's weights were at {self.weights}. Put {parts[-1]} there, or in the working folder."
+        )
+
     @cached_property
     def _network(self) -> Any:
         import timm
 
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        local = {"pretrained_cfg_overlay": {"file": self.weights}} if self.weights else {}
+        local = {"pretrained_cfg_overlay": {"file": self._weights_file()}} if self.weights else {}
         fixed = self._has_fixed_size
         size: dict[str, Any] = {"img_size": self.side} if fixed else {}
         size = {"dynamic_img_size": True} if fixed and self.tiled else size
@@ -109,7 +124,7 @@ class Backbone:
                 f"The weights of {self.name!r} differ from those the model was fitted with."
             )
         self.digest = digest.hexdigest()
-        return network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        return network.eval().to(devices.current())
 
     def _inputs(self, pixels: Array) -> torch.Tensor:
         network = self._network
@@ -139,6 +154,9 @@ class Backbone:
     ) -> Iterator[bytes]:
         """The cache is keyed by the pixels, so it is never stale."""
         assert self._network is not None
+        # Patches are computed in bfloat16 where that is fast, and then differ a little.
+        device = next(self._network.parameters()).device
+        precision = " bfloat16" if self.tiled and patches.has_bfloat16(device) else " float32"
         pause = 0.3 if sys.stderr.isatty() else 15
         views = map(
             view,
@@ -156,7 +174,9 @@ class Backbone:
         while batch := list(islice(views, size)):
             keys = []
             for own in batch:
-                digest = hashlib.sha256(f"{self.digest} {[each.shape for each in own]}".encode())
+                digest = hashlib.sha256(
+                    f"{self.digest} {[each.shape for each in own]}{precision}".encode()
+                )
                 digest.update(own[-1].tobytes())
                 keys.append(digest.digest())
             found = feature_cache.get(keys)
@@ -176,6 +196,15 @@ class Backbone:
 
     def images(self, folder: ImageFolder) -> Iterator[Image.Image]:
         return folder.images(self.tiled or self.side, self.window)
+
+    def share_out(self, folder: ImageFolder) -> None:
+        """Under torchrun, embed this rank's share of the images first. Its neighbours' are then in the cache."""
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+        if ranks > 1 and self.name != PIXELS and feature_cache.is_on():
+            own = folder.paths[int(os.environ.get("LOCAL_RANK") or 0) :: ranks]
+            # Any fault is met again, and reported, when the whole folder is read.
+            with suppress(InputError):
+                self.rows(self.images(folder.only(own)), len(own))
 
     def read(self, folder: ImageFolder) -> Array:
         """One row for each of the folder's readable images."""

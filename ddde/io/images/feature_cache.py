@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ddde.errors import InputError
+from ddde.io.files import cache_folder
 
 DEFAULT_GIGABYTES = 2.0
 TABLES = """
@@ -25,8 +26,7 @@ EVICT = """
 
 
 def cache_file() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ddde"
-    return Path(os.environ.get("DDDE_CACHE") or default) / "features.sqlite"
+    return cache_folder() / "features.sqlite"
 
 
 def _limit() -> float:
@@ -37,6 +37,10 @@ def _limit() -> float:
     raise InputError(
         f"DDDE_CACHE_GB is {given!r}; give the cache's size in gigabytes, or 0 for none."
     )
+
+
+def is_on() -> bool:
+    return _limit() > 0
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 
 from ddde.arrays import Array
 from ddde.errors import InputError, counted
+from ddde.extras import with_extra
 from ddde.io import parquet
 from ddde.io.files import visible_files
 
@@ -43,8 +44,7 @@ def _deep_levels(file: Any, path: Path) -> Array | None:
         )
     if bits <= 8:
         return None
-    import imagecodecs
-
+    imagecodecs = with_extra("images", "imagecodecs")
     levels = (imagecodecs.png_decode if file.format == "PNG" else imagecodecs.tiff_decode)(
         path.read_bytes()
     )
@@ -185,6 +185,8 @@ class ImageFolder:
                 yield open_upright(path, side, window)
             except Image.DecompressionBombError:
                 self.unreadable[path] = f"over the limit of {MAX_PIXELS:,} pixels"
+            except InputError:
+                raise
             except BROKEN:
                 self.unreadable[path] = "corrupt or not an image"
         if not self.readable:

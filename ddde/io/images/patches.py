@@ -62,14 +62,15 @@ def tiles(image: Image.Image, side: int, tiled: int, step: int) -> Array:
     return pixels.reshape(down, height, across, width, 3).transpose(0, 2, 4, 1, 3)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
+
+
 def fast_precision(device: torch.device) -> torch.autocast:
     """bfloat16 is much faster where the processor has it, and several times slower where not."""
-    native = (
-        torch.cuda.is_bf16_supported(including_emulation=False)
-        if device.type == "cuda"
-        else torch.cpu.get_capabilities().get("avx512_bf16", False)
-    )
-    return torch.autocast(device.type, torch.bfloat16, native)
+    return torch.autocast(device.type, torch.bfloat16, has_bfloat16(device))
 
 
 def _layers(network: Any) -> list[int]:

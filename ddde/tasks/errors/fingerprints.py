@@ -46,8 +46,8 @@ class Fingerprints:
     def _numbers_the_rows(self, column: int) -> bool:
         """A column that runs 0, 1, 2 or 1, 2, 3 may be made afresh with every export."""
         cells = self.table.cells[self.table.columns[column].name]
-        steps = pd.to_numeric(cells[:100], errors="coerce") - np.arange(len(cells[:100]))
-        return bool(steps.isin([0]).all() or steps.isin([1]).all())
+        first = cells[:100].astype("str").str.strip().tolist()
+        return any(first == [*map(str, range(start, start + len(first)))] for start in (0, 1))
 
     @cached_property
     def _by_distinctness(self) -> list[int]:

@@ -134,11 +134,10 @@ class FillJob:
         unlikely = (
             f"no value has a probability of {self.policy.min_probability:g} (--min-probability)"
         )
+        excluded = "the other columns say that no value applies"
+        excluded += ", or a stated rule forbids the likeliest" if self.model.rules else ""
         for why, counts in (
-            (
-                ", since the other columns say that no value applies, or a rule forbids the likeliest",
-                +self.inapplicable,
-            ),
+            (f", since {excluded}", +self.inapplicable),
             (f", since {unlikely}", +self.unsure),
             ("", self.missing - self.filled - self.inapplicable - self.unsure),
         ):

@@ -3,30 +3,29 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
+
+from ddde.training.data.randomness import Draws, derived_seed
 
 # Between steps the network's weights fill the processor's cache, and push out the code that builds a
 # batch. Building several at once fetches it less often.
 BUILT_TOGETHER = 8
 
 
-def derived_seed(*parts: int) -> int:
-    return int(np.random.SeedSequence(parts).generate_state(1)[0])
-
-
 class StepBatches:
     """An epoch of ``steps`` batches. Ranks take disjoint slices of one shuffled order of the rows.
 
+    Indices and random numbers are made on the Trainer's device.
+
     Args:
-        build: Makes a batch from row indices, a generator private to this rank and step, and its number.
+        build: Makes a batch from row indices, random numbers private to this rank and step, and its number.
     """
 
     def __init__(
         self,
-        build: Callable[[Tensor, torch.Generator, int], Any],
+        build: Callable[[Tensor, Draws, int], Any],
         trainer: Trainer,
         rows: int,
         batch_size: int,
@@ -40,7 +39,7 @@ class StepBatches:
         self.batch_size = batch_size
         self.steps = steps
         self._order: tuple[int, Tensor] = (-1, torch.empty(0))
-        self._generator = torch.Generator()
+        self.device = trainer.strategy.root_device
         self._built: dict[int, Any] = {}
 
     def __len__(self) -> int:
@@ -64,11 +63,11 @@ class StepBatches:
         world = self.trainer.world_size
         sweep, position = divmod(number * world + rank, max(self.rows // self.batch_size, 1))
         if self._order[0] != sweep:
-            self._generator.manual_seed(derived_seed(self.seed, 0, sweep))
-            self._order = (sweep, torch.randperm(self.rows, generator=self._generator))
-        self._generator.manual_seed(derived_seed(self.seed, 1, number, rank))
+            order = Draws(derived_seed(self.seed, 0, sweep), self.device).permutation(self.rows)
+            self._order = (sweep, order)
+        draws = Draws(derived_seed(self.seed, 1, number, rank), self.device)
         start = position * self.batch_size
-        return self.build(self._order[1][start : start + self.batch_size], self._generator, number)
+        return self.build(self._order[1][start : start + self.batch_size], draws, number)
 
     # The step is the only state. These two tell Lightning that resuming mid-epoch is safe.
     def state_dict(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ddde.arrays import Array
 from ddde.io.parquet import Dataset, Piece
 from ddde.io.tables import Chunk, Table
-from ddde.training.data.batches import derived_seed
+from ddde.training.data.randomness import derived_seed
 
 BUFFER_CELLS = 20_000_000
 EVEN = 0.7

@@ -26,6 +26,9 @@ def test_a_950_dollar_meal_is_the_first_finding():
         "probability",
         "reason",
         "suggestion_probability",
+        "cause",
+        "verdict",
+        "fingerprint",
     ]
     assert found.iloc[0, :3].tolist() == [row, "amount", 950]
     assert isinstance(found["suggestion"][0], float)

@@ -23,6 +23,7 @@ from ddde.schema.inference import Hints, ParsedTable
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.decisions import Decision, Review, read_decisions
 from ddde.tasks.errors.detector import Suspect
+from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.result import CheckResult
 from ddde.tasks.errors.search import Search, mask_malformed
@@ -78,6 +79,25 @@ def _inspect_by_itself(
     return inspection, malformed
 
 
+def _under_rules(
+    audit: Any, inspection: Inspection, findings: list[Finding], review: Review
+) -> CheckResult:
+    from ddde.tasks.errors.stated_rules import RuleEnforcement
+
+    enforcement = RuleEnforcement(audit, inspection, findings, review.cleared)
+    findings = review.findings(enforcement.findings())
+    reviewed = [each for each in findings if (each.row, each.column) in review.values]
+    notes = [
+        f"Not repaired, since the reviewer's value breaks a stated rule: "
+        f"row {each.row + 1} of {inspection.table.names[each.column]!r}."
+        for each in enforcement.withdraw_breaking_suggestions(reviewed)
+    ]
+    # A breach whose cells a reviewer has all marked right is no longer counted.
+    by_rule = ([each.row for each in findings if rule.text in each.rules] for rule in audit.rules)
+    breaches = audit.breaches([np.array(rows, int) for rows in by_rule])
+    return CheckResult(inspection.table, findings, [*notes, *breaches.lines()], breaches.record())
+
+
 def check_table(
     table: Table,
     model: FittedModel | None,
@@ -111,23 +131,14 @@ def check_table(
         inspection, malformed = _inspect_by_model(table, chunk, model.under(rules), hints)
 
     findings = Search(inspection).findings(malformed)
-    if audit:
-        from ddde.tasks.errors.stated_rules import RuleEnforcement
-
-        findings = RuleEnforcement(audit, inspection, findings).findings()
+    for name in audit.names.values() if audit else ():
+        if name not in inspection.table.names:
+            inspection.table.include(name)
     review = Review(verdicts, inspection.table)
-    findings = sorted(review.findings(findings), key=lambda each: each.rank)
-    result = CheckResult(inspection.table, findings, [*notes, *review.notes])
-    if audit:
-        # A breach that a reviewer has accepted is no longer counted.
-        breaches = audit.breaches(
-            [
-                np.array([f.row for f in findings if rule.text in f.rules], int)
-                for rule in audit.rules
-            ]
-        )
-        result.broken_rules = breaches.record()
-        result.notes += breaches.lines()
+    if audit is None:
+        return CheckResult(inspection.table, review.findings(findings), [*notes, *review.notes])
+    result = _under_rules(audit, inspection, findings, review)
+    result.notes[:0] = [*notes, *review.notes]
     return result
 
 

@@ -1,6 +1,7 @@
 """``DDDE`` and ``AnomalyDetector``: the scikit-learn face of a fitted model."""
 
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -269,11 +270,21 @@ class AnomalyDetector(OutlierMixin, DensityEstimator):  # type: ignore[misc]
         """:meth:`decision_function` is minus :meth:`anomaly_score`, less this."""
         return -float(self._calibration.cut(calibration.DEFAULT_RATE))
 
-    def predict(self, X: Any, false_alarm_rate: float = calibration.DEFAULT_RATE) -> Array:
-        """-1 for an anomaly and 1 otherwise."""
+    def predict(self, X: Any, false_alarm_rate: float | None = None) -> Array:
+        """Return -1 for an anomaly and 1 otherwise, by default at 1% false alarms.
+
+        A model with too few calibration rows for that flags, with a warning, what is stranger than all of them.
+        """
         scores = self.anomaly_score(X)
-        threshold = self._calibration.threshold(false_alarm_rate) or 0.0
-        return np.where(self._calibration.p_values(scores) <= threshold, -1, 1)
+        known = self._calibration
+        threshold = known.threshold(false_alarm_rate)
+        if threshold is None:
+            warnings.warn(
+                f"More than 1% are false alarms: {known.shortfall(calibration.DEFAULT_RATE)}.",
+                stacklevel=2,
+            )
+            return np.where(scores > -self.offset_, -1, 1)
+        return np.where(known.p_values(scores) <= threshold, -1, 1)
 
 
 def estimator_of(model: FittedModel, device: str = devices.AUTO) -> DDDE | AnomalyDetector:

@@ -3,6 +3,7 @@
 import html
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,7 +30,8 @@ from ddde.schema.reader import Reader, padded
 from ddde.structure.splits import MIN_ROWS
 from ddde.tasks.conditional import conditional
 from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
-from ddde.tasks.impute.job import with_cells
+from ddde.tasks.impute.job import rules_audit, with_cells
+from ddde.tasks.impute.stated_rules import within_the_rules
 from ddde.training.data.options import FitOptions
 
 if TYPE_CHECKING:
@@ -203,7 +205,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         reader, imputation = self._imputation(X, model, keep)
         new = imputation.cells(imputation.guessed)
         new = {name: values for name, values in new.items() if len(values)}
-        cells = with_cells(reader, imputation.chunk.cells, new)
+        written = partial(with_cells, reader, imputation.chunk.cells)
+        if audit := rules_audit(model, reader):
+            new = within_the_rules(audit, new, written)
+        cells = written(new)
         if from_frame(X) is None:
             return frames.as_array(cells)
         changed = {find_column(name, cells.column_names): new[name].index for name in new}

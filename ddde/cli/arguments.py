@@ -33,12 +33,27 @@ PLAIN_SETTINGS = ("--seed_everything", "--ckpt_path", "--data", "--model")
 
 
 class Parser(argparse.ArgumentParser):
+    """``shared`` has the options that a parser which ``is_brief`` does not describe."""
+
+    def __init__(self, is_brief: bool = False, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.is_brief = is_brief
+        self.shared: list[str] = []
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
 def _spelling(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    """Add the options for reading DATA, which most commands share. The brief help only names them."""
+    assert isinstance(parser, Parser)
+    group = parser.add_argument_group("how DATA is read")
+
+    def add(flag: str, **settings: Any) -> None:
+        parser.shared.append(flag)
+        settings["help"] = argparse.SUPPRESS if parser.is_brief else settings["help"]
+        group.add_argument(flag, **settings)
+
     add("--missing", action="append", metavar="TEXT", help="one more marker of a blank cell")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if ambiguous")
     add("--date-order", choices=("dmy", "mdy"), help="day or month first, if ambiguous")
@@ -49,9 +64,7 @@ def _spelling(parser: argparse.ArgumentParser) -> None:
 
 
 def _stated_rules(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--rules", type=Path, metavar="FILE", help="stated rules, as ddde rules writes them"
-    )
+    parser.add_argument("--rules", type=Path, metavar="FILE", help="stated rules, in YAML")
 
 
 def _columns(parser: argparse.ArgumentParser) -> None:
@@ -155,7 +168,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         action="append",
         choices=("anomaly", "drift", "rule"),
         metavar="WHAT",
-        help="exit with 3 on an anomaly, drift or rule",
+        help="exit with 3 on anomaly, drift or rule",
     )
     _stated_rules(parser)
     _spelling(parser)
@@ -198,7 +211,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
         action="append",
         choices=("rule", "finding"),
         metavar="WHAT",
-        help="exit with 3 on a broken rule, or a likely finding",
+        help="exit with 3 on a rule or a finding",
     )
     _columns(parser)
 
@@ -324,8 +337,8 @@ def _settings(parser: argparse.ArgumentParser, args: Sequence[str]) -> None:
             )
 
 
-def parse(args: Sequence[str]) -> argparse.Namespace:
-    """The options; ``run`` names the command's function and ``settings`` are for LightningCLI."""
+def parser_of(args: Sequence[str], is_brief: bool) -> tuple[Parser, dict[str, Parser]]:
+    """Build the parser for these arguments, and return it with each command's own."""
     parser = Parser(prog="ddde", description="Deep Data Density Estimation.")
     parser.add_argument("--version", action="version", version=f"ddde {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -339,8 +352,9 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
             formatter_class=layout,
             allow_abbrev=False,
             add_help=False,
+            is_brief=is_brief,
         )
-        command.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
+        command.add_argument("-h", "--help", "--help-all", action="help", help=argparse.SUPPRESS)
         add_arguments(command)
         if name not in WITHOUT_DEVICE:
             command.add_argument(
@@ -348,14 +362,24 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
             )
         if name in LIGHTNING_COMMANDS:
             _settings(command, args)
+        if is_brief and command.shared:
+            command.epilog = (
+                f"{command.epilog or ''} See --help-all for {', '.join(command.shared)}."
+            )
         command.set_defaults(run=run, settings=[], table=None)
+    return parser, dict(commands.choices)
+
+
+def parse(args: Sequence[str]) -> argparse.Namespace:
+    """Return the options; ``run`` names the command's function and ``settings`` are for LightningCLI."""
+    parser, commands = parser_of(args, "--help-all" not in args)
     options, unknown = parser.parse_known_args(args or ["--help"])
     # argparse gives up on an optional positional once it has passed an option.
     if unknown and not unknown[0].startswith("-") and getattr(options, "data", "") is None:
         options.data = location(unknown.pop(0))
     if unknown:
-        command = commands.choices[options.command]
-        known = re.findall(r"--[\w-]+", command.format_help())
+        command = commands[options.command]
+        known = [*re.findall(r"--[\w-]+", command.format_help()), *command.shared]
         guess = difflib.get_close_matches(unknown[0].split("=")[0], known, 1, cutoff=0.7)
         command.error(
             f"unexpected {unknown[0]!r}" + (f"; did you mean {guess[0]}?" if guess else "")

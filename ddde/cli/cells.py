@@ -54,7 +54,8 @@ def fill(options: Namespace) -> None:
     output.check_format(options.out, reader.count * (options.draws or 1))
     fitted.for_job(reader.count * len(schema.variables))
     stated = saved.rules if saved and options.rules is None else options.rules
-    audit_of(stated, reader.sample, hints_of(options), schema.columns)
+    # A fault is reported under the file's own name.
+    audit_of(options.rules, reader.sample, hints_of(options), schema.columns)
     constraints = saved.constraints if saved else None
     model = ImputationModel(
         conditional_model, constraints, None, options.seed, getattr(stated, "text", "")

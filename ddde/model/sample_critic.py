@@ -67,7 +67,7 @@ def _leaf_values(leaf: Array, owners: Array, gradient: Array, hessian: Array) ->
 
     individuals = np.bincount(np.unique(leaf[:real] * real + owners) // real, minlength=2**DEPTH)
     step = total(gradient) / (total(hessian) + RIDGE)
-    withheld = (total(gradient, real) + COMMON / 4) / (total(hessian, real) + COMMON / 8 + RIDGE)
+    withheld = (total(gradient, real) + COMMON / 2) / (total(hessian, real) + COMMON / 4 + RIDGE)
     return RATE * np.where(individuals < COMMON, withheld.clip(max=0), step)
 
 

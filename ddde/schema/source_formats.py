@@ -143,6 +143,8 @@ def learn(
         parsed = parsed_columns.get(column.name)
         untyped = is_text(kind) and (own.metadata or {}).items() >= UNTYPED.items()
         source = SourceFormat("text" if untyped else str(kind), kind != found.type)
+        if parsed:
+            source.missing_share = float(np.isnan(parsed.values).mean())
         if column.kind == "id":
             text = as_text(found).to_pandas().astype("str")
             filled = text[cells.text(text, column.missing_markers) != ""]

@@ -155,7 +155,7 @@ class TableDataModule(PairedDataModule):
                 parsed_table, structure, row_index, usable, size, rng
             )
 
-        if anonymous:
+        if anonymous and options.holds_out:
             fitted = self._without_isolated(parsed_table, fitted, owners)
 
         schema = self.learned(partial(self._schema, parsed_table, chunk, structure, fitted, owners))

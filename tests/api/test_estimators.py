@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.base import is_outlier_detector
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -26,6 +27,19 @@ def normal(rows, columns, seed=0):
 def test_scikit_learn_checks(few_steps):
     results = check_estimator(ddde.DDDE(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 30
+
+
+@pytest.mark.filterwarnings("ignore:More than 1% are false alarms")
+def test_scikit_learns_checks_for_outlier_detectors(few_steps):
+    by_design = {
+        "check_outliers_train": "score_samples is the log-density, and not the anomaly score",
+        "check_outliers_fit_predict": "predict flags at a false-alarm rate, and not a share of the rows",
+    }
+    detector = ddde.AnomalyDetector()
+    results = check_estimator(detector, on_skip=None, expected_failed_checks=by_design)
+    assert (
+        is_outlier_detector(detector) and sum(each["status"] == "passed" for each in results) > 35
+    )
 
 
 def test_in_a_pipeline_and_a_search():

@@ -8,7 +8,7 @@ import torch
 import wandb
 
 from ddde.benchmarks import anomaly_sets, bench, command_timing
-from ddde.cli.arguments import BENCHMARKS
+from ddde.cli.arguments import BENCHMARKS, COMMANDS
 from ddde.cli.main import main
 from ddde.density import normaliser
 from ddde.io.images import image_sets
@@ -172,7 +172,7 @@ TINY = {
 
 
 def in_this_process(*words, **_):
-    if words[:2] == ("-m", "ddde") and words[2] in ("fit", "score", "check", "fill", "sample"):
+    if words[:2] == ("-m", "ddde") and words[2] in COMMANDS:
         assert main([*map(str, words[2:]), *BRIEF * (words[2] == "fit")]) == 0
     return command_timing.Cost(1, 1)
 

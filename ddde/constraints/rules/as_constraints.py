@@ -72,6 +72,8 @@ class StatedCondition(Constraint, discovered=False):
         """Yield each level of a category, or the numbers at and beside those where a comparison turns."""
         variable = records.variable(name)
         if isinstance(variable, Category):
+            # This stands in where there is no level at all.
+            yield UNKNOWN
             yield from (float(level) for level, key in enumerate(variable.levels) if key)
             return
         step = (

@@ -25,7 +25,9 @@ from ddde.schema.time_features import DAY
 DIALECT = "postgres"
 MAX_DEPTH = 100
 # Two sides are equal if they differ by this share of their terms' size, as 0.1 + 0.2 and 0.3 do.
-FLOAT_ERROR = 1e-12
+FLOAT_ERROR = 1e-14
+NUMBER = r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?) ?(%?)"
+CLOCK = r"\d?\d:\d\d(:\d\d)?"
 ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     exp.Add: np.add, exp.Sub: np.subtract, exp.Mul: np.multiply, exp.Div: np.divide, exp.Mod: np.fmod,
 }  # fmt: skip
@@ -69,8 +71,8 @@ def _check(node: Any) -> None:
         raise InputError(f"it has more than {MAX_DEPTH} terms in a row; split it")
     if type(node) not in ALLOWED or is_qualified or is_other_cast:
         raise InputError(
-            f"{node.sql(DIALECT)[:60]} cannot be used in a rule. Put double quotes round a column's "
-            "name if it has a space or a mark"
+            f"{node.sql(DIALECT)[:60]} cannot be used in a rule, whose functions are abs, round, "
+            "coalesce and length. Put double quotes round a column's name if it has a space or a mark"
         )
     if isinstance(node, exp.Like | exp.RegexpLike):
         if not (isinstance(node.this, exp.Column) and node.expression.is_string):
@@ -118,15 +120,26 @@ def quoted_text(text: str) -> str:
 
 
 def _days(time: pd.Timestamp) -> float:
-    return float((time.tz_localize(None) - pd.Timestamp(0)) / pd.Timedelta(seconds=1) / DAY)
+    """Count a time on its own clock or, if it has a zone, in UTC."""
+    naive = time.tz_convert(None) if time.tz else time
+    return float((naive - pd.Timestamp(0)) / pd.Timedelta(seconds=1) / DAY)
+
+
+def _as_time(text: str) -> pd.Timestamp | None:
+    if re.fullmatch(CLOCK, text):
+        text = f"1970-01-01 {text.zfill(5)}"
+    time = pd.to_datetime(text, format="ISO8601", errors="coerce")
+    return None if pd.isna(time) else time
 
 
 def _literal(text: str, is_time: bool) -> float:
-    try:
-        return _days(pd.to_datetime(text, format="ISO8601")) if is_time else float(text)
-    except ValueError:
+    """Read a literal as a number or, beside a time or where it is no number, as a time."""
+    if not is_time and (number := re.fullmatch(NUMBER, text.strip())):
+        return float(number[1]) / (100 if number[2] else 1)
+    if (time := _as_time(text)) is None:
         wanted = "a date in quotes, such as '2025-06-30'" if is_time else "a number"
-        raise InputError(f"{text!r} is not {wanted}") from None
+        raise InputError(f"{text!r} is not {wanted}")
+    return _days(time)
 
 
 def _either(one: Array, other: Array) -> Array:
@@ -144,11 +157,13 @@ class Evaluator:
     Attributes:
         operands: Each column, under the name that the rule gives it.
         nudge: Moves a value that lies halfway between two roundings, since programs round those differently.
+        zoned: The rows whose times count as instants, and not each on its own clock.
         unreadable: The rows in which a cell was needed as a number or a time, and is none.
     """
 
     operands: Mapping[str, Operand]
     nudge: float = 0.0
+    zoned: Any = False
     unreadable: Any = False
 
     def _operand(self, node: Any) -> Operand | None:
@@ -166,7 +181,12 @@ class Evaluator:
             raise InputError(f"{own.column.name} is text, which can only be compared by = and <>")
         is_time = bool(partner and partner.is_time)
         if isinstance(node, exp.Literal):
-            return _literal(node.name, is_time or (node.is_string and not _is_number(node.name)))
+            is_number = (
+                partner and not partner.is_text and not is_time and not partner.missing.all()
+            )
+            if is_number and not re.fullmatch(NUMBER, node.name.strip()):
+                raise InputError(f"{node.name!r} is not a number, as {other.name} is")
+            return _literal(node.name, is_time)
         if is_time and not node.find(exp.Column, exp.Cast, exp.CurrentDate, exp.CurrentTimestamp):
             raise InputError(f"{node.sql(DIALECT)} is not a date in quotes, such as '2025-06-30'")
         return self(node)
@@ -201,11 +221,14 @@ class Evaluator:
     def _value(self, node: Any) -> Any:
         match node:
             case exp.Column():
-                numbers = self.operands[node.name].numbers
+                operand = self.operands[node.name]
+                numbers = operand.numbers - (
+                    np.where(self.zoned, operand.offsets, 0) if operand.is_time else 0
+                )
                 self.unreadable = self.unreadable | np.isinf(numbers)
                 return np.where(np.isinf(numbers), np.nan, numbers)
             case exp.Literal():
-                return _literal(node.name, node.is_string and not _is_number(node.name))
+                return _literal(node.name, False)
             case exp.Cast():
                 return _literal(node.this.name, True)
             case exp.Boolean():
@@ -257,10 +280,6 @@ class Evaluator:
         return 1 - value if node.args.get("negate") else value
 
 
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"\s*[+-]?[\d.]+(e[+-]?\d+)?\s*", text, re.IGNORECASE))
-
-
 def _interval(node: Any) -> float:
     unit = node.text("unit").lower().removesuffix("s")
     try:
@@ -269,11 +288,23 @@ def _interval(node: Any) -> float:
         raise InputError("an interval is in weeks, days, hours, minutes or seconds") from None
 
 
+def _zoned(tree: Any, operands: Mapping[str, Operand]) -> Any:
+    """Times are instants where every one in the condition, the literals too, has an offset from UTC."""
+    texts = (each.name for each in tree.find_all(exp.Literal) if each.is_string)
+    literals = (_as_time(text) for text in texts if not re.fullmatch(NUMBER, text))
+    if tree.find(exp.CurrentDate, exp.CurrentTimestamp) or any(
+        time and not time.tz for time in literals
+    ):
+        return False
+    times = (operands[each.name] for each in tree.find_all(exp.Column))
+    return np.all([np.isfinite(each.offsets) | each.missing for each in times if each.is_time], 0)
+
+
 def broken(tree: Any, operands: Mapping[str, Operand]) -> Array:
     """Say which rows make a condition false, or leave it open by a cell that cannot be read, (n,)."""
     found = []
     for nudge in (1e-6, -1e-6) if tree.find(exp.Round) else (0,):
-        evaluator = Evaluator(operands, nudge)
+        evaluator = Evaluator(operands, nudge, _zoned(tree, operands))
         truth = evaluator(tree)
         found.append((truth == 0) | (np.isnan(truth) & evaluator.unreadable))
     return np.asarray(np.all(found, 0))

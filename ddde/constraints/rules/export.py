@@ -116,7 +116,7 @@ def _of_column(
         has_missing = (
             column.kind not in ("id", "timestamp") or not source or source.missing_share > 0
         )
-    if not has_missing:
+    if not has_missing and not (source and source.missing_share):
         found["required"] = True
     if source and source.pattern:
         found["pattern"] = source.pattern

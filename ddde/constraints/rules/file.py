@@ -1,6 +1,7 @@
 """The rules file: reading it, with a line for every error, and writing it."""
 
 import difflib
+import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
+def _plain(value: Any) -> Any:
+    """Turn an array or a NumPy number into Python's own, and anything else, such as a date, into text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def _is_empty(node: yaml.Node | None) -> bool:
     return node is None or node.tag.endswith(":null")
 
@@ -68,8 +74,14 @@ class Rules:
             return given
         if isinstance(given, Mapping):
             try:
-                return cls(yaml.safe_dump(dict(given), sort_keys=False, allow_unicode=True))
-            except yaml.YAMLError as error:
+                return cls(
+                    yaml.safe_dump(
+                        json.loads(json.dumps(dict(given), default=_plain)),
+                        sort_keys=False,
+                        allow_unicode=True,
+                    )
+                )
+            except (TypeError, ValueError) as error:
                 raise InputError(f"The rules must be plain values: {error}") from error
         if not isinstance(given, str | PathLike):
             raise InputError("rules must be a path, a mapping, or an estimator's rules_.")
@@ -138,7 +150,11 @@ class Rules:
     def _of_column(self, name: str, key: str, node: yaml.Node) -> Iterator[Rule]:
         column = quoted_name(name)
         if key == "enum":
-            values = [self._scalar(each, "each value of enum") for each in self._items(node)]
+            values = [
+                self._scalar(each, "each value of enum")
+                for each in self._items(node)
+                if not _is_empty(each)
+            ]
             listed = ", ".join(values) if len(values) <= SHOWN_VALUES else f"{len(values)} values"
             sql = f"{column} in ({', '.join(map(quoted_text, values))})"
             yield self._condition(node, sql, f"{name} is one of {listed}")

@@ -75,6 +75,9 @@ class Operand:
     @cached_property
     def numbers(self) -> Array:
         """Each cell as a number, (n,). A time counts in days, as in SQL, and truth values are 1 and 0."""
+        if self.written is not None and self.written.dtype == np.float32:
+            # The 0.3 that was stored is 0.30000001 as a double.
+            return self.parsed.values.astype(np.float32).astype(str).astype(float)
         if not self.is_text:
             return np.asarray(self.parsed.values / (DAY if self.is_time else 1))
         keys = self._keys.replace(cells.BOOLEANS).replace(TRUTH)
@@ -90,6 +93,21 @@ class Operand:
         if not self.is_text:
             return self.numbers
         return self._by_key(self._hashed(self._canonical(self._keys)))
+
+    @cached_property
+    def exact_identity(self) -> Array:
+        """The same, but with letter case and leading zeros telling texts apart, as they do ids."""
+        return (
+            self._by_key(self._hashed(pd.Series(self.parsed.labels).astype("str")))
+            if self.is_text
+            else self.numbers
+        )
+
+    @property
+    def offsets(self) -> Array:
+        """The days by which each time's clock is ahead of UTC; NaN if that is not known."""
+        offsets = self.parsed.offsets
+        return np.full(len(self.parsed.values), np.nan) if offsets is None else offsets / DAY
 
     def identity_of(self, text: str) -> float:
         """Return what :attr:`identity` is for this text, in a column of text."""

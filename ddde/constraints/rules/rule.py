@@ -86,7 +86,7 @@ class Unique(Rule):
     """Of the rows that share a value, all but the first break it."""
 
     def evidence(self, operands: Mapping[str, Operand]) -> Array:
-        return operands[self.columns[0]].identity
+        return operands[self.columns[0]].exact_identity
 
     def violations(self, evidence: Array) -> Array:
         return np.asarray(pd.Series(evidence).duplicated() & np.isfinite(evidence))

@@ -114,6 +114,14 @@ class CellTable:
     def place(self) -> dict[str, int]:
         return {column.name: index for index, column in enumerate(self.columns)}
 
+    def include(self, name: str) -> None:
+        """Add one of the table's ignored columns, as text."""
+        self.columns = [*self.columns, Column(name, "text")]
+        self.cells |= matched(Chunk(self.table, np.arange(len(self))), [name])
+        self.masked = np.pad(self.masked, ((0, 0), (0, 1)))
+        for cached in ("names", "place"):
+            self.__dict__.pop(cached, None)
+
     def is_measured(self, column: int) -> bool:
         """Say whether a column holds parsed numbers or times."""
         own = self.columns[column]

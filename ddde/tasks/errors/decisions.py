@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ddde.arrays import Array
 from ddde.errors import InputError, counted
 from ddde.io.arrow import as_text, from_frame, name_key
 from ddde.io.tables import open_table
@@ -22,12 +23,10 @@ from ddde.tasks.errors.finding import Finding, Proposal
 COLUMNS = ("row", "column", "value", "suggestion", "probability", "cause", "verdict", "fingerprint")
 VERDICTS = ("right", "wrong")
 REVIEWED = "marked wrong"
-# A point that cannot group thousands.
-PLAIN_DECIMAL = re.compile(r"-?\d+\.(\d{1,2}|\d{4,})")
 
 
 class Decision(NamedTuple):
-    """One line of a decisions file, as text. ``source`` says where it stands."""
+    """One line of a decisions file, as text. ``source`` says where it stands, and ``is_written`` that it is a file."""
 
     row: str
     column: str
@@ -38,6 +37,7 @@ class Decision(NamedTuple):
     verdict: str
     fingerprint: str
     source: str
+    is_written: bool
 
 
 def _read_one(given: Any) -> Iterable[Decision]:
@@ -62,7 +62,7 @@ def _read_one(given: Any) -> Iterable[Decision]:
     frame["verdict"] = frame["verdict"].str.strip().str.lower()
     frame["fingerprint"] = frame["fingerprint"].str.strip().str.lower()
     for number, cells in enumerate(frame.itertuples(index=False), 1):
-        decision = Decision._make([*cells, f"{name}, row {number}"])
+        decision = Decision._make([*cells, f"{name}, row {number}", is_path])
         if not decision.verdict:
             continue
         if decision.verdict not in VERDICTS:
@@ -111,7 +111,9 @@ class Review:
         self.cells: dict[tuple[int, int], Decision] = {}
         for decision, column in self.known:
             own = (
-                next(found).tolist() if decision.fingerprint else self._by_number(decision, column)
+                self._among(next(found), decision)
+                if decision.fingerprint
+                else self._by_number(decision, column)
             )
             self.cells |= {(row, column): decision for row in own}
         self.values = {
@@ -119,6 +121,19 @@ class Review:
             for cell, decision in self.cells.items()
             if decision.verdict == "wrong"
         }
+
+    @property
+    def cleared(self) -> set[tuple[int, int]]:
+        """The cells that are right."""
+        return self.cells.keys() - self.values.keys()
+
+    @staticmethod
+    def _among(rows: Array, decision: Decision) -> list[int]:
+        """Of rows that look alike, take the one that stands where it did. Failing that, none is repaired."""
+        place = pd.to_numeric(decision.row, errors="coerce") - decision.is_written
+        if place in rows:
+            return [int(place)]
+        return rows.tolist() if len(rows) == 1 or decision.verdict == "right" else []
 
     def _by_number(self, decision: Decision, column: int) -> list[int]:
         """A line that was added by hand names its row, which must still have any value that it quotes."""
@@ -129,13 +144,26 @@ class Review:
         key = self.table.columns[column].keys(pd.Series([decision.value]))[0]
         return [row] if not decision.value or key == words.keys[words.codes[row]] else []
 
+    def _decimal_mark(self, text: str, decision: Decision, column: int) -> str | None:
+        """A lone point or comma is the decimal mark, unless the column groups thousands by it."""
+        usual = self.table.written(1234.5, column)
+        if decision.is_written and "%" in usual and "%" not in text:
+            raise InputError(
+                f"{decision.source}: write {text[:40]} as a percentage, like its column."
+            )
+        if not (found := re.fullmatch(r"-?\d+([.,])(\d+)", text)):
+            return None
+        mark, decimals = found.groups()
+        is_grouped = f"1{mark}23" in usual
+        return None if is_grouped and len(decimals) == 3 and decision.is_written else mark
+
     def _value(self, decision: Decision, column: int) -> Any:
         """Read the reviewer's value as a cell of its column, in the file's notation or in the plain one."""
         if not (text := decision.suggestion.strip()) or not self.table.is_measured(column):
             return text or None
         own = self.table.columns[column]
-        if isinstance(own, NumericColumn) and PLAIN_DECIMAL.fullmatch(text):
-            own = replace(own, decimal=".")
+        if isinstance(own, NumericColumn):
+            own = replace(own, decimal=self._decimal_mark(text, decision, column) or own.decimal)
         parsed = own.parse(pd.Series([text], dtype="str"))
         if np.isinf(parsed.values[0]):
             raise InputError(
@@ -170,7 +198,7 @@ class Review:
                 REVIEWED, lambda: "a reviewer marked it wrong", value, 1.0, value is not None
             )
             rest.append(replace(finding, probability=1.0, rival=None, proposal=proposal))
-        return rest
+        return sorted(rest, key=lambda each: each.rank)
 
     @property
     def notes(self) -> list[str]:
@@ -178,7 +206,7 @@ class Review:
             return []
         right = len(self.cells) - len(self.values)
         unmatched = len(self.decisions) - len({*map(id, self.cells.values())})
-        gone = f" {counted(unmatched, 'verdict')} did not apply: the cell has changed, gone, or been judged again."
+        gone = f" {counted(unmatched, 'verdict')} did not apply: the cell has changed or gone, or has a twin."
         return [
             f"By earlier verdicts, right: {counted(right, 'cell')}; wrong: {len(self.values):,}."
             + gone * bool(unmatched)

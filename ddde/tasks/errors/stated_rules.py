@@ -1,7 +1,7 @@
 """The last word on a check's findings: every row that breaks a stated rule is listed, and no suggestion breaks one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,12 +23,24 @@ LONE_DOUBT = 0.3
 
 
 class RuleEnforcement:
-    """Applies an audit to the findings of one inspection, whose table must have all the rules' columns."""
+    """Applies an audit to the findings of one inspection, whose table must have all the rules' columns.
 
-    def __init__(self, audit: Audit, inspection: Inspection, findings: Sequence[Finding]) -> None:
+    Args:
+        cleared: The cells that a reviewer has marked right. The blame passes to the rule's other cells.
+    """
+
+    def __init__(
+        self,
+        audit: Audit,
+        inspection: Inspection,
+        findings: Sequence[Finding],
+        cleared: Collection[tuple[int, int]],
+    ) -> None:
         self.audit = audit
-        self.inspection = inspection
+        self.cleared = cleared
         self.table = inspection.table
+        ignored = len(self.table.columns) - len(inspection.first_odds.T)
+        self.odds = np.pad(inspection.first_odds, ((0, 0), (0, ignored)))
         self.operands = audit.operands(Chunk(self.table.table, np.arange(len(self.table))))
         self.by_row: dict[int, dict[int, Finding]] = defaultdict(dict)
         for finding in findings:
@@ -46,15 +58,16 @@ class RuleEnforcement:
 
     def _blame(self, rule: Rule, row: int) -> None:
         """The rule's likeliest suspect takes the blame. Without one, its cells share it by their odds."""
-        columns = self._columns(rule)
+        others = tuple(self._columns(rule))
+        if not (columns := [column for column in others if (row, column) not in self.cleared]):
+            return
         found = self.by_row[row]
-        others = tuple(columns)
         suspects = [found[column] for column in columns if column in found]
         if suspects:
             finding = max(suspects, key=lambda each: each.probability)
             share = finding.probability / sum(each.probability for each in suspects)
         else:
-            odds = self.inspection.first_odds[row, columns] + priors.ARBITRARY
+            odds = self.odds[row, columns] + priors.ARBITRARY
             finding = found[columns[odds.argmax()]] = Finding(row, columns[odds.argmax()])
             share = float(odds.max() / odds.sum())
         finding.probability = max(finding.probability, CERTAIN * share)
@@ -83,9 +96,13 @@ class RuleEnforcement:
         right, source, leading, support, outvoted = rule.consensus(rule.evidence(self.operands))
         is_dropped = self.operands[rule.columns[0]].missing & (source >= 0)
         chances = np.where(is_dropped, support / (support + LONE_DOUBT), 1 - right) * CERTAIN
+        # A value that leads under another key may be the right one, beside a wrong key.
+        identity = self.operands[rule.columns[0]].identity
+        is_stray = ~np.isin(identity, identity[source[source >= 0]])
         for row in np.flatnonzero(outvoted | is_dropped).tolist():
             found = self.by_row[row]
-            if key in found and found[key].probability > chances[row]:
+            rival = found.get(key)
+            if rival and rival.probability > chances[row] and not rival.rules:
                 if outvoted[row]:
                     self._blame(rule, row)
                 continue
@@ -93,20 +110,29 @@ class RuleEnforcement:
             finding.probability = max(finding.probability, float(chances[row]))
             finding.rules += [rule.text] * bool(outvoted[row])
             finding.rival = None
+            if rival and rival.rules and column in rival.others:
+                # Each determines the other, and only one of them is wrong.
+                finding.rival, rival.rival = key, column
+                finding.probability = rival.probability = finding.probability / 2
+                rival.proposal.exact = False
             cause = f"{'breaks' if outvoted[row] else 'blank, though'} {rule.text}"
             if source[row] >= 0:
+                value = self.table.value(int(source[row]), column)
+                is_confirmed = finding.proposal.exact and finding.proposal.value == value
                 finding.proposal = Proposal(
                     cause,
                     partial(self._outvoted, rule, row, int(source[row]), int(support[row])),
-                    self.table.value(int(source[row]), column),
+                    value,
                     float(leading[row]),
-                    exact=True,
+                    exact=bool(is_stray[row] or is_confirmed) and finding.rival is None,
                     others=(key,),
                 )
             elif not finding.proposal.exact:
                 finding.proposal = Proposal(cause, partial(self._reason, rule, row), others=(key,))
 
-    def _withdraw_breaking_suggestions(self, findings: list[Finding]) -> None:
+    def withdraw_breaking_suggestions(self, findings: list[Finding]) -> list[Finding]:
+        """Take away each suggestion with which its row would break a condition, and return those findings."""
+        withdrawn = {}
         conditions = [rule for rule in self.audit.rules if isinstance(rule, Condition)]
         for column in {each for rule in conditions for each in self._columns(rule)}:
             own = [f for f in findings if f.column == column and f.proposal.value is not None]
@@ -124,12 +150,14 @@ class RuleEnforcement:
             for rule in (rule for rule in conditions if column in self._columns(rule)):
                 for i in np.flatnonzero(rule.evidence(operands)).tolist():
                     own[i].proposal = replace(own[i].proposal, value=None, exact=False)
+                    withdrawn[own[i].row, column] = own[i]
+        return [*withdrawn.values()]
 
     def _findings(self) -> Iterator[Finding]:
         return (finding for found in self.by_row.values() for finding in found.values())
 
     def findings(self) -> list[Finding]:
-        self._withdraw_breaking_suggestions([*self._findings()])
+        self.withdraw_breaking_suggestions([*self._findings()])
         for rule in self.audit.rules:
             if isinstance(rule, Determines):
                 self._follow_the_consensus(rule)

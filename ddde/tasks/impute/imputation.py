@@ -14,7 +14,7 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.constraints.base import Constraint
 from ddde.constraints.collection import ConstraintSet
-from ddde.constraints.records import UNKNOWN, Records, gap_name, names_of
+from ddde.constraints.records import UNKNOWN, Records, names_of
 from ddde.constraints.solver import Solver
 from ddde.io.tables import Chunk
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
@@ -184,23 +184,6 @@ class Imputation:
     ) -> Array:
         solver = Solver(self.constraints, self.records_with(values, rows), ~self.open[rows])
         solver.force([*self.constraints.computing, *constraints])
-        return self._within_the_rules(values, rows)
-
-    def _within_the_rules(self, values: Array, rows: Array | slice) -> Array:
-        """Leave a new value out, in place, if its row still breaks a stated rule with it."""
-        for constraint in self.stated:
-            # The copies of a row that are drawn together would break any rule across rows.
-            if constraint.spans_rows and not isinstance(rows, slice):
-                continue
-            records = self.records_with(values, rows)
-            violated = constraint.violations(records)
-            if constraint.spans_rows:
-                backwards = records.at(slice(None, None, -1))
-                violated |= constraint.violations(backwards)[::-1]
-            for name in constraint.fields:
-                own = records.fields.get(gap_name(name), records.fields[name]).variable
-                if own is not None:
-                    values[violated & self.wanted[rows, own], own] = np.nan
         return values
 
     @cached_property
@@ -284,6 +267,9 @@ class Imputation:
                 low, high = prediction.interval(coverage)
                 guess = self.guessed[rows, index]
                 ends[:, rows, index] = np.minimum(low, guess), np.maximum(high, guess)
+        for side in ends if self.stated else ():
+            solver = Solver(ConstraintSet(), self.records_with(side), ~self.open)
+            solver.force(each for each in self.stated if not (each.computes or each.spans_rows))
         low, high = (self.cells(side, chained=False, numbers_only=True) for side in ends)
         # The longer the gap, the earlier its start.
         return {n: (high[n], low[n]) if n == self.schema.anchor else (low[n], high[n]) for n in low}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.arrays import Array
+from ddde.constraints.rules import audit_of, parsed
 from ddde.errors import counted
 from ddde.io.arrow import beside
 from ddde.io.output import Edit
 from ddde.io.tables import Chunk
 from ddde.schema import cells, formatting
+from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader
 from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
+from ddde.tasks.impute.stated_rules import within_the_rules
 
 DRAWN_ROWS = 10_000
 
@@ -35,6 +39,12 @@ def with_cells(reader: Reader, table: pa.Table, new: Mapping[str, pd.Series]) ->
         column = written(reader, name, values, table)
         table = table.set_column(place, table.field(place).with_type(column.type), column)
     return table
+
+
+def rules_audit(model: ImputationModel, reader: Reader) -> Any:
+    """Prepare to judge the filled rows by the model's stated rules, if it has any."""
+    hints = Hints(parse_options=reader.given)
+    return audit_of(parsed(model.rules), reader.sample, hints, reader.schema.columns)
 
 
 def _listed(counts: Counter[str]) -> str:
@@ -62,6 +72,8 @@ class FillJob:
         self.filled = Counter[str]()
         self.inapplicable = Counter[str]()
         self.unsure = Counter[str]()
+        self.forbidden = Counter[str]()
+        self.audit = rules_audit(self.model, self.reader)
         for _, parsed_columns in self.reader.parsed_chunks():
             self.missing.update(
                 {n: int(np.isnan(p.values).sum()) for n, p in parsed_columns.items()}
@@ -91,6 +103,21 @@ class FillJob:
     ) -> Edit:
         """Put the new cells into a table. Only the ``counted`` rows enter the totals."""
         new = {name: found[name] for name in self.open if name in found}
+        if self.audit:
+            kept = within_the_rules(
+                self.audit, new, partial(with_cells, self.reader, table), bool(self.draws)
+            )
+            for name, values in new.items():
+                self.forbidden[name] += int(
+                    counted[values.index.difference(kept[name].index)].sum()
+                )
+                # A probability is that of the model's own guess.
+                if (key := f"{name}_probability") in added:
+                    is_own = kept[name].astype(object) == values[kept[name].index].astype(object)
+                    added[key] = added[key].where(
+                        is_own.reindex(added[key].index, fill_value=False)
+                    )
+            new = kept
         marks = np.full(len(table), "", object)
         for name, values in new.items():
             marks[values.index] += f"; {name}"
@@ -134,12 +161,11 @@ class FillJob:
         unlikely = (
             f"no value has a probability of {self.policy.min_probability:g} (--min-probability)"
         )
-        excluded = "the other columns say that no value applies"
-        excluded += ", or a stated rule forbids the likeliest" if self.model.rules else ""
         for why, counts in (
-            (f", since {excluded}", +self.inapplicable),
+            (", since the other columns say that no value applies", +self.inapplicable),
+            (", since the likeliest value would break a stated rule", +self.forbidden),
             (f", since {unlikely}", +self.unsure),
-            ("", self.missing - self.filled - self.inapplicable - self.unsure),
+            ("", self.missing - self.filled - self.inapplicable - self.unsure - self.forbidden),
         ):
             lines += [f"Left blank{why}: {_listed(counts)}."] if counts else []
         kinds = self.reader.schema.kinds

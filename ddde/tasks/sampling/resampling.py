@@ -15,6 +15,8 @@ POOL = 4
 ROWS = 4000
 MOST_CELLS = 100_000
 HELD_OUT_DRAWS = 1000
+# In nats a row. A smaller gain does not make up for the noise that resampling adds.
+LEAST_GAIN = 0.03
 
 
 def fitted_critic(
@@ -23,7 +25,7 @@ def fitted_critic(
     """Fit a critic between the training rows, with their individuals' keys, and plain draws.
 
     Returns:
-        None, unless it ranks the ``held_out`` rows above fresh draws by more than the standard error.
+        None, unless its Donsker-Varadhan bound between ``held_out`` rows and fresh draws shows a gain.
     """
     count = min(ROWS, MOST_CELLS // train.shape[1])
     if len(held_out) < 2:
@@ -34,8 +36,9 @@ def fitted_critic(
     critic = SampleCritic.fit(train[some], owners[some], drawn[:count], categories)
     real = critic.log_ratio(held_out[:count])
     fresh = critic.log_ratio(drawn[count:])
-    error = np.sqrt(real.var() / len(real) + fresh.var() / len(fresh))
-    return critic if real.mean() - fresh.mean() > error else None
+    # Half the ratio is tested, since a few rows with a large one would decide the whole bound.
+    bound = real.mean() / 2 - np.log(np.mean(np.exp(fresh / 2)))
+    return critic if bound > LEAST_GAIN else None
 
 
 def resampled(log_ratio: Array, count: int, rng: np.random.Generator) -> Array:

@@ -230,16 +230,23 @@ class Sampler:
         while (found := len(drawn := self._without_repeats(np.concatenate(parts)))) < count:
             parts = [drawn]
             if tried >= 5 / LEAST_PASSING and found < LEAST_PASSING * tried:
-                raise InputError(
-                    f"No row of this model has {conditions.text}: that breaks a rule of the table, or never occurs."
-                    if conditions.text
-                    else "This model draws too few rows that keep the rules; loosen any stated ones, or fit again."
-                )
+                raise InputError(self._why_none(conditions))
             more = int(1.1 * (count - found) * tried / max(found, 1)) + 10
             more = min(more, CHUNK_ROWS if found else 1000)
             parts.append(draw(conditions, more, rng))
             tried += more
         return drawn[:count]
+
+    def _why_none(self, conditions: Conditions) -> str:
+        if conditions.text:
+            return f"No row of this model has {conditions.text}: that breaks a rule of the table, or never occurs."
+        if not self.stated:
+            return "This model draws no row that keeps the table's rules; fit it again."
+        rng = np.random.default_rng(0)
+        values = self._plain(TRIAL_ROWS, rng)
+        records = self.records(self.enforced(values, np.zeros(values.shape, bool), rng)[0])
+        hardest = max(self.stated, key=lambda each: each.violations(records).sum())
+        return f"This model draws too few rows that keep the stated rules, above all that {hardest.describe(records)}."
 
     def _without_repeats(self, rows: Array) -> Array:
         """Drop the rows that repeat a modelled value which a stated rule says is unique."""

@@ -12,7 +12,7 @@ class FitOptions:
     Attributes:
         conditionals: Whether each cell's distribution given the others is trained too, as for a table.
         calibrated: Whether the test rows calibrate an anomaly detector.
-        holds_out: False to learn a detector's schema and constraints from all rows, leaving none to calibrate on.
+        holds_out: False to learn a detector's schema and constraints from every row, even an isolated one.
         saved: False for a fit that serves only these very rows, and so may use all that they hold.
         continuous: Whether every column is taken for a plain continuous number.
         from_array: Whether the rows were given as an array, so that samples are arrays too.

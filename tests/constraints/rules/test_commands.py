@@ -181,3 +181,46 @@ def test_a_fit_keeps_its_rules_for_every_later_command(cli):
     later = ddde.load("later")
     assert later.rules_.text == "columns:\n  amount: {maximum: 70}\n"
     assert later.sample(300)["amount"].max() <= 70
+
+
+def test_a_rule_holds_on_a_column_that_is_ignored_or_all_blank():
+    rows = pd.DataFrame({"a": [1, 2, 9], "b": [0, 2, 3], "c": None, "d": [True, False, True]})
+    found = ddde.check(
+        rows, ignore=["a"], rules={"columns": {"a": {"maximum": 5}, "c": {"required": True}}}
+    )
+    assert sorted(found[["column", "row"]].to_numpy().tolist()) == [
+        ["a", 2],
+        ["c", 0],
+        ["c", 1],
+        ["c", 2],
+    ]
+
+
+@pytest.mark.parametrize("rules", ["zip: city", "zip: city, city: zip"])
+def test_a_dependency_repairs_a_stray_value_but_not_one_whose_key_may_be_wrong(cli, rules):
+    Path("rows.csv").write_text("zip,city\n" + "Z1,Ely\nZ2,Rye\n" * 9 + "Z1,Rye\nZ2,Perth\n")
+    Path("rules.yaml").write_text(f"determines: {{{rules}}}")
+    cli("check", "rows.csv", "--rules", "rules.yaml", "-o", "cells.csv", "--repaired", "mended.csv")
+    assert Path("mended.csv").read_text().split()[-2:] == ["Z1,Rye", "Z2,Rye"]
+
+
+def test_fill_follows_a_dependency_whose_key_the_model_has_never_seen(cli):
+    rows = loans(20, seed=1).assign(
+        town="Graz", country=[None, *["Austria"] * 19], amount=[*[40] * 19, None]
+    )
+    rows.drop(columns="total").to_csv("loans.csv", index=False)
+    Path("rules.yaml").write_text("determines: {town: country}\nrules: [amount <= 50]\n")
+    cli(
+        "fill",
+        "loans.csv",
+        "--model",
+        "model",
+        "--rules",
+        "rules.yaml",
+        "--interval",
+        "0.9",
+        "-o",
+        "filled.csv",
+    )
+    filled = pd.read_csv("filled.csv")
+    assert set(filled["country"]) == {"Austria"} and filled["amount_high"].max() == 50

@@ -66,6 +66,10 @@ def test_a_condition_rejects_the_rows_that_sqlite_does(sql):
     assert breaking(ROWS, {"rules": [sql]}) == sorted(expected)
 
 
+FLIGHTS = {
+    "left_at": ["2025-01-01T10:00:00+02:00", "2025-01-01T12:00:00+02:00"],
+    "landed_at": ["2025-01-01T09:00:00Z", "2025-01-01T09:30:00Z"],
+}
 DAYS = {
     "start": ["2025-01-31", "2025-03-01", ""],
     "end": ["2025-03-03", "2025-03-02", "2025-01-01"],
@@ -89,6 +93,13 @@ DAYS = {
         (DAYS, "end - start <= 30", [0]),
         (DAYS, "end <= start + interval '36 hours'", [0]),
         (DAYS, "start >= '2025-02-01'", [0]),
+        (FLIGHTS, "left_at <= landed_at", [1]),
+        (FLIGHTS, "left_at >= '2025-01-01 10:00'", []),
+        (FLIGHTS, "left_at >= '2025-01-01T08:30Z'", [0]),
+        ({"a": [1_700_000_000_001, 5], "b": [1_700_000_000_000, 5]}, "a <= b", [0]),
+        ({"a": np.float32([0.3, 0.31])}, "a <= 0.3", [1]),
+        ({"rate": ["5%", "150%", "20%"]}, "rate <= '100%'", [1]),
+        ({"opens": ["07:30", "08:00", "12:15"]}, "opens >= '8:00'", [0]),
         ({"born": ["1990-05-01", "2190-05-01"]}, "born <= current_date", [1]),
     ],
 )
@@ -99,12 +110,12 @@ def test_cells_are_read_as_people_write_them(rows, sql, expected):
 @pytest.mark.parametrize(
     ("cells", "constraints", "expected"),
     [
-        (["A1", "A2", "A1", "", ""], {"unique": True}, [2]),
+        (["A1", "a1", "A1", "", ""], {"unique": True}, [2]),
         (["A1", "", "n/a"], {"required": True}, [1, 2]),
         (["EU", "NA", "XX", ""], {"enum": ["EU", "NA"], "required": True}, [2, 3]),
         (["02134", "2134", "94110-1"], {"pattern": "[0-9]{5}"}, [1, 2]),
         ([0, 26, 26.01, -1], {"minimum": 0, "maximum": 26}, [2, 3]),
-        ([1, 2, 4], {"enum": [1, 2, 3]}, [2]),
+        ([1, 2, 4], {"enum": [np.int64(1), 2, 3, None]}, [2]),
         (["2024-12-31", "2025-01-01"], {"minimum": "2025-01-01"}, [0]),
         (["ab", "abcd"], {"maxLength": 3}, [1]),
         ([99], {"maximum": 26}, [0]),

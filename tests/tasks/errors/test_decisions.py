@@ -81,14 +81,31 @@ def test_a_wrong_cell_takes_the_reviewers_value_in_the_files_notation(cli, model
     )
 
 
-def test_an_accepted_breach_no_longer_fails_the_gate(cli, model, rows):
+def test_a_breach_fails_the_gate_until_all_its_cells_are_marked_right(cli, model, rows):
     model.save("model")
     rows.to_csv("rows.csv", index=False)
     Path("rules.yaml").write_text("rules:\n  - amount + fee < 1000\n")
     check = ("check", "rows.csv", "--model", "model", "--rules", "rules.yaml", "--fail-on", "rule")
     cli(*check, "-o", "cells.csv", status=3)
-    pd.read_csv("cells.csv").assign(verdict="right").to_csv("decisions.csv", index=False)
-    cli(*check, "-o", "cells.csv", "--decisions", "decisions.csv")
+    pd.read_csv("cells.csv").assign(verdict="right").to_csv("first.csv", index=False)
+    cli(*check, "-o", "cells.csv", "--decisions", "first.csv", status=3)
+    second = pd.read_csv("cells.csv").query("row in (6, 10)")
+    assert set(second["column"]) == {"fee"}
+    second.assign(verdict="right").to_csv("second.csv", index=False)
+    cli(*check, "-o", "cells.csv", "--decisions", "first.csv", "--decisions", "second.csv")
+    assert "verdicts, which would be lost" in cli(*check, "-o", "first.csv", fails=True)
+
+
+@pytest.mark.parametrize(("typed", "written"), [("9,067", "9.067"), ("9.5", "9.5"), ("50", "99.5")])
+def test_a_verdict_mends_its_own_row_and_not_its_twin(cli, typed, written):
+    Path("rows.csv").write_text("id,shop,v\n1,a,5.125\n2,b,99.5\n3,a,4.5\n4,b,99.5\n")
+    Path("rules.yaml").write_text("columns: {v: {maximum: 10}}")
+    check = ("check", "rows.csv", "--rules", "rules.yaml", "-o", "cells.csv")
+    cli(*check)
+    cells = pd.read_csv("cells.csv").query("row == 2").assign(verdict="wrong", suggestion=typed)
+    cells.to_csv("decisions.csv", index=False, sep=";", decimal=",")
+    cli(*check, "--decisions", "decisions.csv", "--repaired", "mended.csv")
+    assert pd.read_csv("mended.csv")["v"].tolist() == [5.125, float(written), 4.5, 99.5]
 
 
 def test_verdicts_move_their_own_cause_and_column_most():

@@ -18,7 +18,7 @@ BENCHMARKS = (
     "wild", "oddbench", "series", "skab", "synthetic", "defects", "information", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
-WITHOUT_DEVICE = ("rules", "dashboard")
+WITHOUT_DEVICE = ("rules", "example", "dashboard")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
@@ -298,6 +298,17 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
     add("--baseline", type=Path, metavar="CSV", help="compare with another run's measures.csv")
 
 
+def _example(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path("example"),
+        metavar="DIR",
+        help="default: example",
+    )
+
+
 def _dashboard(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("entity", help="your W&B user or team")
     parser.add_argument("--project", default="ddde", help="default: ddde")
@@ -322,6 +333,7 @@ COMMANDS: dict[str, tuple[str, Any, str]] = {
         "predict classes or log-densities",
     ),
     "benchmark": ("benchmark:benchmark", _benchmark, "reproduce a published table or figure"),
+    "example": ("example:example", _example, "write made-up files to try the commands on"),
     "doctor": ("doctor:doctor", lambda parser: None, "try every job on this host's devices"),
     "dashboard": ("dashboard:dashboard", _dashboard, "build the project's W&B dashboard"),
 }

@@ -24,14 +24,17 @@ DRAWN = "#d1652b"
 
 def _name(fidelity: Fidelity, index: int) -> str:
     variable = fidelity.model.schema.variables[index]
-    part = {"value": "", "since": f", seconds since {fidelity.model.schema.anchor}"}
+    part = {
+        "value": "",
+        "since": f", {variable.shown_unit[1]} since {fidelity.model.schema.anchor}",
+    }
     return variable.column + part.get(variable.part, f", {variable.part}")
 
 
 def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], list[str]]:
     """Each real and each drawn row's bin, or -1; and the bins' names."""
     variable = fidelity.model.schema.variables[index]
-    both = [rows[:, index] for rows in (fidelity.real, fidelity.drawn)]
+    both = [rows[:, index] / variable.shown_unit[0] for rows in (fidelity.real, fidelity.drawn)]
     known = both[0][np.isfinite(both[0])]
     if isinstance(variable, Category) or len(np.unique(known)) <= count:
         ordered = not isinstance(variable, Category) or variable.part != "value"

@@ -13,6 +13,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.resolution import MAX_PLACES
+from ddde.schema.time_features import handy_unit
 
 NOVEL = 1e-6
 UNSEEN = -1
@@ -49,6 +50,11 @@ class Variable:
     def has_values(self) -> bool:
         """Whether the training data held anything but missing values."""
         return True
+
+    @property
+    def shown_unit(self) -> tuple[int, str]:
+        """The size and the name of the unit in which a span of time is shown. Other values are shown as they are."""
+        return 1, ""
 
     def on_grid(self, values: Array) -> Array:
         """The nearest values that the column could have recorded."""
@@ -158,6 +164,10 @@ class Number(Variable):
     # These two leave the density as it is.
     grid: float = field(default=0.0, compare=False)
     negative_below: float | None = field(default=None, compare=False)
+
+    @property
+    def shown_unit(self) -> tuple[int, str]:
+        return handy_unit(max(abs(self.low), abs(self.high))) if self.part == "since" else (1, "")
 
     def standard(self, values: Any) -> Any:
         with np.errstate(over="ignore"):

@@ -27,7 +27,7 @@ def notes(found: Structure, calibrates: bool) -> list[str]:
             else "not an anomaly"
         )
         lines.append(
-            f"A known {found.entity!r} is judged against its own habits too; a new one is {new}."
+            f"A known {found.entity!r} is also judged against its own earlier rows; a new one is {new}."
         )
     if found.series is not None:
         each = f" for each {_listed(found.series)}" if found.series else ""
@@ -37,7 +37,10 @@ def notes(found: Structure, calibrates: bool) -> list[str]:
         )
     # A series judges each of its sensors by the level that it expects.
     judged = {found.entity, *found.sensors}
-    for names, verb in ((found.advancing, "only advance"), (found.random_walks, "wander")):
+    for names, verb in (
+        (found.advancing, "only advance"),
+        (found.random_walks, "move slowly over time"),
+    ):
         if names := [name for name in names if name not in judged]:
             lines.append(f"Columns that {verb} are not judged by their level: {_listed(names)}.")
     return lines

@@ -149,7 +149,7 @@ class UpdateDataModule(PairedDataModule):
         self.notes += parsed_table.notes
         if earlier.context and earlier.context.lacks_entities:
             self.notes.append(
-                f"The earlier model has no readable {ENTITIES}, so this one knows no entity's habits."
+                f"The earlier model has no readable {ENTITIES}, so this one knows nothing of earlier entities."
             )
         parsed_columns = parsed_table.parsed_columns
         rows = table_splits.without_duplicates(parsed_table, chunk, parsed_table.readable)

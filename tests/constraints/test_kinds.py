@@ -237,7 +237,9 @@ def test_all_five_commands_find_keep_and_cite_it(cli, case):
     scored = pd.read_csv("scored.csv").iloc[row]
     if case in ROW_WISE:
         assert scored["is_anomaly"] and isinstance(scored["expected"], str)
-        assert f"breaks {case.rule}" in scored["expected"] or "never negative" in scored["expected"]
+        assert (
+            f"breaks {case.rule}" in scored["expected"] or "never the earlier" in scored["expected"]
+        )
     else:
         assert case.rule.replace(" is unique", " was unique") in said
 

@@ -139,7 +139,8 @@ def _moved(
     size = float(np.ptp(profile.gaps(before, now)))
     if size <= max(limit, profile.LEAST):
         return None
-    return size, *_of_number(quantiles, before, now, values)
+    unit = variable.shown_unit[0]
+    return size, *_of_number([each / unit for each in quantiles], before, now, values / unit)
 
 
 def _is_constant(model: FittedModel, index: int) -> bool:
@@ -164,7 +165,9 @@ def by_column(model: FittedModel, reader: Reader) -> list[Drift]:
         if moved := _moved(model, index, values, reader.sampled[name]):
             size, change, words = moved
             subject = (
-                f"{name}, in seconds since {schema.anchor}," if variable.part == "since" else name
+                f"{name}, in {variable.shown_unit[1]} since {schema.anchor},"
+                if variable.part == "since"
+                else name
             )
             excused = (
                 _is_constant(model, index) and float(size) > 0.5 and len(values) >= BURYING_ROWS

@@ -27,7 +27,7 @@ from ddde.tasks.score.row_scorer import RowScorer
 AS_A_WHOLE = "the row is unusual as a whole"
 # For each cause in a row's context, its name in a report and what was expected.
 IN_CONTEXT = {
-    "baseline": ("against habit", "{usual} (usual for this {entity})"),
+    "baseline": ("unlike its own past", "{usual} (usual for this {entity})"),
     "new": ("unknown entity", "a known {entity} (unseen category found)"),
     "higher": ("too high", "{usual} at this time (it is {value}: its level has shifted up)"),
     "lower": ("too low", "{usual} at this time (it is {value}: its level has shifted down)"),
@@ -69,7 +69,9 @@ def _novelty(variable: Variable, value: float) -> str:
     if isinstance(variable, Number):
         negative = variable.negative_below is not None and value < variable.negative_below
         if not negative and not (variable.whole and value % 1):
-            return "far beyond all its drift"
+            return "over twenty times its range away"
+        if negative and variable.part == "since":
+            return "never the earlier of the two before"
         return "never negative before" if negative else "always a whole number before"
     many_levels = isinstance(variable, Category) and value == UNSEEN and len(variable.levels) > 1
     return "unseen category found" if many_levels else "this constant has changed"

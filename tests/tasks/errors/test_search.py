@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ddde
+from ddde import examples
 from ddde.api import checking
 from ddde.benchmarks import corruption
 from ddde.schema.inference import Hints
@@ -250,3 +251,12 @@ def test_a_garbled_number_gets_a_suggestion_that_fits_its_cell():
     rows.loc[:2, "score"] = "9x%", "89x", "x00%"
     found = ddde.check(rows.assign(size=rng.normal(size=300)), random_state=0).set_index("row")
     assert found.loc[[0, 1, 2], "suggestion"].tolist() == pytest.approx([0.97, 0.89, 1.0])
+
+
+def test_every_error_of_the_example_is_found_even_a_key_that_repeats_the_one_before():
+    rows = examples.spoiled(examples.orders(600, "2025-03-03", 91, 10_000, seed=0))
+    found = ddde.check(rows, random_state=0).query("probability > 0.5")
+    wrong = {(10, "weight"), (20, "total"), (30, "country"), (40, "delivered"), (50, "order_id")}
+    assert {
+        cell for cell in zip(found["row"], found["column"], strict=True) if cell[0] > 2
+    } == wrong

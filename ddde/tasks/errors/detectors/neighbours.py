@@ -8,13 +8,14 @@ A wrong value is taken to follow the marginal, which makes 1 / L the Bayes facto
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
 from ddde import priors
 from ddde.arrays import Array
+from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.records import Records
 from ddde.structure.neighbours import (
     Features,
@@ -185,7 +186,20 @@ class NeighbourDetector(ErrorDetector):
                     rows[places] - block.start, unknown[:, block.usable[column]]
                 )
                 factors[places, column] = -log_lifts
+        # The row that has the same key is the trouble with a reused one, and cannot vouch for it.
+        for column, is_reused in self._reused_keys:
+            factors[is_reused[rows], column] = 0
         return factors
+
+    @cached_property
+    def _reused_keys(self) -> list[tuple[int, Array]]:
+        inspection = self.inspection
+        keys = (each for each in inspection.constraints if isinstance(each, UniqueKey))
+        return [
+            (inspection.columns_of(key.target)[0], key.violations(inspection.records))
+            for key in keys
+            if self.is_used
+        ]
 
     def _reason(self, finding: Finding, usual: tuple[object, ...]) -> str:
         table = self.table

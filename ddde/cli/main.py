@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -23,7 +24,14 @@ def _on_device(options: Namespace) -> AbstractContextManager[Any]:
     return devices.using(options.device, partial(print, file=sys.stderr))
 
 
+def _share_cores() -> None:
+    """Let an idle OpenMP thread sleep soon. By default it spins, which slows two commands on the same cores fifty-fold."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
 def main(args: Sequence[str] | None = None) -> int:
+    _share_cores()
     for stream in (sys.stdout, sys.stderr):
         # A column's name must not stop a command under an ASCII locale.
         if isinstance(stream, io.TextIOWrapper):

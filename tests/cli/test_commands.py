@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -216,3 +217,20 @@ def test_version_needs_no_torch():
     )
     assert result.stdout.strip() == f"ddde {ddde.__version__}"
     assert "torch" not in result.stderr
+
+
+def test_idle_threads_sleep_unless_the_user_has_chosen(cli, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"OMP_WAIT_POLICY": "active"})
+    cli("score", "no-model", "no.csv", fails=True)
+    assert "GOMP_SPINCOUNT" not in os.environ
+    os.environ.clear()
+    cli("score", "no-model", "no.csv", fails=True)
+    assert os.environ["GOMP_SPINCOUNT"] == "1000"
+
+
+def test_the_example_never_writes_among_other_files(cli, tmp_path):
+    cli("example")
+    assert len(pd.read_csv("example/orders.csv")) == 1500
+    (tmp_path / "example/orders.csv").write_text("mine")
+    assert "not an empty folder" in cli("example", fails=True)
+    assert (tmp_path / "example/orders.csv").read_text() == "mine"

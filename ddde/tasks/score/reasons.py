@@ -71,7 +71,7 @@ def _novelty(variable: Variable, value: float) -> str:
         if not negative and not (variable.whole and value % 1):
             return "over twenty times its range away"
         if negative and variable.part == "since":
-            return "never the earlier of the two before"
+            return "the two were never in this order before"
         return "never negative before" if negative else "always a whole number before"
     many_levels = isinstance(variable, Category) and value == UNSEEN and len(variable.levels) > 1
     return "unseen category found" if many_levels else "this constant has changed"

@@ -5,7 +5,7 @@ BIN := .venv/bin
 COMPOSE := docker compose -f docker/compose.yaml
 OFFLINE := WANDB_MODE=offline WANDB_ERROR_REPORTING=false
 
-.PHONY: help install train test test-slow lint docker-build docker-train
+.PHONY: help install train test test-slow lint docs docker-build docker-train
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ lint: .venv/installed-dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed ## Rewrite the command reference
+	COLUMNS=110 $(BIN)/python -m ddde.cli.reference > docs/commands.md
 
 docker-build: ## Build the image
 	$(COMPOSE) build

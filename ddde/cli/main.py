@@ -25,7 +25,7 @@ def _on_device(options: Namespace) -> AbstractContextManager[Any]:
 
 
 def _share_cores() -> None:
-    """Let an idle OpenMP thread sleep soon. By default it spins, which slows two commands on the same cores fifty-fold."""
+    """Let idle OpenMP threads sleep soon. Spinning ones make commands that share cores many times slower."""
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 

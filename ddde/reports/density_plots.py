@@ -13,7 +13,6 @@ from ddde.arrays import Array
 from ddde.model.fitted import FittedModel
 from ddde.reports.figures import grid, literal
 from ddde.schema.schema import Schema
-from ddde.schema.time_features import handy_unit
 from ddde.schema.variables import Category, Constant, Number, Variable
 from ddde.tasks.sampling.sampler import Sampler
 
@@ -46,7 +45,7 @@ def label_axis(axis: Any, variable: Variable) -> None:
     """Name an axis, and show a distance in time in days, hours or minutes."""
     name = literal(variable.column)
     if isinstance(variable, Number) and variable.part == "since":
-        size, unit = handy_unit(max(variable.high, -variable.low))
+        size, unit = variable.shown_unit
         ticks = MaxNLocator(5).tick_values(variable.low / size, variable.high / size)
         axis.set_major_locator(FixedLocator([tick * size for tick in ticks]))
         axis.set_major_formatter(lambda seconds, _: f"{seconds / size:g}")

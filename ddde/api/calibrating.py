@@ -3,7 +3,6 @@
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.errors import counted
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import DEFAULT_RATE, Calibration, ContextCalibration
 from ddde.model.fitted import FittedModel
@@ -34,8 +33,8 @@ def _row_scores(model: FittedModel, data: PairedDataModule) -> Array:
         if 0 < wrong.sum() <= MOST_ERRORS * len(wrong):
             scores = np.where(wrong, np.median(scores), scores)
             model.notes.append(
-                f"The threshold leaves out {counted(int(wrong.sum()), 'calibration row')} of {len(wrong):,} "
-                "with a cell that is likely wrong. ddde check lists such cells."
+                f"In {wrong.sum():,} of the {len(wrong):,} calibration rows a cell is likely wrong, so they "
+                "were not allowed to raise the threshold. ddde check lists such cells."
             )
     return scores
 

@@ -18,6 +18,7 @@ from ddde.schema.columns import NumericColumn
 from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
+from ddde.structure import messages
 from ddde.tasks.sampling import conditions
 from ddde.tasks.sampling.completion import completions
 from ddde.tasks.sampling.sampler import Sampler
@@ -81,6 +82,7 @@ def sample(options: Namespace) -> None:
 
     output.write(map(noted, _drawn(model, options)), options.out)
     lines = _unkept_rules(model, Table.of(first[0])) if model.rules else []
+    lines += messages.withheld(model.schema)
     what = counted(sum(sizes), "row") + ("" if model.images is None else " of image features")
     lines.append(f"Wrote {what} to {options.out or 'standard output'}")
     if options.report:

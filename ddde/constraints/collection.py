@@ -166,13 +166,12 @@ class ConstraintSet:
         lines = []
         for constraint in (*self.computing, *others):
             share = f", in {min(constraint.compliance, 0.999):.1%} of rows"
-            lines.append(
-                constraint.describe(records) + (share if constraint.compliance < 1 else "")
-            )
+            rule = constraint.describe(records) + (share if constraint.compliance < 1 else "")
+            lines.append(f"Rule: {rule}.")
         described = (each.describe() for each in self.marginals if each.field not in computed)
-        lines += filter(None, described)
-        more = [f"... and {len(lines) - SHOWN} more rules."] if len(lines) > SHOWN else []
-        return [*(f"Rule: {line}." for line in lines[:SHOWN]), *more]
+        lines += [f"Pattern: {each}." for each in described if each]
+        more = [f"... and {len(lines) - SHOWN} more."] if len(lines) > SHOWN else []
+        return [*lines[:SHOWN], *more]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,12 +1,16 @@
 """Reading Excel and ODS workbooks."""
 
 import io
+import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import time
 from typing import Any
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
+from xlsxwriter.utility import xl_rowcol_to_cell
 
 from ddde.errors import InputError, counted
 from ddde.io.arrow import check_width, distinct, name_key, text_of
@@ -22,7 +26,29 @@ def _grid(rows: list[list[Any]]) -> Grid:
     )
 
 
-def _sheet(book: CalamineWorkbook, name: str) -> list[list[Any]]:
+def _check_early_dates(content: bytes, name: str, rows: list[list[Any]]) -> None:
+    """Refuse dates that are stored as negative numbers, which the reader takes for midnight.
+
+    Excel shows no such date, and the libraries that write them disagree by a day on what they mean.
+    """
+    midnights: set[bytes] = set()
+    for column, cells in enumerate(zip(*rows, strict=True)):
+        times = {row: cell for row, cell in enumerate(cells) if isinstance(cell, time)}
+        if {*times.values()} == {time()}:
+            midnights.update(xl_rowcol_to_cell(row, column).encode() for row in times)
+    if not midnights or not zipfile.is_zipfile(io.BytesIO(content)):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as parts:
+        for part in (each for each in parts.namelist() if each.startswith("xl/worksheets/")):
+            negative = re.findall(rb'<c r="(\w+)"[^>]*><v>-', parts.read(part))
+            if found := next((cell for cell in negative if cell in midnights), None):
+                raise InputError(
+                    f"Cell {found.decode()} of sheet {name!r} holds a date before 1900 or a negative "
+                    "time, which a workbook cannot store. Write that column as text, or save as CSV."
+                )
+
+
+def _sheet(book: CalamineWorkbook, name: str, content: bytes) -> list[list[Any]]:
     """Read a sheet from row 1, so that rows keep their numbers, and from the first column in use."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
 
@@ -31,7 +57,9 @@ def _sheet(book: CalamineWorkbook, name: str) -> list[list[Any]]:
         return int(cell) if whole else None if cell == "" else cell
 
     left = sheet.start[1] if sheet.start else 0
-    return [list(map(typed, row[left:])) for row in sheet.to_python(skip_empty_area=False)]
+    rows = sheet.to_python(skip_empty_area=False)
+    _check_early_dates(content, name, rows)
+    return [list(map(typed, row[left:])) for row in rows]
 
 
 def _keys(grid: Grid) -> list[str]:
@@ -46,11 +74,12 @@ def _named(grid: Grid) -> list[str]:
 def read(file: File) -> Iterator[pa.Table]:
     """The named sheet, or the largest together with every other of the same columns."""
     with file.open() as stream:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
+        content = stream.read()
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     if file.sheet is not None and file.sheet not in book.sheet_names:
         raise InputError(f"There is no sheet {file.sheet!r}; it has {', '.join(book.sheet_names)}.")
     shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-    sheets = {name: _sheet(book, name) for name in ([file.sheet] if file.sheet else shown)}
+    sheets = {name: _sheet(book, name, content) for name in ([file.sheet] if file.sheet else shown)}
     grids = {}
     for name, rows in sheets.items():
         # A sheet may hold no table at all.

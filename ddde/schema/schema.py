@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
+from ddde.errors import counted
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import (
     BooleanColumn,
@@ -216,19 +217,20 @@ class Schema:
             note = notes[variable.column]
             if variable.part != "value":
                 note.append(variable.part.replace("since", f"time since {self.anchor}"))
-            elif isinstance(variable, Category) and len(variable.levels) > 1:
-                note.append(f"{len(variable.levels)} levels")
+            elif isinstance(variable, Category) and self.kinds[variable.column] != "constant":
+                note.append(counted(len({*variable.levels} - {""}), "level"))
+                note += ["blanks"] * ("" in variable.levels)
             elif isinstance(variable, Number):
                 unit = getattr(self.by_name[variable.column], "unit", None) or ""
-                note.append(f"{variable.low:.6g} to {variable.high:.6g} {unit}".rstrip())
+                note.append(f"mostly {variable.low:.6g} to {variable.high:.6g} {unit}".rstrip())
                 note += ["blanks" if atom is None else f"often {atom:g}" for atom in variable.atoms]
         for column in self.columns:
             if day := getattr(column, "day", None):
                 notes[day].append(f"the date of {column.name}")
         if self.structure and self.structure.entity:
-            notes[self.structure.entity].append("the entity")
+            notes[self.structure.entity].append("groups the rows")
         rows = [
-            (name, kind, ", ".join(notes[name]) or ("" if kind == "constant" else "passes through"))
+            (name, kind, ", ".join(notes[name]) or ("" if kind == "constant" else "not modelled"))
             for name, kind in self.kinds.items()
         ]
         return pd.DataFrame(rows, columns=["column", "kind", "modelled as"])

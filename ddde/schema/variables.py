@@ -16,6 +16,7 @@ from ddde.resolution import MAX_PLACES
 from ddde.schema.time_features import handy_unit
 
 NOVEL = 1e-6
+OPEN = 0.1
 UNSEEN = -1
 
 
@@ -75,6 +76,11 @@ class Category(Variable):
     levels: list[str] = field(default_factory=list)
     labels: list[Any] = field(default_factory=list)
     unseen: float = NOVEL
+
+    @property
+    def is_open(self) -> bool:
+        """Whether so many rows have a level that is not held that one more is no surprise."""
+        return self.unseen >= OPEN
 
     def features(self, start: int) -> list[dict[str, Any]]:
         return [{"levels": len(self.levels)}] if len(self.levels) > 1 else []

@@ -1,6 +1,8 @@
 """What ``fit`` says that it found in the training data, and did about it."""
 
+from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
+from ddde.schema.variables import Category
 
 SHOWN = 8
 
@@ -10,10 +12,34 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:SHOWN])) + more
 
 
+def withheld(schema: Schema) -> list[str]:
+    """Name the categorical columns of which the model lacks a large share, which no drawn row will have."""
+    found = schema.structure
+    shares = [
+        f"{each.unseen:.0%} in {each.column!r}"
+        for each in schema.variables
+        if isinstance(each, Category)
+        and each.is_open
+        and not (found and each.column in found.arrivals)
+    ]
+    if not shares:
+        return []
+    note = (
+        "The model holds no category that fewer than five individuals share, so it cannot draw or "
+        f"recognise those of this share of the rows: {', '.join(shares[:SHOWN])}."
+    )
+    if found and found.entity and schema.kinds[found.entity] == "id":
+        note += (
+            f" An individual is one value of {found.entity!r}. If those need no privacy, "
+            f"fit with --kind '{found.entity}=category'."
+        )
+    return [note]
+
+
 def notes(found: Structure, calibrates: bool) -> list[str]:
     by = f"by {_listed(list(found.clock))}" if found.clock else "as the file has them"
     later = f"the latest rows, {by}"
-    others = f"values of {found.entity!r} that were kept out of the fit"
+    others = f"the rows of some values of {found.entity!r}, which were held out"
     rows = {"later": later, "entities": others, "both": f"{later}, and on {others}"}.get(
         found.split
     )
@@ -27,7 +53,8 @@ def notes(found: Structure, calibrates: bool) -> list[str]:
             else "not an anomaly"
         )
         lines.append(
-            f"A known {found.entity!r} is also judged against its own earlier rows; a new one is {new}."
+            f"Rows with the same {found.entity!r} are taken for one entity's, and are also judged "
+            f"against its earlier rows. A new entity is {new}."
         )
     if found.series is not None:
         each = f" for each {_listed(found.series)}" if found.series else ""

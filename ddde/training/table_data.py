@@ -208,6 +208,7 @@ class TableDataModule(PairedDataModule):
         train, validation = self.split(
             schema, rows, values[held_out], rng, entities, owners[fitted] if anonymous else None
         )
+        self.notes += messages.withheld(schema) if anonymous else []
         self.notes += self.constraints.lines(Records.of(schema, values[:0]))
         apart = np.append(fitted[validation], held_out)
         if dataset:

@@ -3,11 +3,13 @@
 import gzip
 import io
 import sys
+from datetime import date, time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xlsxwriter
 
 from ddde.errors import InputError
 from ddde.io import tables
@@ -320,3 +322,14 @@ def test_a_small_table_never_replaces_a_larger_one_above_it():
     second = "office,place,by,staff,guests,nights,cost\nNorth,Lyon,air,2,0,1,310\n"
     with pytest.raises(InputError, match=r"several tables.*office, club, purpose"):
         read(first + ",,,,,,\n" + second + "South,Graz,rail,1,1,3,420\n")
+
+
+def test_dates_that_a_workbook_cannot_store_are_refused_and_midnight_is_not():
+    with xlsxwriter.Workbook("book.xlsx", {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, first in (("early", date(1887, 5, 12)), ("zero", time())):
+            book.add_worksheet(name).write_column(
+                0, 0 if name == "early" else 1, [name, first, date(1950, 1, 2)]
+            )
+    with pytest.raises(InputError, match="Cell A2 of sheet 'early' holds a date before 1900"):
+        frame_of(tables.open_table(Path("book.xlsx"), sheet="early"))
+    assert len(frame_of(tables.open_table(Path("book.xlsx"), sheet="zero"))) == 2

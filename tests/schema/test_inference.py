@@ -230,7 +230,7 @@ def test_only_distances_that_keep_pace_are_modelled():
         "time since start",
         "hour, weekday",
         "time since start",
-        "passes through",
+        "not modelled",
     ]
 
 

@@ -12,6 +12,7 @@ from ddde.constraints.base import LEAST_COMPLIANCE, MIN_ROWS, Constraint, SqlNot
 from ddde.constraints.records import UNKNOWN, Records
 from ddde.resolution import MAX_PLACES, robust_scale
 from ddde.schema.quantiles import COMMON, Quantiles
+from ddde.schema.time_features import handy_unit
 
 MAX_NUMBERS = 200
 MAX_TERMS = 12
@@ -241,4 +242,10 @@ class Formula(Constraint):
         return text.removeprefix("+ ")
 
     def describe(self, records: Records) -> str:
+        term, *others = self.fields[1:]
+        if self.product and not others and term not in records.schema.by_name and self.weights[0]:
+            # A span of time is held in seconds, so this factor is a change of unit.
+            size, unit = handy_unit(2.5 / self.weights[0])
+            if np.isclose(size * self.weights[0], 1, rtol=1e-3):
+                return f"{self.target} = {term}, in {unit}"
         return f"{self.target} = {self._right_side(self.fields[1:], 'x')}"

@@ -208,6 +208,6 @@ class Review:
         unmatched = len(self.decisions) - len({*map(id, self.cells.values())})
         gone = f" {counted(unmatched, 'verdict')} did not apply: the cell has changed or gone, or has a twin."
         return [
-            f"By earlier verdicts, right: {counted(right, 'cell')}; wrong: {len(self.values):,}."
+            f"The verdicts mark {counted(right, 'cell')} right and {len(self.values):,} wrong."
             + gone * bool(unmatched)
         ]

@@ -126,12 +126,13 @@ class CheckResult:
             f"Checked {counted(size, 'cell')}: {len(found):,} suspect, "
             f"{self.likely:,} of them more likely wrong than not."
         ]
-        causes = Counter((self.cells.names[f.column], f.proposal.cause) for f in found).most_common(
-            5
-        )
+        tally = Counter((self.cells.names[each.column], each.proposal.cause) for each in found)
+        causes = tally.most_common(5)
+        rest = len(found) - sum(count for _, count in causes)
         return [
             *lines,
             *(f"  {count:,} in {name!r}: {cause}" for (name, cause), count in causes),
+            *([f"  {rest:,} of other kinds"] if rest else []),
             *self.notes,
         ]
 

@@ -90,8 +90,12 @@ class FillJob:
         empty = pa.table([pa.nulls(len(table))] * table.num_columns, table.column_names)
         for name in self.open:
             if name in probabilities:
+                shares = probabilities[name].reindex(range(len(table))).round(4)
+                has_commas = any(
+                    getattr(each, "decimal", None) == "," for each in self.reader.columns
+                )
                 added[f"{name}_probability"] = (
-                    probabilities[name].reindex(range(len(table))).round(4)
+                    shares.astype("str").str.replace(".", ",") if has_commas else shares
                 )
             for side, values in zip(("low", "high"), bounds.get(name, ()), strict=False):
                 column = written(self.reader, name, values, empty)

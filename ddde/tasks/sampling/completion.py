@@ -113,7 +113,7 @@ def completions(
     if not any(name in own for name in next(iter(table.batches())).column_names):
         listed = ", ".join([*schema.by_name][:20])
         raise InputError(f"The given rows have none of the model's columns: {listed}.")
-    writer = Writer(schema, int(rng.integers(2**31)))
+    writer = Writer(schema, sampler.constraints, int(rng.integers(2**31)))
     done = 0
     for chunk, parsed_columns in reader.parsed_chunks():
         given = schema.values(parsed_columns)

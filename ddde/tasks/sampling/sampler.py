@@ -284,7 +284,7 @@ class Sampler:
         if count < 1:
             raise InputError(f"The number of samples must be at least 1, not {count}.")
         conditions = Conditions.of(self.schema, self.constraints.marginals, where)
-        writer = Writer(self.schema, int(rng.integers(2**31)), typed)
+        writer = Writer(self.schema, self.constraints, int(rng.integers(2**31)), typed)
         for start in range(0, count, CHUNK_ROWS):
             rows = self.rows(min(CHUNK_ROWS, count - start), rng, conditions)
             fixed = np.zeros((len(rows), self.width), bool)

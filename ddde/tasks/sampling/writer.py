@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.arrays import Array
+from ddde.constraints.collection import ConstraintSet
+from ddde.constraints.kinds.presence import Presence
 from ddde.constraints.records import Records
 from ddde.schema.columns import Column, DatetimeColumn
 from ddde.schema.notation import date_format
@@ -22,6 +24,7 @@ class Writer:
     """``seed`` decides the ids, which stay distinct over the chunks of one draw."""
 
     schema: Schema
+    constraints: ConstraintSet
     seed: int
     typed: bool = False
 
@@ -65,6 +68,23 @@ class Writer:
                 found = cast.to_pandas(types_mapper=(lambda _: pd.Int64Dtype()) if whole else None)
         return found.astype("category") if source.listed else found
 
+    def _lacks_id(self, name: str, records: Records, rng: np.random.Generator) -> Array:
+        """Choose the rows without this id: those to which it does not apply, and others up to its usual share."""
+        conditions = [
+            each
+            for each in self.constraints
+            if isinstance(each, Presence)
+            and each.target == name
+            and each.fields[1] in records.arrays
+        ]
+        applies = np.ones(len(records), bool)
+        for each in conditions:
+            applies &= ~np.isnan(each.solve(records, name))
+        if any(each.exact for each in conditions) or not applies.any():
+            return ~applies
+        present = (1 - self._source_format(name).missing_share) / applies.mean()
+        return np.asarray(~applies | (rng.random(len(records)) < 1 - present))
+
     def frame(self, records: Records, first: int, rng: np.random.Generator) -> pd.DataFrame:
         """Return the rows as cells. ``first`` is the first row's number in the draw."""
         schema = self.schema
@@ -86,7 +106,7 @@ class Writer:
                 made = source.ids.made(first + np.arange(count), self.seed + place)
                 if prefixes := source.prefixes:
                     made = prefixes.drawn(records.keys(prefixes.source), rng) + made
-                columns[column.name] = made.mask(rng.random(count) < source.missing_share)
+                columns[column.name] = made.mask(self._lacks_id(column.name, records, rng))
             if column.kind not in ("text", "ignore"):
                 columns[column.name] = self._typed(column, columns[column.name])
         return pd.DataFrame(columns, index=pd.RangeIndex(count))

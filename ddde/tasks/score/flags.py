@@ -13,9 +13,10 @@ from ddde.io.tables import Chunk
 from ddde.model.calibration import DEFAULT_RATE, discovery_threshold
 from ddde.model.fitted import FittedModel
 from ddde.model.manifest import ENTITIES
+from ddde.schema.variables import OPEN
 from ddde.structure.context_score import CAUSES
 from ddde.tasks.score import drift
-from ddde.tasks.score.reasons import by_rule, explain, in_context
+from ddde.tasks.score.reasons import AS_A_WHOLE, by_rule, explain, in_context
 from ddde.tasks.score.row_scorer import RowScorer, ScoredChunk
 
 
@@ -68,7 +69,7 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
     flagged[[*broken]] = True
     reasons = np.full((2, len(values)), None)
     if model.images is None:
-        novel = model.schema.encode(values).novelty.any(1)
+        novel = (model.schema.encode(values).novelty > -np.log(OPEN)).any(1)
         odd = flagged | novel
         if (evidence := scored.evidence) is not None:
             told = by_context & ((flagged & ~novel) | (evidence.cause == CAUSES.index("new")))
@@ -78,6 +79,7 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
             reasons[:, odd] = explain(
                 scorer, Chunk(scored.chunk.cells.filter(odd), scored.chunk.rows[odd])
             )
+            reasons[:, ~flagged & (reasons[1] == AS_A_WHOLE)] = None
     for place, rules in broken.items():
         reasons[:, place] = by_rule(scorer, rules[0], *reasons[:, place])
     columns = {model.density_column: log_density, "score": score, "p_value": p_value}

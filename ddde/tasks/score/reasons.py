@@ -13,7 +13,7 @@ from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.schema.columns import Column, NumericColumn
 from ddde.schema.reader import Reader
-from ddde.schema.variables import UNSEEN, Category, Number, Variable
+from ddde.schema.variables import NOVEL, UNSEEN, Category, Number, Variable
 from ddde.structure.context_score import CAUSES, Evidence
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.detectors import unreadable
@@ -73,8 +73,10 @@ def _novelty(variable: Variable, value: float) -> str:
         if negative and variable.part == "since":
             return "the two were never in this order before"
         return "never negative before" if negative else "always a whole number before"
-    many_levels = isinstance(variable, Category) and value == UNSEEN and len(variable.levels) > 1
-    return "unseen category found" if many_levels else "this constant has changed"
+    varied = isinstance(variable, Category) and (
+        len(variable.levels) > 1 or variable.unseen > NOVEL
+    )
+    return "unseen category found" if varied and value == UNSEEN else "this constant has changed"
 
 
 def _number(column: Column, value: float) -> str:

@@ -85,3 +85,30 @@ def test_calendar_columns_and_other_dates_agree_with_the_date():
     assert (drawn["paid"] - drawn["booked"]).dt.total_seconds().between(0, 1200).all()
     clock = fitted(shop(600).assign(start=times.strftime("%H:%M"))).sample(500)["start"]
     assert clock.str[:2].astype(int).between(8, 19).mean() > 0.95
+
+
+@pytest.mark.parametrize("share", [0.4, 1.0])
+def test_an_id_is_made_up_only_where_it_applies(share):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"state": rng.choice(["open", "paid"], 800), "sum": rng.normal(size=800)})
+    has_receipt = (rows["state"] == "paid") & (rng.random(800) < share)
+    rows["receipt_id"] = ("R" + (rows.index + 1000).astype("str")).where(has_receipt)
+    drawn = fitted(rows).sample(2000)
+    present = drawn["receipt_id"].notna().groupby(drawn["state"]).mean()
+    assert present["open"] == 0
+    assert present["paid"] == pytest.approx(share, abs=0.07)
+
+
+def test_categories_that_are_withheld_are_named_and_explain_no_normal_row(cli):
+    rng = np.random.default_rng(0)
+    patient = rng.integers(30, size=900)
+    ward = np.where(patient < 15, "general", "ward " + (patient % 5).astype(str).astype(object))
+    rows = pd.DataFrame(
+        {"patient_id": 7000 + patient, "ward": ward, "pulse": rng.normal(70, 5, 900)}
+    )
+    rows.to_csv("rows.csv", index=False)
+    assert "--kind 'patient_id=category'" in cli("fit", "rows.csv", "-o", "model", *BRIEF)
+    assert "% in 'ward'" in cli("sample", "model", "-o", "drawn.csv")
+    cli("score", "model", "rows.csv", "-o", "scored.csv")
+    scored = pd.read_csv("scored.csv")
+    assert scored["expected"][~scored["is_anomaly"]].isna().all()

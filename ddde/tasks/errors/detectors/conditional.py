@@ -218,7 +218,7 @@ class ConditionalDetector(ErrorDetector):
         words = self.table.vocabulary(finding.column)
         others = int(words.counts[words.codes[finding.row]]) - 1
         if value < 0 and self.inspection.model:
-            return f"the model has never seen {quoted}"
+            return f"the model does not know {quoted}, so it is new or very rare"
         return f"only {rows_have(others)} {quoted}" if others else f"no other row has {quoted}"
 
     def _seldom(self, finding: Finding, name: str, label: str) -> str:

@@ -134,11 +134,14 @@ class ConstraintDetector(ErrorDetector):
         written = table.written(value, finding.column)
         if support:
             key = self.inspection.columns_of(constraint.fields[-1])[0]
-            noun = "other row" if constraint.spans_rows else "row"
-            rows = rows_have(
-                support, noun, f" with {table.columns[key].name} {table.quoted(row, key)}"
-            )
-            return f"{rows} {name} {written}; this one has {here}"
+            which = f" with {table.columns[key].name} {table.quoted(row, key)}"
+            words = table.vocabulary(key)
+            others = int(words.counts[words.codes[row]]) - 1
+            if constraint.spans_rows and support < others:
+                rows = f"of {others:,} other rows{which}, {support:,} {'has' if support == 1 else 'have'}"
+            else:
+                rows = rows_have(support, "other row" if constraint.spans_rows else "row", which)
+            return f"{rows} {name} {written}; here it is {here}"
         rule = constraint.describe(self.records)
         rule = f"{'it breaks' if finding.violated else 'other rows keep'} the rule that {rule}"
         if value is None:

@@ -180,7 +180,7 @@ class ColumnPool:
         """Return the value that is more likely than not by the two sources together, or NaN."""
         distinct, codes = np.unique(self.truth[:, 0], return_inverse=True)
         shares = weights @ sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-        candidates = np.array([distinct[shares.argmax(1)], distribution.best_guess()])
+        candidates = np.array([distinct[shares.argmax(1).ravel()], distribution.best_guess()])
         places = np.searchsorted(distinct, candidates).clip(max=len(distinct) - 1)
         near = np.array([shares[np.arange(len(own)), own] for own in places]) * (
             distinct[places] == candidates

@@ -40,7 +40,7 @@ def test_fill_writes_cells_as_the_file_does(cli, detector):
     assert (out["kind"][1], out["tip"][1], out["amount"][2]) == ("groceries", "0,00", "610,00 €")
     assert out.loc[0, ["amount_low", "amount", "amount_high"]].str.fullmatch(r"\d{3},\d\d €").all()
     assert out["amount_low"][0] < out["amount"][0] < out["amount_high"][0]
-    assert float(out["kind_probability"][1]) > 0.95
+    assert "0,95" < out["kind_probability"][1] <= "1,0"
     assert out["filled"][0].startswith("paid; amount; items")
 
 
@@ -131,12 +131,3 @@ def test_a_gap_in_a_smooth_series_is_filled_from_the_rows_around_it(cli):
     table.assign(level=table["level"].mask(table.index % 25 == 12)).to_csv("in.csv", index=False)
     cli("fill", "in.csv", "-o", "out.csv")
     assert (pd.read_csv("out.csv")["level"] - level).abs().max() < 0.1
-
-
-def test_a_probability_has_the_files_decimal_mark(cli):
-    rows = pd.DataFrame({"kind": ["small", "large"] * 100, "size": np.tile([1.25, 7.5], 100)})
-    rows["size"] += np.random.default_rng(0).normal(0, 0.1, 200).round(2)
-    rows.loc[0, "kind"] = None
-    rows.round(2).to_csv("in.csv", sep=";", decimal=",", index=False)
-    cli("fill", "in.csv", "--interval=0.9", "-o", "out.csv")
-    assert pd.read_csv("out.csv", sep=";", decimal=",")["kind_probability"][0] > 0.8

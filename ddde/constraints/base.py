@@ -44,6 +44,8 @@ class SqlNotation(Protocol):
 
     def value(self, name: str, value: float) -> str: ...
 
+    def is_rounded(self, name: str) -> bool: ...
+
 
 @dataclass
 class Constraint:

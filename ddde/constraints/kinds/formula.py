@@ -222,7 +222,7 @@ class Formula(Constraint):
             return []
         target, *terms = map(sql.name, self.fields)
         right = self._right_side(terms, "*")
-        if not self.product and self.tolerance >= 10.0**-MAX_PLACES:
+        if not self.product and all(map(sql.is_rounded, self.fields)):
             return [f"{target} = {right}"]
         if self._grid:
             return [f"{target} = round({right}, {round(-np.log10(self._grid))})"]

@@ -40,6 +40,11 @@ class Notation:
     def name(self, name: str) -> str:
         return quoted_name(name)
 
+    def is_rounded(self, name: str) -> bool:
+        """Say whether a number is recorded to a fixed decimal, so that sums of it are exact."""
+        variable = self.records.variable(name)
+        return isinstance(variable, Number) and bool(variable.whole or variable.grid)
+
     def value(self, name: str, value: float) -> str:
         variable = self.records.variable(name)
         if isinstance(variable, Category):

@@ -71,3 +71,13 @@ def test_a_model_has_rules_too_and_shows_them_in_a_notebook(cli):
     assert cli("rules", "model") == detector.rules_.text
     page = detector._repr_mimebundle_()["text/html"]
     assert "booked &lt;= paid" in page and "&lt;i&gt;kind" in page and "<i>kind" not in page
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_sum_of_unrounded_numbers_is_written_with_its_tolerance(cli, order):
+    height = np.random.default_rng(0).integers(400, 530, 403)
+    rows = pd.DataFrame({"height": height, "centred": height - height.mean()}).iloc[:, ::order]
+    assert written(cli, rows)["rules"]
+    assert breaking(rows, "rules.yaml") == []
+    rows.loc[7, "height"] += 1
+    assert breaking(rows, "rules.yaml")

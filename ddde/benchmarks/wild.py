@@ -59,7 +59,8 @@ def _text(path: Path) -> pd.DataFrame:
 
 def _cells(path: Path) -> pd.DataFrame:
     """Read a file in any dialect as the commands do, with each number in one form."""
-    cells = pa.concat_tables(open_table(path).batches()).to_pandas().astype("str").fillna("")
+    table = open_table(path)
+    cells = pa.concat_tables(table.batches()).to_pandas().astype("str").fillna("")
     return cells.apply(lambda column: column.str.replace(r"\.0$", "", regex=True))
 
 

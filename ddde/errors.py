@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Bad data, arguments or files. The command line prints its message alone, on one line."""
 
 
+class NoRowsError(InputError):
+    """A table that has nothing below its header."""
+
+
 @contextmanager
 def as_input_error() -> Iterator[None]:
     """Turn the failure of a library's check of a user's input into an ``InputError``."""

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from python_calamine import CalamineError
 
 from ddde.arrays import Array
-from ddde.errors import InputError
+from ddde.errors import InputError, NoRowsError
 from ddde.io import formats, parquet, workbooks
 from ddde.io.arrow import check_width, distinct, is_text
 from ddde.io.locations import is_url
@@ -126,6 +126,8 @@ def _blaming(path: Path) -> Iterator[None]:
     name = "Standard input" if str(path) == STANDARD_INPUT else path
     try:
         yield
+    except NoRowsError as error:
+        raise NoRowsError(f"{name}: {error}") from error
     except UnicodeError as error:
         raise InputError(f"{name}: {error}. Name its encoding, as in --encoding cp1252.") from error
     except BAD_FILE as error:
@@ -149,7 +151,7 @@ def _spooled(batches: Iterable[pa.Table], source: File) -> Table:
         writer.write_table(tidy)
         rows += len(tidy)
     if writer is None or not rows:
-        raise InputError("There are no rows.")
+        raise NoRowsError("There are no rows.")
     writer.close()
     stored = pa.ipc.open_file(file)
     kept = [i for i in range(len(stored.schema)) if i not in empty]
@@ -197,7 +199,7 @@ def open_table(
         if file.path != path or reader not in (parquet.read, formats.numpy):
             return _spooled(reader(file), file)
         if next(reader(file), None) is None:
-            raise InputError("There are no rows.")
+            raise NoRowsError("There are no rows.")
 
     def batches() -> Iterator[pa.Table]:
         with _blaming(path):

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.arrays import Array
-from ddde.errors import InputError, counted
+from ddde.errors import InputError, NoRowsError, counted
 from ddde.io.arrow import as_text, from_frame, name_key
 from ddde.io.tables import open_table
 from ddde.schema.columns import NumericColumn
@@ -44,7 +44,11 @@ def _read_one(given: Any) -> Iterable[Decision]:
     is_path = isinstance(given, str | PathLike)
     name = str(given) if is_path else "The decisions"
     if is_path:
-        opened = open_table(Path(given))
+        try:
+            opened = open_table(Path(given))
+        except NoRowsError:
+            # It is the output of a check that found nothing.
+            return
         table = pa.concat_tables(opened.batches())
     elif (table := from_frame(given)) is None:
         raise InputError("decisions must be a path, or check's own frame with verdicts.")

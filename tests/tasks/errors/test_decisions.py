@@ -122,3 +122,10 @@ def test_verdicts_move_their_own_cause_and_column_most():
     error_rates.learn([(0, "typo", 0.2, True)] * 6 + [(2, "rare", 0.2, False)] * 6, findings)
     both, cause, column, dismissed, other = (each.probability for each in findings)
     assert both > cause > column > other > dismissed and both > 0.8 and np.isclose(other, 0.2)
+
+
+def test_the_findings_of_a_clean_week_are_no_decisions(cli):
+    loans(20).to_csv("rows.csv", index=False)
+    cli("check", "rows.csv", "-o", "none.csv")
+    assert pd.read_csv("none.csv").empty
+    assert "0 suspect" in cli("check", "rows.csv", "--decisions", "none.csv", "-o", "again.csv")

@@ -324,7 +324,8 @@ def test_a_network_rests_between_its_steps_and_when_done_unless_told_otherwise()
         data = TableDataModule("shop.csv")
         data.setup()
         module.prepare(data)
-        module.networks.density.stale_checks.fill_(stale)
+        density = module.networks.density
+        density.load_state_dict(density.state_dict() | {"stale_checks": torch.tensor(stale)})
         run.fit(module, data)
         [optimiser] = run.optimizers
         return [

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 # Public names load on first use, so that ``ddde --help`` needs no torch and scoring no Lightning.
 _HOMES = {

@@ -32,7 +32,7 @@ VIOLATION = {
     "formula": 0.3,
     "one-hot": 0.3,
     "stated": 0.3,
-    "stated formula": 0.3,
+    "stated dependency": 0.3,
     "functional dependency": 0.05,
     "constant ratio": 0.05,
     "inequality": 0.02,

@@ -20,12 +20,13 @@ from ddde.model import folder
 from ddde.model.fitted import FittedModel
 from ddde.schema import reader
 from ddde.schema.inference import Hints, ParsedTable
+from ddde.tasks.errors.breaches import with_breaches, withdraw_suggestions
 from ddde.tasks.errors.cell_table import CellTable
-from ddde.tasks.errors.decisions import Decision, Review, read_decisions
-from ddde.tasks.errors.detector import Suspect
+from ddde.tasks.errors.decisions import Decision, read_decisions
 from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.result import CheckResult
+from ddde.tasks.errors.review import Review
 from ddde.tasks.errors.search import Search, mask_malformed
 from ddde.training.data.options import FOR_CHECKING
 
@@ -47,24 +48,17 @@ def _whole(table: Table) -> Chunk:
     return table.sample(2**62, 0)[0]
 
 
-def _inspect_by_model(
-    table: Table, chunk: Chunk, model: FittedModel, hints: Hints
-) -> tuple[Inspection, list[Suspect]]:
-    conditional_model = model.conditional_model
-    cells = CellTable.read(chunk, reader.Reader(model.schema, table, hints.parse_options))
-    malformed = mask_malformed(cells)
+def _inspection_by_model(cells: CellTable, model: FittedModel) -> Inspection:
     values = model.schema.values(cells.parsed)
     constraints = model.constraints.with_stated(model.schema)
     return Inspection(
-        cells, model.schema, values, constraints, [conditional_model], model=model
-    ), malformed
+        cells, model.schema, values, constraints, [model.conditional_model], model=model
+    )
 
 
-def _inspect_by_itself(
-    parsed_table: ParsedTable, chunk: Chunk, rules: str, seed: int, progress: bool
-) -> tuple[Inspection, list[Suspect]]:
-    cells = CellTable.of(chunk, parsed_table.columns, parsed_table.parsed_columns)
-    malformed = mask_malformed(cells)
+def _inspection_by_itself(
+    cells: CellTable, parsed_table: ParsedTable, rules: str, seed: int, progress: bool
+) -> Inspection:
     parsed_table.parsed_columns = cells.parsed
     schema = parsed_table.any_schema(np.arange(len(cells)))
     values = schema.values(cells.parsed) if schema.variables else np.zeros((len(cells), 0))
@@ -76,26 +70,29 @@ def _inspect_by_itself(
 
         fitted = fit_folds(schema, values, FOLDS, seed, FOR_CHECKING, progress)
         inspection.fold, inspection.conditional_models = fitted
-    return inspection, malformed
+    return inspection
 
 
 def _under_rules(
     audit: Any, inspection: Inspection, findings: list[Finding], review: Review
 ) -> CheckResult:
-    from ddde.tasks.errors.stated_rules import RuleEnforcement
+    from ddde.constraints.rules.audit import Breaches
 
-    enforcement = RuleEnforcement(audit, inspection, findings, review.cleared)
-    findings = review.findings(enforcement.findings())
+    table = review.table
+    withdraw_suggestions(findings, audit, table)
+    findings = review.findings(with_breaches(findings, inspection, table, review.cleared))
     reviewed = [each for each in findings if (each.row, each.column) in review.values]
     notes = [
         f"Not repaired, since the reviewer's value breaks a stated rule: "
-        f"row {each.row + 1} of {inspection.table.names[each.column]!r}."
-        for each in enforcement.withdraw_breaking_suggestions(reviewed)
+        f"row {each.row + 1} of {table.names[each.column]!r}."
+        for each in withdraw_suggestions(reviewed, audit, table)
     ]
     # A breach whose cells a reviewer has all marked right is no longer counted.
-    by_rule = ([each.row for each in findings if rule.text in each.rules] for rule in audit.rules)
-    breaches = audit.breaches([np.array(rows, int) for rows in by_rule])
-    return CheckResult(inspection.table, findings, [*notes, *breaches.lines()], breaches.record())
+    by_rule = (
+        [each.row for each in findings if rule.text in each.rules] for rule in audit.constraints
+    )
+    breaches = Breaches(audit.constraints, [np.array(rows, int) for rows in by_rule])
+    return CheckResult(table, findings, [*notes, *breaches.lines()], breaches.record())
 
 
 def check_table(
@@ -117,8 +114,7 @@ def check_table(
     if model is None:
         parsed_table = ParsedTable.infer(chunk, replace(hints, anonymous=False))
         audit = audit_of(rules, chunk, hints, parsed_table.columns)
-        stated = audit.rules.text if audit else ""
-        inspection, malformed = _inspect_by_itself(parsed_table, chunk, stated, seed, progress)
+        cells = CellTable.of(chunk, parsed_table.columns, parsed_table.parsed_columns)
         notes += [note for note in parsed_table.notes if note.startswith("Took")]
         if len(chunk.rows) < MIN_FITTED_ROWS:
             notes.append(
@@ -128,13 +124,20 @@ def check_table(
         audit = audit_of(
             model.rules if rules is None else rules, chunk, hints, model.schema.columns
         )
-        inspection, malformed = _inspect_by_model(table, chunk, model.under(rules), hints)
+        cells = CellTable.read(chunk, reader.Reader(model.schema, table, hints.parse_options))
 
+    malformed = mask_malformed(cells)
+    # A verdict that cannot be read is refused here, before anything is fitted.
+    review = Review(
+        verdicts, cells.including(each.name for each in audit.columns) if audit else cells
+    )
+    if model is None:
+        stated = audit.rules.text if audit else ""
+        inspection = _inspection_by_itself(cells, parsed_table, stated, seed, progress)
+    else:
+        inspection = _inspection_by_model(cells, model.under(rules))
+    inspection.audited = [*audit.records(chunk.cells)] if audit else []
     findings = Search(inspection).findings(malformed)
-    for name in audit.names.values() if audit else ():
-        if name not in inspection.table.names:
-            inspection.table.include(name)
-    review = Review(verdicts, inspection.table)
     if audit is None:
         return CheckResult(inspection.table, review.findings(findings), [*notes, *review.notes])
     result = _under_rules(audit, inspection, findings, review)

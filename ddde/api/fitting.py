@@ -18,14 +18,17 @@ from ddde.arrays import Array
 from ddde.density import sizing
 from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT
+from ddde.density.joint import JointDensity
 from ddde.density.row_blocks import fast_arithmetic
 from ddde.errors import InputError
 from ddde.io.tables import Table
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.conditional_model import ConditionalModel
 from ddde.model.density_score import DensityScore
-from ddde.model.fitted import FittedModel, standardised
+from ddde.model.fitted import FittedModel, Scorer, standardised
 from ddde.model.image_score import ImageScore
+from ddde.model.whole_row_score import WholeRowScore
+from ddde.model.wide_score import WideScore
 from ddde.schema.cells import ParseOptions
 from ddde.schema.schema import Schema
 from ddde.structure.splits import Splitter
@@ -41,14 +44,18 @@ from ddde.training.trainer import quiet_trainer, train
 from ddde.training.updating import UpdateDataModule, continued
 
 SMALL_ROWS = 5000
+# A fit does not wait for a sample critic if its density rejects more draws than this share allows.
+LEAST_ACCEPTANCE = 0.05
 
 
 def default_epochs(module: Any) -> int:
     return int(module.networks.method.epochs) if isinstance(module, DDDEModule) else SIZED_EPOCHS
 
 
-def _scorer(model: FittedModel, data: PairedDataModule) -> AnomalyScore | DensityScore | ImageScore:
+def _scorer(model: FittedModel, data: PairedDataModule) -> Scorer:
     x = torch.cat([data.train, data.validation.clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).float()])
+    if model.conditionals and sizing.is_wide(data.layout):
+        return WideScore.fit(data.schema, model.density, data.train, data.validation, data.seed)
     if model.conditionals:
         return AnomalyScore.fit(model.density, model.conditional_model, x, data.seed)
     if not data.options.images:
@@ -58,18 +65,20 @@ def _scorer(model: FittedModel, data: PairedDataModule) -> AnomalyScore | Densit
 
 def _take_in_calibration_rows(model: FittedModel, data: PairedDataModule) -> None:
     """Place a small table's centres among all its rows. New rows then lie no further off, so the rate still holds."""
-    whole_row = model.scorer.whole_row if isinstance(model.scorer, AnomalyScore) else None
+    placed = model.scorer.whole_row if isinstance(model.scorer, AnomalyScore) else model.scorer
     # An entity's held-out rows could make a centre of their own.
     has_entities = model.schema.structure and model.schema.structure.entity
     if len(data.train) >= SMALL_ROWS or data.options.contamination or has_entities:
         return
-    if whole_row and whole_row.columns:
+    if isinstance(placed, WholeRowScore | WideScore) and placed.columns:
         held_out = np.concatenate([data.validation_values, data.test_values])
-        whole_row.place(torch.cat([data.train, standardised(model.schema, held_out)]), data.seed)
+        placed.place(torch.cat([data.train, standardised(model.schema, held_out)]), data.seed)
 
 
 def _fit_sample_critic(model: FittedModel, data: PairedDataModule) -> None:
-    if data.examples is None or not model.schema.source_formats:
+    if data.examples is None or not model.schema.source_formats or sizing.is_wide(data.layout):
+        return
+    if isinstance(model.density, JointDensity) and model.density.acceptance < LEAST_ACCEPTANCE:
         return
     draw = partial(Sampler(model).values, rng=np.random.default_rng([data.seed, 4]))
     # A model that cannot draw says so when it is asked to, and can still score.

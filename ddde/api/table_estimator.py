@@ -31,7 +31,6 @@ from ddde.structure.splits import MIN_ROWS
 from ddde.tasks.conditional import conditional
 from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
 from ddde.tasks.impute.job import rules_audit, with_cells
-from ddde.tasks.impute.stated_rules import within_the_rules
 from ddde.training.data.options import FitOptions
 
 if TYPE_CHECKING:
@@ -207,7 +206,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         new = {name: values for name, values in new.items() if len(values)}
         written = partial(with_cells, reader, imputation.chunk.cells)
         if audit := rules_audit(model, reader):
-            new = within_the_rules(audit, new, written)
+            new = audit.allowed(new, written)
         cells = written(new)
         if from_frame(X) is None:
             return frames.as_array(cells)

@@ -65,7 +65,7 @@ def fill(options: Namespace) -> None:
     policy = FillPolicy(keep, True, 0.0 if options.draws else options.min_probability)
     rng = np.random.default_rng(options.seed)
     job = FillJob(model, reader, policy, options.interval, options.draws, rng)
-    output.write_copy(job, options.out, table.dialect)
+    output.write_copy(job, options.out, table.dialect, reader.decimal)
     say([*job.summary(), *([f"Wrote {options.out}"] if options.out else [])], options)
 
 
@@ -87,7 +87,8 @@ def check(options: Namespace) -> int:
             "title": f"Suspect cells in {options.data.name}",
             "lines": [lines[0], *checked.notes],
         }
-        findings_page.write(options.report, checked, page, earlier=options.verdicts)
+        earlier = [each for each in options.verdicts if each.verdict]
+        findings_page.write(options.report, checked, page, earlier=earlier)
     if options.repaired:
         edit = output.Edit(checked.cells.table, checked.repaired())
         output.write_copy([edit], options.repaired, options.table.dialect)

@@ -13,7 +13,7 @@ from typing import Any
 from ddde.cli import imports
 from ddde.cli.arguments import parse
 from ddde.errors import InputError
-from ddde.io.locations import without_password
+from ddde.io.locations import without_secrets
 
 
 def _on_device(options: Namespace) -> AbstractContextManager[Any]:
@@ -36,10 +36,10 @@ def main(args: Sequence[str] | None = None) -> int:
         # A column's name must not stop a command under an ASCII locale.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Lightning starts further ranks from sys.argv, and W&B may record it.
-    sys.argv[1:] = map(without_password, sys.argv[1:])
     try:
-        options = parse(sys.argv[1:] if args is None else [*map(without_password, args)])
+        # Lightning starts further ranks from sys.argv, and W&B may record it.
+        sys.argv[1:] = [*map(without_secrets, sys.argv[1:])]
+        options = parse(sys.argv[1:] if args is None else [*map(without_secrets, args)])
         module, function = options.run.split(":")
         if refuse_early := getattr(imports.load("ddde.cli.preflight"), function, None):
             refuse_early(options)

@@ -14,15 +14,13 @@ from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.files import check_destination, check_writable
 from ddde.io.images.image_files import SUFFIXES, holds_images
-from ddde.io.tables import check_exists, open_table
+from ddde.io.tables import check_exists
 from ddde.model import manifest
 from ddde.model.calibration import check_rate
 from ddde.schema.cells import find_column
 from ddde.schema.reader import SURVEYED_CELLS
-from ddde.tasks.errors.decisions import read_decisions
+from ddde.tasks.errors.decisions import holds_verdicts, read_decisions
 from ddde.training.configs import config_path
-
-MOST_FINDINGS_BYTES = 50_000_000
 
 
 def _check_table_output(path: Path | None, *others: Path | None, rows: int = 0) -> None:
@@ -142,26 +140,13 @@ def update(options: Namespace) -> None:
     _open(options)
 
 
-def _holds_verdicts(path: Path | None) -> bool:
-    # Findings are never so large, and a repaired copy that is would take long to read.
-    if path is None or not path.is_file() or path.stat().st_size > MOST_FINDINGS_BYTES:
-        return False
-    try:
-        table = open_table(path)
-        cells = next(table.chunks()).cells
-    except InputError:
-        return False
-    is_findings = {"verdict", "fingerprint"} <= set(cells.column_names)
-    return is_findings and any(any(each.cells["verdict"].to_pylist()) for each in table.chunks())
-
-
 def check(options: Namespace) -> None:
     _check_saved_model(options)
     decisions = options.decisions or []
     _check_table_output(options.out, options.data, *decisions)
     _check_table_output(options.repaired, options.data, options.out, *decisions)
     _check_summary(options, options.rules, *decisions)
-    for path in filter(_holds_verdicts, (options.out, options.repaired)):
+    for path in filter(holds_verdicts, filter(None, (options.out, options.repaired))):
         raise InputError(
             f"{path} holds a reviewer's verdicts, which would be lost; choose another name."
         )

@@ -25,4 +25,6 @@ def rules(options: Namespace) -> None:
         found.save(options.out)
     else:
         sys.stdout.write(found.text)
-    say([f"Wrote {counted(len(found), 'rule')} to {options.out or 'standard output'}"], options)
+    notes = options.table.notes if options.table else []
+    written = f"Wrote {counted(len(found), 'rule')} to {options.out or 'standard output'}"
+    say([*notes, written], options)

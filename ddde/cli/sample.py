@@ -36,12 +36,11 @@ def _as_text(drawn: pa.Table, schema: Schema) -> pa.Table:
     return drawn
 
 
-def _drawn(model: FittedModel, options: Namespace) -> Iterator[pa.Table]:
+def _drawn(model: FittedModel, given: Table | None, options: Namespace) -> Iterator[pa.Table]:
     sampler = Sampler(model)
     rng = np.random.default_rng(options.seed)
     typed = bool(options.out) and options.out.suffix.lower() in (".parquet", ".xlsx")
-    if options.given:
-        given = open_table(options.given, options.encoding, options.sheet)
+    if given:
         parts = completions(sampler, given, parse_options_of(options), options.n or 1, rng, typed)
     else:
         where = conditions.parsed(options.where or [], model.schema)
@@ -71,6 +70,7 @@ def sample(options: Namespace) -> None:
         real = Reader(model.schema, table_of(options), parse_options_of(options))
         fidelity.check_enough(real, options.n or DEFAULT_ROWS)
 
+    given = options.given and open_table(options.given, options.encoding, options.sheet)
     sizes = []
     first: list[pa.Table] = []
 
@@ -80,13 +80,14 @@ def sample(options: Namespace) -> None:
             first.append(part)
         return part
 
-    output.write(map(noted, _drawn(model, options)), options.out)
+    output.write(map(noted, _drawn(model, given, options)), options.out)
     lines = _unkept_rules(model, Table.of(first[0])) if model.rules else []
     lines += messages.withheld(model.schema)
+    lines += given.notes if given else []
     what = counted(sum(sizes), "row") + ("" if model.images is None else " of image features")
     lines.append(f"Wrote {what} to {options.out or 'standard output'}")
     if options.report:
         compared = fidelity.Fidelity.of(model, real, Reader(model.schema, Table.of(first[0])))
         sample_page.write(options.report, options.data.name, compared)
-        lines = [*compared.summary(), *lines, f"Wrote {options.report}"]
+        lines = [*compared.summary(), *real.notes, *lines, f"Wrote {options.report}"]
     say(lines, options)

@@ -45,6 +45,10 @@ def _source(options: Namespace, model: Any) -> Source:
     return reader
 
 
+def _decimal(source: Source) -> str:
+    return source.decimal if isinstance(source, Reader) else "."
+
+
 def _check_extras(options: Namespace, model: FittedModel) -> None:
     if options.events and model.images is not None:
         raise InputError("--events is for tables; images do not follow each other.")
@@ -78,7 +82,7 @@ def score(options: Namespace) -> int:
         assert isinstance(scoring.source, ImageSource)
         scoring.on_map = Heatmaps(options.heatmaps, model, scoring.source.folder)
     model.for_job(getattr(scoring.source, "count", math.inf) * len(model.schema.variables))
-    output.write(ahead(scoring), options.out)
+    output.write(ahead(scoring), options.out, _decimal(scoring.source))
     lines = scoring.summary()
     if options.report:
         from ddde.reports import score_page
@@ -110,5 +114,6 @@ def predict(options: Namespace) -> None:
             for chunk, values in source
         ),
         options.out,
+        _decimal(source),
     )
     return say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)

@@ -66,6 +66,7 @@ class Constraint:
         computes: Whether they do so in every row.
         of_presence: Whether it speaks of where values are missing, and not of the values.
         extrapolates: Whether it goes on holding where its fields trend out of the training range.
+        is_certain: Whether a user has stated it, so that a row which violates it has an error.
     """
 
     fields: list[str]
@@ -77,6 +78,7 @@ class Constraint:
     computes: ClassVar[bool] = False
     of_presence: ClassVar[bool] = False
     extrapolates: ClassVar[bool] = False
+    is_certain: ClassVar[bool] = False
 
     def __init_subclass__(cls, discovered: bool = True) -> None:
         if discovered:

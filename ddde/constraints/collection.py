@@ -14,7 +14,8 @@ from ddde.arrays import Array
 from ddde.constraints import kinds
 from ddde.constraints.base import KINDS, Constraint
 from ddde.constraints.marginal import Marginal, marginals_of
-from ddde.constraints.records import Records
+from ddde.constraints.records import Records, fields_of
+from ddde.constraints.rules import parsed
 from ddde.schema.schema import Schema
 
 for _module in pkgutil.iter_modules(kinds.__path__):
@@ -90,24 +91,31 @@ class ConstraintSet:
         return found.under(earlier.rules, records.schema) if earlier else found
 
     def stated(self, schema: Schema) -> list[Constraint]:
-        """Return the stated rules as constraints, as far as the schema has their columns."""
-        if not self.rules:
-            return []
-        # The SQL parser takes a while to import, and most runs have no rules.
-        from ddde.constraints.rules.as_constraints import constraints_of
-        from ddde.constraints.rules.file import Rules
-
-        return list(constraints_of(Rules(self.rules), schema))
+        """Return the stated rules, as far as the schema has their columns."""
+        rules = parsed(self.rules)
+        return list(rules.on(schema)) if rules else []
 
     def under(self, rules: str, schema: Schema) -> Self:
-        """Return the set with these stated rules in place of any others, and without what they overrule."""
-        stated = replace(self, rules=rules).stated(schema)
-        kept = [each for each in self if not any(rule.overrules(each) for rule in stated)]
+        """Return the set with these stated rules in place of any others, without what they overrule or withdraw."""
+        if (found := parsed(rules)) is None:
+            return replace(self, rules=rules)
+        stated = list(found.on(schema))
+        records = Records(schema, fields_of(schema), {}, 0)
+        kept = [
+            each
+            for each in self
+            if not any(rule.overrules(each) for rule in stated)
+            and not found.withdraws(records.columns_of(each.fields))
+        ]
         return replace(self, constraints=kept, rules=rules)
 
     def with_stated(self, schema: Schema) -> Self:
-        """Return the set with the stated rules among its constraints. They come last, and so have the last word."""
-        return replace(self, constraints=[*self, *self.stated(schema)]) if self.rules else self
+        """Return the set with the stated conditions among its constraints. They come last, and so have the last word.
+
+        A rule across rows is left to the :class:`~ddde.constraints.rules.audit.Audit` of the file.
+        """
+        conditions = [each for each in self.stated(schema) if not each.spans_rows]
+        return replace(self, constraints=[*self, *conditions]) if conditions else self
 
     def __iter__(self) -> Iterator[Constraint]:
         return iter(self.constraints)

@@ -1,9 +1,9 @@
 """A table's cells as floats, on which constraints are evaluated."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -86,6 +86,7 @@ class Records:
 
     Attributes:
         owners: A key for each row's entity, if rows share entities.
+        operands: The cells of a file, by column, where a stated condition judges those and not the arrays.
     """
 
     schema: Schema
@@ -93,6 +94,7 @@ class Records:
     arrays: dict[str, Array]
     rows: int
     owners: Array | None = None
+    operands: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -111,7 +113,7 @@ class Records:
         """
         fields = fields_of(schema)
         arrays = {n: values[:, f.variable] for n, f in fields.items() if f.variable is not None}
-        times = [name for name, field in fields.items() if field.kind == "time"]
+        times = [name for name, own in fields.items() if own.kind == "time"]
         if parsed_columns is not None:
             joined = as_modelled(schema.columns, parsed_columns)
             arrays |= {name: joined[name].values.copy() for name in times if name in joined}
@@ -132,10 +134,15 @@ class Records:
         values: Array | None = None,
     ) -> Self:
         """Wrap all that a chunk of a table holds. ``values`` are its variables', if they are at hand."""
-        names = [name for name, field in fields_of(schema).items() if field.kind == "key"]
+        names = [name for name, own in fields_of(schema).items() if own.kind == "key"]
         keys = matched(chunk, [n for n in names if cells.column_named(n, chunk.cells.column_names)])
         values = schema.values(parsed_columns) if values is None else values
         return cls.of(schema, values, parsed_columns, keys)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        arrays = {name: np.concatenate([each[name] for each in parts]) for name in parts[0].arrays}
+        return replace(parts[0], arrays=arrays, rows=sum(map(len, parts)))
 
     def __len__(self) -> int:
         return self.rows

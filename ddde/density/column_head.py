@@ -23,6 +23,7 @@ LOG_CRITIC_LIMIT = 6.0
 LOG_SCALE_LIMIT = 7.0
 # A logistic ends thirty scales out, so that no denormal number slows the arithmetic.
 LEAST_SLOPE = math.exp(-30)
+MOST_ROUNDS = 1000
 LEAST_TRIES = 2048
 FEW_POINTS = 1500
 EXTREMES = 5
@@ -249,7 +250,10 @@ class ColumnHead:
         """Exact draws (rows,) for one member and one column: from q, kept with chance f / max f."""
         drawn = torch.empty_like(self.centre[0, 0])
         pending = torch.arange(len(drawn), device=drawn.device)
-        while len(pending):
+        # A row that is never accepted, as under a NaN, keeps its last draw from q.
+        for _ in range(MOST_ROUNDS):
+            if not len(pending):
+                break
             # The last few rows get several tries a round, so that the loop stays short.
             tries = pending.repeat(min(max(LEAST_TRIES // len(pending), 1), 16))
             head = self if len(tries) == len(pending) == len(drawn) else self.rows(tries)
@@ -261,7 +265,7 @@ class ColumnHead:
                 kept = (keep * head.f.amax(1) <= head._segment(u).f)[0, 0]
             kept = kept.view(-1, len(pending))
             done, first = kept.max(0)
-            drawn[pending[done]] = x.view_as(kept).gather(0, first[None])[0, done]
+            drawn[pending] = x.view_as(kept).gather(0, first[None])[0]
             pending = pending[~done]
         return drawn
 

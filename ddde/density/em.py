@@ -42,9 +42,7 @@ class Clusters:
         floor = self.floor + ridge
         if len(values) > CLUSTER_COLUMNS and count > 1:
             centred = values - values.mean(1, keepdim=True)
-            basis = torch.randn(len(values), CLUSTER_COLUMNS, generator=generator)
-            for _ in range(4):
-                basis = torch.linalg.qr(centred @ (centred.T @ basis)).Q
+            basis = leading_axes(centred, generator)
             reduced = basis.T @ centred
             floor = basis.T.square() @ floor + 1e-3
         share = self._start(reduced, min(count, len(x)), generator)
@@ -94,6 +92,14 @@ class Clusters:
         mixture.log_level = self.log_level
         mixture.whiten = _whiten(covariance, self.size, self.floor + ridge)
         return mixture
+
+
+def leading_axes(centred: Tensor, generator: torch.Generator) -> Tensor:
+    """Return a basis (d, 40) of about the principal subspace of values (d, n), by subspace iteration."""
+    basis = torch.randn(len(centred), CLUSTER_COLUMNS, generator=generator)
+    for _ in range(4):
+        basis = torch.linalg.qr(centred @ (centred.T @ basis)).Q
+    return basis
 
 
 def k_means(points: Tensor, count: int, rounds: int, generator: torch.Generator) -> Tensor:

@@ -22,6 +22,11 @@ LOG_CRITIC_BOUND = 5.0
 FREQUENCIES = (2.0, 5.0)
 MAX_WAVY_NUMBERS = 40
 
+PROPOSALS = 4096
+# The envelope lies this many times above the largest f that was met.
+HEADROOM = 1.1
+LEAST_ACCEPTANCE = 1e-4
+
 
 class JointDensity(Density):
     """log p(x) = log q(x) + log f(x) - log E_q[f].
@@ -175,18 +180,29 @@ class JointDensity(Density):
         log_mean_f = self.normaliser.log_value if self.normaliser and not self.caveat else 0.0
         return self.reference.log_prob(x) + self.log_f(x) - log_mean_f
 
+    @property
+    def acceptance(self) -> float:
+        """The share of the reference's draws that :meth:`sample` keeps."""
+        if self.normaliser is None:
+            return 0.0
+        return math.exp(self.normaliser.log_value - self.normaliser.log_peak) / HEADROOM
+
     @torch.no_grad()
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """Rejection from the reference, under the largest f that the normaliser met."""
         if self.caveat or self.normaliser is None:
             raise InputError(f"This model cannot be sampled: {self.caveat}.")
-        envelope = self.normaliser.log_peak + math.log(1.1)
+        envelope = self.normaliser.log_peak + math.log(HEADROOM)
+        rounds = 0
+        if self.acceptance >= LEAST_ACCEPTANCE:
+            rounds = math.ceil((2 * count + 50) / (self.acceptance * PROPOSALS))
         kept = []
-        missing = count
-        while missing > 0:
-            proposals = self.reference.sample(4096, generator)
-            kept.append(
-                proposals[self.rand(generator, 4096).log() < self.log_f(proposals) - envelope]
-            )
-            missing -= len(kept[-1])
-        return torch.cat(kept)[:count]
+        for _ in range(rounds):
+            proposals = self.reference.sample(PROPOSALS, generator)
+            uniform = self.rand(generator, PROPOSALS)
+            kept.append(proposals[uniform.log() < self.log_f(proposals) - envelope])
+            if sum(map(len, kept)) >= count:
+                return torch.cat(kept)[:count]
+        raise InputError(
+            "This model cannot be sampled: its critic rejects nearly every draw. Fit with the chain method."
+        )

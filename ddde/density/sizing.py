@@ -34,6 +34,13 @@ def suits_chain(layout: Layout, rows: int) -> bool:
     return narrow and rows >= max(CHAIN_MIN_ROWS, 2 * len(layout))
 
 
+def is_wide(layout: Layout) -> bool:
+    """Say whether rows are hundreds of numbers, with no category but gates and truth values."""
+    gates = {feature.gate for feature in layout.features}
+    levels = (each.levels for index, each in enumerate(layout.features) if index not in gates)
+    return len(layout.numeric) > CHAIN_MAX_NUMBERS and max(levels) <= 2
+
+
 def schedule(rows: int, width: int) -> Schedule:
     """About fifty passes over a small table; over a large one the steps grow with its root."""
     batch_size = 256 if rows >= 2000 else 128 if rows >= 500 else 64

@@ -16,6 +16,7 @@ from pandas.api import types
 from ddde.errors import InputError
 
 MAX_COLUMNS = 5000
+MAX_CELL_LENGTH = 10_000_000
 BATCH_CELLS = 500_000
 # Marks a column that is text only because its file has no types.
 UNTYPED = {b"ddde": b"untyped"}
@@ -106,6 +107,17 @@ def is_text(kind: pa.DataType) -> bool:
 
 def decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+
+
+def durations(intervals: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Convert SQL intervals. A month has 30 days, as it does when a database compares two."""
+    microseconds = [
+        None
+        if each is None
+        else (30 * each.months + each.days) * 86_400_000_000 + each.nanoseconds // 1000
+        for each in intervals.to_pylist()
+    ]
+    return pa.chunked_array([microseconds], pa.duration("us"))
 
 
 def python_values(cells: pa.ChunkedArray) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -11,19 +11,33 @@ import pyarrow as pa
 from ddde.errors import InputError
 from ddde.extras import with_extra
 from ddde.io.arrow import BATCH_CELLS, check_width
+from ddde.io.locations import with_secrets
 from ddde.io.raw_file import File
 from ddde.io.typed_cells import field_for, python_type, table_of
 
 EXTRA = "databases"
 LISTED = 20
+# Otherwise a user's SQL could read or write files, or download an extension.
+DUCKDB_SEALED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+# Each of these gives a table's schema, its name, and whether that name alone means it.
 SQLITE_TABLES = """
-    select 'main', name from sqlite_master
+    select 'main', name, 1 from sqlite_master
     where type in ('table', 'view') and name not like 'sqlite^_%' escape '^' order by name
 """
-STANDARD_TABLES = """
-    select table_schema::text, table_name::text from information_schema.tables
-    where table_schema not in ('pg_catalog', 'information_schema')
-    order by table_schema <> current_schema(), 1, 2
+DUCKDB_TABLES = """
+    select table_schema, table_name, table_schema = current_schema()
+    from information_schema.tables order by 1, 2
+"""
+POSTGRESQL_TABLES = """
+    select nspname::text, relname::text, pg_table_is_visible(class.oid)
+    from pg_class as class join pg_namespace as space on space.oid = relnamespace
+    where relkind in ('r', 'p', 'v', 'm', 'f') and has_any_column_privilege(class.oid, 'select')
+        and nspname <> 'information_schema' and nspname !~ '^pg_'
+    order by 1, 2
 """
 
 
@@ -31,21 +45,40 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _statement(file: File, tables: Sequence[tuple[str, str]]) -> str:
+def _statement(file: File, tables: Sequence[tuple[str, str, bool]]) -> str:
     """Return the user's query, or one for a table. Its name is looked up among the ``tables``, and then quoted."""
     if file.query is not None:
         if file.table is not None:
             raise InputError("Give --table or --query, not both.")
         return file.query.strip().rstrip(";")
-    wanted = file.table
-    named = [(name, each) for each in tables for name in (each[1], ".".join(each))]
-    exact = [each for name, each in named if name == wanted]
-    alike = [each for name, each in named if name.casefold() == str(wanted).casefold()]
-    if found := (tables if wanted is None and len(tables) == 1 else exact or alike):
+    short = {
+        name if is_visible else f"{schema}.{name}": (schema, name)
+        for schema, name, is_visible in tables
+    }
+    named = {f"{schema}.{name}": (schema, name) for schema, name, _ in tables} | short
+    wanted = next(iter(short)) if file.table is None and len(short) == 1 else file.table
+    exact = [each for name, each in named.items() if name == wanted]
+    alike = [
+        each for name, each in named.items() if wanted and name.casefold() == wanted.casefold()
+    ]
+    if found := exact or alike:
         return f"select * from {'.'.join(map(_quoted, found[0]))}"
     problem = "Choose a table with --table" if wanted is None else f"There is no table {wanted!r}"
-    names = ", ".join(name for _, name in tables[:LISTED]) or "none"
+    names = ", ".join([*short][:LISTED]) or "none"
     raise InputError(f"{problem}; the database has: {names}.")
+
+
+def _endless(
+    source: str, types: dict[str, str], rows_of: Callable[[str], Sequence[Any]]
+) -> set[str]:
+    """Return the columns of dates that hold infinity, which only text can carry."""
+    dated = [name for name, kind in types.items() if kind.lower().startswith(("date", "timestamp"))]
+    dated = [name for name in dated if not types[name].endswith(("range", "]"))]
+    if not dated:
+        return set()
+    tests = ", ".join(f"bool_or(not isfinite({_quoted(name)}))" for name in dated)
+    [found] = rows_of(f"select {tests} from {source}")
+    return {name for name, is_endless in zip(dated, found, strict=True) if is_endless}
 
 
 @contextmanager
@@ -96,37 +129,59 @@ def sqlite(file: File) -> Iterator[pa.Table]:
 
 
 def duckdb(file: File) -> Iterator[pa.Table]:
-    engine = with_extra(EXTRA, "duckdb")
-    # Otherwise a query could write files, or download an extension.
-    config = {"enable_external_access": False, "autoinstall_known_extensions": False}
+    import duckdb as engine
+
     with (
         _reporting(engine.Error),
-        engine.connect(str(file.path), read_only=True, config=config) as database,
+        engine.connect(str(file.path), read_only=True, config=DUCKDB_SEALED) as database,
     ):
-        statement = _statement(file, database.execute(STANDARD_TABLES).fetchall())
+        statement = _statement(file, database.execute(DUCKDB_TABLES).fetchall())
         _check_gives_rows((result := database.sql(statement)) is not None and result.description)
+        types = dict(zip(result.columns, map(str, result.types), strict=True))
+        source = f"({result.sql_query()})"
+        endless = _endless(source, types, lambda sql: database.execute(sql).fetchall())
+        if endless:
+            texts = ", ".join(f"{_quoted(name)}::text as {_quoted(name)}" for name in endless)
+            result = result.select(f"* replace ({texts})")
         yield from map(pa.table, pa.RecordBatchReader.from_stream(result))
 
 
-def _as_postgresql_text(name: str, kind: pa.DataType) -> str:
-    """Return a column's SQL, cast to text if Arrow has no type for it, as for a UUID or an enum."""
-    is_opaque = isinstance(kind, pa.BaseExtensionType) or pa.types.is_binary(kind)
-    return _quoted(name) + "::text" * is_opaque
+def _readable(column: pa.Field, kind: str, is_endless: bool) -> str:
+    """Return a PostgreSQL column's SQL, cast to text if Arrow has no type for it, as for a UUID."""
+    name = _quoted(column.name)
+    if kind == "money":
+        # The driver would give its cents.
+        return f"{name}::numeric::text"
+    is_opaque = isinstance(column.type, pa.BaseExtensionType) or pa.types.is_binary(column.type)
+    return f"{name}::text" if is_opaque or is_endless else name
 
 
 def postgresql(file: File) -> Iterator[pa.Table]:
     driver = with_extra(EXTRA, "adbc_driver_postgresql.dbapi")
     with (
         _reporting(driver.Error),
-        driver.connect(str(file.path)) as database,
+        driver.connect(with_secrets(str(file.path))) as database,
         database.cursor() as cursor,
     ):
-        cursor.execute("set transaction read only")
-        cursor.execute(STANDARD_TABLES)
+
+        def rows_of(sql: str) -> Sequence[Any]:
+            cursor.execute(sql)
+            return list(cursor.fetchall())
+
+        cursor.execute("set transaction isolation level repeatable read, read only")
+        cursor.execute("set local datestyle to iso")
         # As a subquery, it can only be one SELECT.
-        source = f"(\n{_statement(file, cursor.fetchall())}\n) as source"
+        source = f"(\n{_statement(file, rows_of(POSTGRESQL_TABLES))}\n) as source"
         schema = cursor.adbc_execute_schema(f"select * from {source}")
         _check_gives_rows(schema)
-        columns = ", ".join(map(_as_postgresql_text, schema.names, schema.types))
-        cursor.execute(f"select {columns} from {source}")
+        # A row of nulls has the columns' types, and coalesce gives a domain's base type.
+        kinds = ", ".join(
+            f"pg_typeof(coalesce(blank.{_quoted(name)}, null))::text" for name in schema.names
+        )
+        blank = f"(select) as one left join (select * from {source} limit 0) as blank on true"
+        [found] = rows_of(f"select {kinds} from {blank}")
+        types = dict(zip(schema.names, found, strict=True))
+        endless = _endless(source, types, rows_of)
+        columns = (_readable(each, types[each.name], each.name in endless) for each in schema)
+        cursor.execute(f"select {', '.join(columns)} from {source}")
         yield from map(pa.table, cursor.fetch_record_batch())

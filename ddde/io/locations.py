@@ -1,21 +1,22 @@
-"""Where a table is: at a path, or at a database's URL. A URL's password is kept out of everything."""
+"""Where a table is: at a path, or at a database's URL. A URL's secrets are kept out of everything."""
 
 import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ddde.errors import InputError
 
 URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
-# An argument that is a URL of any kind, perhaps after its option's name.
-ANY_URL = re.compile(r"(?:--[\w.]+=)?[\w+]+://")
-# A password may hold any mark, so it runs to the last @ that comes before the host. A port is none.
-PASSWORD = re.compile(
-    rf"(?s)^(?P<start>{ANY_URL.pattern}[^:/?]*):(?!\d+/\w*\?)(?P<password>.*)@(?=[^@/?]*(?:[/?]|$))"
-)
-PASSWORD_PARAMETER = re.compile(r"(?<=[?&])password=([^&]*)&?")
+# The start of an argument that is a URL of any kind, perhaps after its option's name.
+ANY_URL = re.compile(r"(?:--[\w.]+=)?\w[\w+:]+://")
+# Each secret parameter, and the variable that carries it to this job's other processes.
+SECRETS = {
+    "password": "PGPASSWORD",
+    "sslpassword": "PGSSLPASSWORD",
+    "oauth_client_secret": "PGOAUTHCLIENTSECRET",
+}
 
 if TYPE_CHECKING:
     _Path = Path
@@ -36,26 +37,46 @@ def is_url(text: object) -> bool:
     return URL.match(str(text)) is not None
 
 
-def _split(text: str) -> tuple[str, str | None]:
-    """Return any text without the password of a URL in it, and that password."""
-    if not ANY_URL.match(text):
-        return text, None
-    password = None
-    if found := PASSWORD_PARAMETER.search(text):
-        password = found[1]
-        text = PASSWORD_PARAMETER.sub("", text).rstrip("?&")
-    if found := PASSWORD.search(text):
-        password = password or found["password"]
-        text = PASSWORD.sub(r"\g<start>@", text)
-    return text, password and unquote(password)
+def _with_parameters(url: str, parameters: dict[str, str]) -> str:
+    # The driver would end the user's name at an @ in the query, so that is escaped too.
+    query = urlencode(parameters, quote_via=quote, safe="/:,")
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
-def without_password(argument: str) -> str:
-    """Move the password of a URL in a command's argument into PGPASSWORD, where the driver finds it."""
-    argument, password = _split(argument)
-    if password:
-        os.environ["PGPASSWORD"] = password
+def _split(text: str) -> tuple[str, dict[str, str]]:
+    """Return any text without the secrets of a URL in it, and those secrets by parameter."""
+    if not (start := ANY_URL.match(text)):
+        return text, {}
+    try:
+        url = urlsplit("//" + text[start.end() :].replace("#", "%23"))
+        # The driver takes a plus sign as it stands.
+        parameters = dict(parse_qsl(url.query.replace("+", "%2B"), strict_parsing=True))
+    except ValueError:
+        url = None
+    if url is None or "@" in url.path:
+        # The message must not quote what may be a password.
+        raise InputError(
+            "The URL cannot be read. In a name or a password, write /, ?, [ and ] as %2F, %3F, %5B and %5D."
+        )
+    secrets = {name: parameters.pop(name) for name in SECRETS if name in parameters}
+    if url.password:
+        secrets.setdefault("password", unquote(url.password))
+    user = f"{quote(unquote(url.username))}@" if url.username else ""
+    host = url.netloc.rpartition("@")[2]
+    return _with_parameters(f"{start[0]}{user}{host}{url.path}", parameters), secrets
+
+
+def without_secrets(argument: str) -> str:
+    """Move the secrets of a URL in a command's argument into the environment."""
+    argument, secrets = _split(argument)
+    os.environ.update({SECRETS[name]: secret for name, secret in secrets.items()})
     return argument
+
+
+def with_secrets(url: str) -> str:
+    """Return the URL to connect to, with the secrets that the environment holds."""
+    secrets = {name: os.environ[key] for name, key in SECRETS.items() if os.environ.get(key)}
+    return _with_parameters(url, secrets)
 
 
 def location(text: str | os.PathLike[str]) -> Path:
@@ -66,10 +87,11 @@ def location(text: str | os.PathLike[str]) -> Path:
                 f"{other[0]} cannot be read. Give a file's path, or a postgresql:// URL."
             )
         return Path(text)
-    if _split(str(text))[1]:
+    plain, secrets = _split(str(text))
+    for name in secrets:
         raise InputError(
-            "A URL in a config would be saved with its password. Put that in PGPASSWORD or ~/.pgpass."
+            f"A URL in a config would be saved with its {name}. Put that in {SECRETS[name]}."
         )
-    url = Url(str(text).partition("?")[0])
-    url.text = URL.sub("postgresql://", str(text), 1)
+    url = Url(plain.partition("?")[0])
+    url.text = URL.sub("postgresql://", plain, 1)
     return url

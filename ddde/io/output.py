@@ -38,16 +38,18 @@ def _may_hold_formulas(cells: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.match_substring_regex(decoded(cells), FORMULA)).as_py())
 
 
-def _guarded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _guarded(cells: pa.ChunkedArray, decimal: str = ".") -> pa.ChunkedArray:
     text = as_text(cells)
+    if decimal != "." and pa.types.is_floating(cells.type):
+        return pc.replace_substring(text, ".", decimal)
     if _may_hold_formulas(cells):
         risky, harmless = (pc.match_substring_regex(text, each) for each in (FORMULA, HARMLESS))
         text = pc.if_else(pc.and_not(risky, harmless), pc.utf8_replace_slice(text, 0, 0, "'"), text)
     return text
 
 
-def _defused(cells: pa.ChunkedArray) -> list[str | None]:
-    return list(_guarded(cells).to_numpy())
+def _defused(cells: pa.ChunkedArray, decimal: str = ".") -> list[str | None]:
+    return list(_guarded(cells, decimal).to_numpy())
 
 
 def csv_cells(table: pa.Table) -> list[list[str]]:
@@ -57,7 +59,7 @@ def csv_cells(table: pa.Table) -> list[list[str]]:
     return [[cell or "" for cell in row] for row in (header, *rows)]
 
 
-def _delimited(chunks: Iterable[pa.Table], file: Any, separator: str) -> None:
+def _delimited(chunks: Iterable[pa.Table], file: Any, separator: str, decimal: str) -> None:
     def write_rows(rows: Iterable[Iterable[str | None]]) -> None:
         # With CSV's own line end the writer quotes a lone carriage return too.
         csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
@@ -68,7 +70,8 @@ def _delimited(chunks: Iterable[pa.Table], file: Any, separator: str) -> None:
             write_rows([_defused(pa.chunked_array([chunk.column_names]))])
         size = WRITTEN_CELLS // min(chunk.num_columns, 200)
         for start in range(0, len(chunk), size):
-            write_rows(zip(*map(_defused, chunk[start : start + size].columns), strict=True))
+            columns = chunk[start : start + size].columns
+            write_rows(zip(*(_defused(cells, decimal) for cells in columns), strict=True))
 
 
 def _parquet(chunks: Iterable[pa.Table], path: Path) -> None:
@@ -86,11 +89,14 @@ def check_format(path: Path | None, rows: int = 0) -> None:
         raise InputError(f"A worksheet holds at most {XLSX_ROWS:,} rows; write CSV or Parquet.")
 
 
-def write(chunks: Iterable[pa.Table], path: Path | None) -> None:
-    """Write in the format that the path's suffix names, or CSV to standard output. Text is UTF-8."""
+def write(chunks: Iterable[pa.Table], path: Path | None, decimal: str = ".") -> None:
+    """Write in the format that the path's suffix names, or CSV to standard output.
+
+    Text is UTF-8, and its floats have the ``decimal`` mark.
+    """
     if path is None:
         sys.stdout.flush()
-        _delimited(chunks, sys.stdout.buffer, ",")
+        _delimited(chunks, sys.stdout.buffer, ",", decimal)
         sys.stdout.buffer.flush()
         return
     check_format(path)
@@ -106,7 +112,8 @@ def write(chunks: Iterable[pa.Table], path: Path | None) -> None:
             xlsx_writer.write(whole, scratch)
         else:
             with (gzip.open if name.endswith(".gz") else open)(scratch, "wb") as file:
-                _delimited(chunks, file, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
+                separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+                _delimited(chunks, file, separator, decimal)
 
 
 class Edit(NamedTuple):
@@ -129,10 +136,12 @@ def _header(edit: Edit, dialect: Dialect) -> str:
     return dialect.separator.join(names) + dialect.newline
 
 
-def write_copy(edits: Iterable[Edit], path: Path | None, dialect: Dialect | None) -> None:
+def write_copy(
+    edits: Iterable[Edit], path: Path | None, dialect: Dialect | None, decimal: str = "."
+) -> None:
     """Write an edited copy of a file. In the file's own format, only the new cells differ from it."""
     if path is None or dialect is None or not dialect.suits(path.name):
-        write((edit.after for edit in edits), path)
+        write((edit.after for edit in edits), path, decimal)
         return
     opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
     with (
@@ -146,7 +155,7 @@ def write_copy(edits: Iterable[Edit], path: Path | None, dialect: Dialect | None
                     dialect.header is not None or edit.after.num_columns > edit.before.num_columns
                 )
                 file.write(_header(edit, dialect) if has_header else "")
-            columns = [_guarded(cells).cast(pa.string()) for cells in edit.after.columns]
+            columns = [_guarded(cells, decimal).cast(pa.string()) for cells in edit.after.columns]
             for place, cells in enumerate(edit.before.columns):
                 old, new = (
                     as_text(each).cast(pa.string()) for each in (cells, edit.after.column(place))

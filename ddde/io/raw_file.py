@@ -10,9 +10,26 @@ import pyarrow as pa
 from charset_normalizer import from_bytes
 
 PROBED_BYTES = 2**24
-# Any bytes are valid Latin-1, also the five that Windows-1252 leaves out.
-GUESSES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
-ENCODINGS = ["utf_8", "utf_16", "utf_32", *GUESSES]
+WESTERN = "cp1252"
+# The Mac's pages would be taken for Windows's, and any bytes pass for UTF-16 without its mark.
+UNUSED_ENCODINGS = ["mac_cyrillic", "mac_greek", "utf_16_le", "utf_16_be"]
+
+
+def _encoding_of(text: bytes) -> str:
+    """Return the likeliest encoding. Valid UTF-8 is UTF-8, however odd its text looks."""
+    # Cells are not prose, so no reading is refused for its chaos, and no language is sought.
+    readings = from_bytes(
+        text,
+        threshold=99,
+        language_threshold=2,
+        cp_exclusion=UNUSED_ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    chaos = {name: each.chaos for each in readings for name in each.could_be_from_charset}
+    if not chaos or "ascii" in chaos or "utf_8" in chaos:
+        return "utf_8"
+    # A few accents or signs read well in many encodings. Another script reads as chaos in this one.
+    return WESTERN if chaos.get(WESTERN, 1) < 1 else next(iter(chaos))
 
 
 @dataclass
@@ -36,12 +53,8 @@ class File:
             with self.open() as stream:
                 head = stream.read(PROBED_BYTES)
             whole = head if len(head) < PROBED_BYTES else head[: head.rfind(b"\n")]
-            # Judging next to no text, it takes the first encoding in which the bytes are valid.
-            guess = from_bytes(
-                whole, steps=1, chunk_size=1, threshold=9, cp_isolation=ENCODINGS
-            ).best()
-            self.encoding = guess.encoding if guess else "utf_8"
-            if self.encoding in GUESSES:
-                self.notes.append(f"Read as {GUESSES[self.encoding]}; --encoding names another.")
+            self.encoding = _encoding_of(whole)
+            if self.encoding != "utf_8":
+                self.notes.append(f"Read as {self.encoding}; --encoding names another.")
         with io.TextIOWrapper(self.open(), self.encoding, newline="") as text:
             yield from (line.removeprefix("\ufeff") or "\n" for line in text)

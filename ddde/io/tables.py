@@ -19,13 +19,12 @@ from python_calamine import CalamineError
 from ddde.arrays import Array
 from ddde.errors import InputError, NoRowsError
 from ddde.io import formats, parquet, workbooks
-from ddde.io.arrow import check_width, distinct, is_text
+from ddde.io.arrow import MAX_CELL_LENGTH, check_width, distinct, durations, is_text
 from ddde.io.locations import is_url
 from ddde.io.raw_file import File
 from ddde.io.text.dialect import Dialect
 
 STANDARD_INPUT = "-"
-MAX_CELL_LENGTH = 100_000
 CHUNK_CELLS = 2_000_000
 CHUNK_BYTES = 2**26
 BAD_FILE = (
@@ -46,15 +45,23 @@ class Chunk(NamedTuple):
     rows: Array
 
 
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Convert the types that few of Arrow's functions and writers take."""
+    if cells.type == pa.string_view():
+        return cells.cast(pa.large_string())
+    return durations(cells) if pa.types.is_interval(cells.type) else cells
+
+
 def _tidy(batch: pa.Table) -> pa.Table:
     check_width(batch.num_columns)
+    columns = [*map(_plain, batch.columns)]
     fields = [
-        column.with_name(name).with_type(pa.large_string())
-        if column.type == pa.string_view()
-        else column.with_name(name)
-        for column, name in zip(batch.schema, distinct(batch.column_names), strict=True)
+        own.with_name(name).with_type(cells.type)
+        for own, name, cells in zip(
+            batch.schema, distinct(batch.column_names), columns, strict=True
+        )
     ]
-    batch = pa.table(batch.columns, schema=pa.schema(fields))
+    batch = pa.table(columns, schema=pa.schema(fields))
     for name, cells in zip(batch.column_names, batch.columns, strict=True):
         if is_text(cells.type) and (pc.max(pc.utf8_length(cells)).as_py() or 0) > MAX_CELL_LENGTH:
             raise InputError(

@@ -26,26 +26,36 @@ def _grid(rows: list[list[Any]]) -> Grid:
     )
 
 
+def _not_negative(content: bytes, cells: list[str]) -> set[str]:
+    """Return those of some cells that the workbook shows not to be negative. A binary one shows none."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return set()
+    with zipfile.ZipFile(io.BytesIO(content)) as parts:
+        if "xl/workbook.bin" in parts.namelist():
+            return set()
+        sheets = [
+            parts.read(each) for each in parts.namelist() if each.startswith("xl/worksheets/")
+        ]
+    negative = re.findall(rb'<c r="(\w+)"[^>]*><v>-', b"".join(sheets))
+    return {*cells} - {each.decode() for each in negative}
+
+
 def _check_early_dates(content: bytes, name: str, rows: list[list[Any]]) -> None:
     """Refuse dates that are stored as negative numbers, which the reader takes for midnight.
 
     Excel shows no such date, and the libraries that write them disagree by a day on what they mean.
     """
-    midnights: set[bytes] = set()
+    midnights = []
     for column, cells in enumerate(zip(*rows, strict=True)):
         times = {row: cell for row, cell in enumerate(cells) if isinstance(cell, time)}
         if {*times.values()} == {time()}:
-            midnights.update(xl_rowcol_to_cell(row, column).encode() for row in times)
-    if not midnights or not zipfile.is_zipfile(io.BytesIO(content)):
-        return
-    with zipfile.ZipFile(io.BytesIO(content)) as parts:
-        for part in (each for each in parts.namelist() if each.startswith("xl/worksheets/")):
-            negative = re.findall(rb'<c r="(\w+)"[^>]*><v>-', parts.read(part))
-            if found := next((cell for cell in negative if cell in midnights), None):
-                raise InputError(
-                    f"Cell {found.decode()} of sheet {name!r} holds a date before 1900 or a negative "
-                    "time, which a workbook cannot store. Write that column as text, or save as CSV."
-                )
+            midnights += [xl_rowcol_to_cell(row, column) for row in times]
+    cleared = _not_negative(content, midnights) if midnights else set()
+    if early := [cell for cell in midnights if cell not in cleared]:
+        raise InputError(
+            f"Cell {early[0]} of sheet {name!r} holds a date before 1900, or a time that cannot "
+            "be told from one. Write that column as text, or save as CSV."
+        )
 
 
 def _sheet(book: CalamineWorkbook, name: str, content: bytes) -> list[list[Any]]:

@@ -67,9 +67,10 @@ def write(table: pa.Table, path: Path) -> None:
         for row, (cell, text) in enumerate(zip([None, *cells], [field.name, *texts], strict=True)):
             if not text:
                 continue
-            if len(text) > MAX_TEXT:
+            # A spreadsheet counts an emoji, or any other character past U+FFFF, as two.
+            if (length := len(text.encode("utf-16-le", "surrogatepass")) // 2) > MAX_TEXT:
                 raise InputError(
-                    f"Row {row} of {field.name!r} has {len(text):,} characters, and a worksheet's "
+                    f"Row {row} of {field.name!r} has {length:,} characters, and a worksheet's "
                     f"cell holds {MAX_TEXT:,}; write CSV or Parquet."
                 )
             if isinstance(cell, bool):

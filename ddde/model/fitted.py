@@ -27,6 +27,7 @@ from ddde.model.density_score import DensityScore
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel
 from ddde.model.sample_critic import SampleCritic
+from ddde.model.wide_score import WideScore
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
@@ -43,6 +44,8 @@ MIDDLE_BLOCK = 1264
 LARGE_BLOCK = 5056
 NARROW = 12
 WIDE = 40
+
+Scorer = AnomalyScore | DensityScore | ImageScore | WideScore
 
 
 def mark_of(values: Array) -> str:
@@ -98,7 +101,7 @@ class FittedModel:
     conditionals: Conditionals | None = None
     constraints: ConstraintSet = field(default_factory=ConstraintSet)
     sample_critic: SampleCritic | None = None
-    scorer: AnomalyScore | DensityScore | ImageScore | None = None
+    scorer: Scorer | None = None
     calibration: Calibration | None = None
     context: Context | None = None
     profile: Profile | None = None

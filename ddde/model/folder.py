@@ -14,12 +14,13 @@ from ddde.model import store
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import Calibration, ContextCalibration
 from ddde.model.density_score import DensityScore
-from ddde.model.fitted import FittedModel, layout_of
+from ddde.model.fitted import FittedModel, Scorer, layout_of
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema
 from ddde.model.sample_critic import SampleCritic
 from ddde.model.smoothed_mixtures import SmoothedMixtures
 from ddde.model.whole_row_score import WholeRowScore
+from ddde.model.wide_score import WideScore
 from ddde.schema.schema import Schema
 from ddde.structure.context_score import Context
 from ddde.structure.profile import Profile
@@ -69,7 +70,9 @@ def save(model: FittedModel, folder: Path) -> None:
     )
 
 
-def _scorer(settings: dict[str, Any], width: int) -> AnomalyScore | DensityScore | ImageScore:
+def _scorer(settings: dict[str, Any], width: int) -> Scorer:
+    if settings["kind"] == "wide":
+        return WideScore(settings["columns"], settings["shapes"])
     if settings["kind"] == "image":
         return ImageScore(settings["width"], settings["components"], settings["shape"])
     smoothed = SmoothedMixtures(**settings["smoothed"])

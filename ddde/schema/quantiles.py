@@ -14,25 +14,68 @@ from ddde.arrays import Array
 COMMON = 5
 MAX_COMMON = 300
 QUANTILES = 33
+# A tail's scale is the mean excess of this many values, and one this many scales past them stands alone.
+TAIL = 15
+ISOLATED = 10
+
+
+def repeats(values: Array, owners: Array) -> Array:
+    """Say which rows have a value that an earlier row of the same individual has, (n,)."""
+    if pd.Index(owners).is_unique:
+        return np.zeros(len(values), bool)
+    return np.asarray(pd.DataFrame({"value": values, "owner": owners}).duplicated())
 
 
 def once_each(values: Array, owners: Array) -> Array:
     """Return the known values, with each counted once for each individual."""
-    pairs = pd.DataFrame({"value": values, "owner": owners})[np.isfinite(values)]
-    return np.asarray((pairs if pairs["owner"].is_unique else pairs.drop_duplicates())["value"])
+    known = np.isfinite(values)
+    return np.asarray(values[known & ~repeats(values, owners)])
+
+
+def _are_common(ordered: Array) -> Array:
+    counts = np.unique(ordered, return_counts=True)[1]
+    return np.repeat(counts >= COMMON, counts)
+
+
+def _reach(ordered: Array) -> float:
+    """Return the value past which one of some ascending values would stand alone."""
+    if len(ordered) < 2 * (COMMON + TAIL):
+        return math.inf
+    tail = ordered[-COMMON - TAIL : 1 - COMMON]
+    # Ties, as of a count, show no tail; the distance from the middle then stands in.
+    scale = max((tail - tail[0]).mean(), (tail[-1] - np.median(ordered)) / ISOLATED)
+    return float(tail[-1] + ISOLATED * scale)
+
+
+def exposed(ordered: Array) -> Array:
+    """Say which of some ascending values no others can hide, so that any statistic might give them away.
+
+    A value that five share is safe. Any other needs four more such values to be averaged with,
+    and must not lie far beyond them.
+    """
+    rare = ~_are_common(ordered)
+    far = rare & ((ordered > _reach(ordered)) | (-ordered > _reach(-ordered[::-1])))
+    return np.asarray(far if (rare & ~far).sum() >= COMMON else rare)
 
 
 def smoothed(ordered: Array) -> Array:
-    """Replace each of some ascending values that is not common by the mean of the five around it."""
-    if len(ordered) < COMMON:
-        return np.full(len(ordered), ordered.mean())
-    means = np.pad(sliding_window_view(ordered, COMMON).mean(1), COMMON // 2, "edge")
-    counts = np.unique(ordered, return_counts=True)[1]
-    is_common = np.repeat(counts >= COMMON, counts)
-    # No value may pass a common one, or they would be out of order.
-    floor = np.maximum.accumulate(np.where(is_common, ordered, -np.inf))
-    ceiling = np.minimum.accumulate(np.where(is_common, ordered, np.inf)[::-1])[::-1]
-    return np.asarray(means.clip(floor, ceiling))
+    """Replace each of some ascending values that is not common by a mean of five such values around it.
+
+    An exposed value takes no part in those means, and becomes like its nearest neighbour.
+    """
+    is_hidden = ~exposed(ordered)
+    if not is_hidden.any():
+        return np.zeros(len(ordered))
+    found = ordered[is_hidden].astype(float)
+    is_common = _are_common(found)
+    if not is_common.all():
+        # No value may pass a common one, or they would be out of order.
+        floor = np.maximum.accumulate(np.where(is_common, found, -np.inf))
+        ceiling = np.minimum.accumulate(np.where(is_common, found, np.inf)[::-1])[::-1]
+        means = sliding_window_view(found[~is_common], COMMON).mean(1)
+        found[~is_common] = np.pad(means, COMMON // 2, "edge")
+        found = found.clip(floor, ceiling)
+    return np.asarray(found[(is_hidden.cumsum() - 1).clip(0)])
 
 
 def shared_quantiles(values: Array, levels: Any) -> Array:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.errors import InputError, counted
-from ddde.io.arrow import name_key
+from ddde.io.arrow import is_text, name_key
 from ddde.io.tables import Chunk, Table
 from ddde.schema import cells
 from ddde.schema.cells import Parsed, ParseOptions
@@ -173,6 +173,15 @@ class Reader:
     def sampled_values(self) -> Array:
         """Return the values of every row of a small table, or of a uniform sample of a large one."""
         return self.schema.values(self.sampled)
+
+    @property
+    def decimal(self) -> str:
+        """The file's decimal mark, for the numbers that are added to it."""
+        written = (c for c in self.columns if is_text(self._cells_of(c).type))
+        return "," if any(getattr(c, "decimal", None) == "," for c in written) else "."
+
+    def _cells_of(self, column: Column) -> pa.ChunkedArray:
+        return self.sample.cells[cells.find_column(column.name, self.sample.cells.column_names)]
 
     @property
     def notes(self) -> list[str]:

@@ -13,7 +13,7 @@ from ddde.resolution import on_grid
 from ddde.schema import cells, time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn, as_modelled
-from ddde.schema.quantiles import Quantiles, once_each, shared_quantiles
+from ddde.schema.quantiles import COMMON, Quantiles, once_each, shared_quantiles
 from ddde.schema.synthetic_ids import PREFIX, IdShape, Prefixes, pattern_of
 
 TICKS = (time_features.DAY, time_features.HOUR, 1800, 900, 300, 60, 1)
@@ -78,7 +78,7 @@ def parts_of(seconds: Array) -> pd.DatetimeIndex:
 
 
 def _dates(column: DatetimeColumn, raw: Parsed, seconds: Array, owners: Array) -> DateRange | None:
-    if not len(known := once_each(seconds, owners)):
+    if len(known := once_each(seconds, owners)) < COMMON:
         return None
     tick = next((tick for tick in TICKS if on_grid(np.unique(known), tick).mean() > 0.95), 0.001)
     dates = DateRange(Quantiles.of(known), tick)
@@ -183,9 +183,13 @@ def extended(
     found = dict(formats)
     times = as_modelled(columns, parsed_columns)
     for name, source in formats.items():
-        if source.dates and name in times and np.isfinite(new := times[name].values).any():
+        if (
+            source.dates
+            and name in times
+            and len(new := once_each(times[name].values, owners)) >= COMMON
+        ):
             levels = np.linspace(0, 1, 2000)
-            later = shared_quantiles(once_each(new, owners), levels[:: max(round(1 / share), 1)])
+            later = shared_quantiles(new, levels[:: max(round(1 / share), 1)])
             span = Quantiles.of(
                 np.append(
                     source.dates.span(levels[:: max(round(1 / max(1 - share, 1e-3)), 1)]), later

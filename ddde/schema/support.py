@@ -1,5 +1,8 @@
 """Support, counted in individuals: what fewer than five of them share is neither stored nor drawn.
 
+The rule is applied to a column's values by :func:`~ddde.schema.quantiles.smoothed`, and every stored number is
+taken from what that returns. The networks train on true values, without the ``exposed`` ones.
+
 ``owners`` has a key for each row, equal for the rows of one individual.
 """
 
@@ -9,14 +12,13 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.schema.quantiles import COMMON, once_each, shared_quantiles, smoothed
+from ddde.schema.quantiles import COMMON, exposed, once_each, repeats, smoothed
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import fit_number
 from ddde.schema.variables import Category, Constant, Number, Variable
 
-# A tail's scale is the mean excess of this many individuals, and a value this many scales past them is isolated.
-TAIL = 15
-ISOLATED = 10
+# If more rows than this share have an exposed value, as in a wide table, they cannot all be left out.
+MOST_LEFT_OUT = 0.1
 # An attribute is fixed if this share of an individual's later rows repeat its first value.
 FIXED = 0.9
 
@@ -29,7 +31,7 @@ def support(values: Array, owners: Array) -> Array:
 
 def own_repeats(values: Array, owners: Array) -> Array:
     """Say which rows only repeat, for one individual, a value that too few individuals share, (n,)."""
-    again = pd.DataFrame({"value": values, "owner": owners}).duplicated().to_numpy()
+    again = repeats(values, owners)
     return np.asarray(again & (support(values, owners) < COMMON)) if again.any() else again
 
 
@@ -51,55 +53,79 @@ def _category(variable: Category, values: Array, owners: Array) -> Category | No
     )
 
 
-def _number(variable: Number, values: Array, owners: Array) -> Number:
-    once = once_each(values, owners)
-    if not len(once):
-        return variable
-    if any(np.sum(once == atom) < COMMON for atom in filter(None, variable.atoms)):
-        with_missing = np.append(once, values[np.isnan(values)][:1])
-        refitted = fit_number(variable.column, with_missing, variable.whole, True)
-        variable = replace(refitted, part=variable.part)
-    low, high = shared_quantiles(once, [0.001, 0.999]).tolist()
-    centre = variable.centre
-    if not variable.exact_mass:
-        centre = float(shared_quantiles(once, np.mean(once < centre)))
-    if variable.whole:
-        low, high = float(round(low)), float(round(high))
-    return replace(variable, centre=centre, low=low, high=high)
+def shared_values(values: Array, owners: Array) -> Array:
+    """Return, for each row, a value that is no one's own, (n,). With too few individuals all are missing."""
+    ordered = np.sort(once_each(values, owners))
+    found = np.where(np.isinf(values), values, np.nan)
+    if not exposed(ordered).all():
+        known = np.isfinite(values)
+        found[known] = smoothed(ordered)[np.searchsorted(ordered, values[known])]
+    return found
+
+
+def _are_exposed(values: Array, owners: Array) -> Array:
+    ordered = np.sort(once_each(values, owners))
+    return np.isin(values, ordered[exposed(ordered)])
+
+
+def fit_shared(variable: Variable, values: Array, owners: Array) -> Number | Constant | None:
+    """Fit a number or a constant to its shared values; or nothing, if too few individuals have any."""
+    shared = shared_values(values, owners)[~own_repeats(values, owners)]
+    known = shared[np.isfinite(shared)]
+    if not len(known):
+        return None if np.isfinite(values).any() else variable  # type: ignore[return-value]
+    hidden = np.unique(values[np.isfinite(values) & ~_are_exposed(values, owners)])
+    if len(hidden) == 1 and variable.part == "value":
+        return Constant(
+            variable.column, value=float(known[0]), has_missing=len(known) < len(shared)
+        )
+    number = fit_number(variable.column, shared, getattr(variable, "whole", False), True, hidden)
+    return replace(number, part=variable.part)
 
 
 def shared(schema: Schema, values: Array, owners: Array) -> Schema:
     """Return the schema without any level or number that too few of these rows' individuals share."""
     variables: list[Variable | None] = []
     for variable, own in zip(schema.variables, values.T, strict=True):
-        if isinstance(variable, Number):
-            variables.append(_number(variable, own, owners))
-        elif isinstance(variable, Category) and variable.part == "value":
-            variables.append(_category(variable, own, owners))
-        elif not (isinstance(variable, Constant) and 0 < len(once_each(own, owners)) < COMMON):
-            variables.append(variable)
+        if not isinstance(variable, Category):
+            variables.append(fit_shared(variable, own, owners))
+        else:
+            variables.append(
+                _category(variable, own, owners) if variable.part == "value" else variable
+            )
     return replace(schema, variables=[each for each in variables if each is not None])
 
 
-def isolated(values: Array, owners: Array) -> Array:
-    """Say which rows lie so far beyond all others that a density would have to mark their very place, (n,)."""
-    found = np.zeros(len(values), bool)
-    for side in (values, -values):
-        highest = pd.Series(side).groupby(owners, sort=False).max().dropna().to_numpy()
-        if len(highest) >= 2 * (COMMON + TAIL):
-            top = np.sort(np.partition(highest, -COMMON - TAIL)[-COMMON - TAIL :])[: TAIL + 1]
-            # Ties, as of a count, show no tail; the distance from the middle then stands in.
-            scale = max((top - top[0]).mean(), (top[-1] - np.median(highest)) / ISOLATED)
-            found |= (side > top[-1] + ISOLATED * scale) & (scale > 0)
+def _exposed_cells(schema: Schema, values: Array, owners: Array) -> Array:
+    found = np.zeros(values.shape, bool)
+    for index, variable in enumerate(schema.variables):
+        if isinstance(variable, Number):
+            found[:, index] = _are_exposed(values[:, index], owners)
     return found
+
+
+def fittable(schema: Schema, values: Array, owners: Array) -> Array:
+    """Say which rows to fit, (n,): those without an exposed number, unless that leaves out too many."""
+    found = _exposed_cells(schema, values, owners).any(1)
+    return np.asarray(~found | (found.mean() >= MOST_LEFT_OUT))
+
+
+def covered(schema: Schema, values: Array, owners: Array) -> Array:
+    """Return the rows with a shared value in the place of each exposed number."""
+    cells = _exposed_cells(schema, values, owners)
+    values = values.copy()
+    for index in np.flatnonzero(cells.any(0)):
+        shared = schema.variables[index].on_grid(shared_values(values[:, index], owners))
+        values[cells[:, index], index] = shared[cells[:, index]]
+    return values
 
 
 def is_fixed(values: Array, owners: Array) -> bool:
     """Say whether a column is an attribute of each individual, and not of each row."""
     rows = pd.DataFrame({"value": values, "owner": owners})[np.isfinite(values)]
     later = rows["owner"].duplicated()
-    repeats = rows["value"] == rows.groupby("owner")["value"].transform("first")
-    return bool(later.sum() >= 2 * COMMON and repeats[later].mean() >= FIXED)
+    same = rows["value"] == rows.groupby("owner")["value"].transform("first")
+    return bool(later.sum() >= 2 * COMMON and same[later].mean() >= FIXED)
 
 
 def redrawn(schema: Schema, values: Array, owners: Array, rng: np.random.Generator) -> Array:

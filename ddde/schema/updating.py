@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.schema import personal_data
+from ddde.schema import personal_data, support
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import CategoricalColumn
 from ddde.schema.quantiles import COMMON, once_each, smoothed
 from ddde.schema.schema import Schema
-from ddde.schema.variable_fitting import MAX_LEVELS, fit_number
-from ddde.schema.variables import Category, Constant, Number, Variable, equal
+from ddde.schema.variable_fitting import MAX_LEVELS
+from ddde.schema.variables import Category, Constant, Number, Variable
 
 # What comes less often than this stays an anomaly.
 RECURRING = 3
@@ -64,16 +64,16 @@ def _number(old: Number, values: Array, owners: Array) -> Number:
     return new
 
 
-def _constant(old: Constant, values: Array) -> Variable:
-    known = values[np.isfinite(values)]
+def _constant(old: Constant, values: Array, owners: Array) -> Variable:
     has_missing = old.has_missing or bool(np.isnan(values).sum() >= RECURRING)
-    other = known[~equal(known, old.value)]
-    if len(other) < RECURRING:
+    new = support.fit_shared(old, values, owners)
+    if isinstance(new, Constant):
+        return replace(new, has_missing=has_missing)
+    if new is None:
         return replace(old, has_missing=has_missing)
-    if len(other) == len(known) and equal(other, other[0]).all():
-        return replace(old, value=float(other[0]), has_missing=has_missing)
-    both = np.concatenate([values, [old.value] * len(values), [np.nan] * has_missing])
-    return fit_number(old.column, both, False, True)
+    earlier = np.append(np.full(len(values), old.value), [np.nan] * has_missing)
+    individuals = np.append(pd.factorize(owners)[0], -1 - np.arange(len(earlier)))
+    return support.fit_shared(old, np.append(values, earlier), individuals) or old
 
 
 def revised(schema: Schema, parsed_columns: Mapping[str, Parsed], owners: Array) -> Schema:
@@ -86,7 +86,7 @@ def revised(schema: Schema, parsed_columns: Mapping[str, Parsed], owners: Array)
         if isinstance(variable, Number):
             variable = _number(variable, values, owners)
         elif isinstance(variable, Constant):
-            variable = _constant(variable, values)
+            variable = _constant(variable, values, owners)
         elif (
             isinstance(variable, Category) and isinstance(column, CategoricalColumn) and stationary
         ):

@@ -40,10 +40,14 @@ def negative_below(values: Array) -> float | None:
     return min(0.0, float(lowest.min() - TAIL_NATS * (lowest[-1] - lowest[:-1]).mean()))
 
 
-def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
+def fit_number(
+    name: str, values: Array, whole: bool, atoms: bool, recorded: Array | None = None
+) -> Number:
+    """``recorded`` are the distinct values that show the resolution, if ``values`` are smoothed ones."""
     is_missing = np.isnan(values)
     known = values[~is_missing] if not is_missing.all() else np.zeros(1)
     distinct, counts = np.unique(known, return_counts=True)
+    recorded = distinct if recorded is None else recorded
     number = Number(name, whole=whole, exact_mass=whole and robust_scale(known) <= MAX_CELL_SCALE)
     special: list[float] = []
     if atoms and not number.exact_mass and len(distinct) > 3:
@@ -57,7 +61,7 @@ def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
         )
         number.cap = float(distinct[-1]) if distinct[-1] in special else None
         number.negative_below = negative_below(known)
-        number.grid = 0.0 if number.exact_mass else decimal_grid(distinct)
+        number.grid = 0.0 if number.exact_mass else decimal_grid(recorded)
     number.atoms = [*special, None] if is_missing.any() else [*special]
     ordinary = known[~np.isin(known, special)]
     number.centre = float(np.quantile(ordinary, 0.5, method="lower"))
@@ -67,6 +71,9 @@ def fit_number(name: str, values: Array, whole: bool, atoms: bool) -> Number:
         number.scale = min(number.scale, 1e3)
         number.step = 1.0
     else:
-        number.step = min(max(resolution(ordinary, number.scale), float(whole)), 4 * number.scale)
+        step = resolution(recorded[~np.isin(recorded, special)], number.scale)
+        number.step = min(max(step, float(whole)), 4 * number.scale)
     number.low, number.high = np.quantile(known, [0.001, 0.999], method="nearest").tolist()
+    if whole:
+        number.low, number.high = float(round(number.low)), float(round(number.high))
     return number

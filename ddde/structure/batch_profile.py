@@ -9,7 +9,7 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.io.tables import Chunk
 from ddde.schema import cells, reader
-from ddde.schema.quantiles import COMMON
+from ddde.schema.quantiles import once_each, shared_quantiles
 from ddde.schema.schema import Schema
 from ddde.structure.duplicates import marks_of
 from ddde.structure.row_index import RowIndex
@@ -87,13 +87,20 @@ class Pace:
     rates: list[list[float]]
 
     @classmethod
-    def of(cls, times: Array) -> Self | None:
+    def of(cls, times: Array, owners: Array) -> Self | None:
+        each_once = once_each(times, owners)
         times = np.sort(times[np.isfinite(times)])
         gaps = np.diff(np.unique(times))
         if len(gaps) < MIN_TIMES:
             return None
         tick = float(np.median(gaps))
-        pace = cls(float(times[-COMMON:].mean()), tick, float(np.sort(gaps)[-1 - OUTAGES]), [], [])
+        pace = cls(
+            float(shared_quantiles(each_once, 1.0)),
+            tick,
+            float(np.sort(gaps)[-1 - OUTAGES]),
+            [],
+            [],
+        )
         span = tick
         while span <= np.ptp(times) / 2:
             starts = times[times <= times[-1] - span]
@@ -134,15 +141,15 @@ class BatchProfile:
             self.pace = Pace(**self.pace)
 
     @classmethod
-    def of(cls, load: Load, whole: bool) -> Self:
+    def of(cls, load: Load, owners: Array, whole: bool) -> Self:
         """Profile a load. Only a ``whole`` one, and no sample of it, shows its pace."""
         rows = len(load.marks)
         missing = {name: count / rows for name, count in load.missing.items()}
-        return cls(rows, *load.repeats(), missing, Pace.of(load.times) if whole else None)
+        return cls(rows, *load.repeats(), missing, Pace.of(load.times, owners) if whole else None)
 
-    def with_pace_of(self, load: Load) -> Self:
+    def with_pace_of(self, load: Load, owners: Array) -> Self:
         """Return it with the pace of a later load, if that shows one."""
-        return replace(self, pace=Pace.of(load.times) or self.pace)
+        return replace(self, pace=Pace.of(load.times, owners) or self.pace)
 
     def expected_repeats(self, rows: int) -> float:
         """Return a generous estimate, since equal rows meet by chance more often in a larger file."""

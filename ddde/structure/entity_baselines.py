@@ -12,7 +12,8 @@ import pandas as pd
 from scipy import special
 
 from ddde.arrays import Array
-from ddde.structure.row_index import NO_KEY
+from ddde.schema.quantiles import once_each, shared_quantiles
+from ddde.structure.row_index import NO_KEY, owners_of
 
 # Of an entity with fewer rows only the digest is kept: their mean would be little but the rows.
 MIN_ROWS = 5
@@ -51,9 +52,8 @@ class EntityBaselines:
         variables = np.array([*numbers, *levels], int)
         quantiles = np.full((len(variables), len(LEVELS)), np.nan)
         for row, column in zip(quantiles, values[:, numbers].T, strict=False):
-            row[:] = np.quantile(
-                np.append(known := column[np.isfinite(column)], [0] * (not len(known))), LEVELS
-            )
+            known = once_each(column, owners_of(entities))
+            row[:] = shared_quantiles(known, LEVELS) if len(known) else 0
         empty = np.zeros(0)
         baselines = cls(empty, variables, quantiles, empty, empty, empty, empty).of(
             entities, values, 2

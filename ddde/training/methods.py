@@ -111,7 +111,11 @@ class Mixture(Method):
     def _parts(
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
     ) -> dict[str, Density]:
-        reference = em.fit_reference(layout, data.train, data.validation, data.seed)
+        # A component of a wide table needs about as many rows as it has columns, and costs their cube.
+        limit = (
+            max(len(data.train) // (3 * len(layout.numeric)), 1) if sizing.is_wide(layout) else 64
+        )
+        reference = em.fit_reference(layout, data.train, data.validation, data.seed, limit)
         hidden = self.settings.hidden or (128, 128, 128)
         shape = critic is not None and data.image_shape
         return {
@@ -146,6 +150,8 @@ class Auto(Method):
     def _parts(
         self, layout: Layout, data: PairedDataModule, critic: nn.Module | None
     ) -> dict[str, Density]:
+        if critic is None and data.options.calibrated and sizing.is_wide(layout):
+            return {"trained": Mixture(self.settings).start(data, critic)["trained"].reference}  # type: ignore[dict-item]
         if critic is not None or not sizing.suits_chain(layout, len(data.train)):
             return Mixture(self.settings).start(data, critic)
         limit = 64 if len(layout.numeric) <= FEW_NUMBERS else BLENDED_COMPONENTS

@@ -91,6 +91,7 @@ class PairedDataModule(RowsDataModule):
     def size_for(self, density_steps: int, conditionals: bool, uniforms: bool) -> None:
         """Size the epochs and the batches for a module's networks."""
         steps = self.options.conditionals_effort * sizing.conditionals_steps(*self.train.shape)
+        conditionals &= not (self.options.calibrated and sizing.is_wide(self.layout))
         self._sized_steps = round(self.options.effort * density_steps), round(steps) * conditionals
         self._needs_uniforms = uniforms
 

@@ -26,10 +26,11 @@ def _on_one_thread(fit: Callable[[], Result]) -> Result:
 def in_processes(fits: list[Callable[[], Result]]) -> list[Result]:
     """The fits' results, in order. They and their results must be picklable.
 
-    They run in turn on one core, on a GPU, and wherever a process cannot be forked safely: a fresh
-    interpreter would take longer to import Lightning than a small fit takes.
+    They run in turn on one core, and wherever a process cannot be forked safely: a fresh interpreter
+    would take longer to import Lightning than a small fit takes. A host with a GPU is such a place
+    even if it computes on the CPU, since Lightning starts CUDA there to save its random state.
     """
-    if sys.platform != "linux" or torch.get_num_threads() == 1 or devices.current() != devices.CPU:
+    if sys.platform != "linux" or torch.get_num_threads() == 1 or devices.gpu_count():
         return [fit() for fit in fits]
     parallel = Parallel(len(fits), multiprocessing.get_context("fork"), max_nbytes=None)
     threads = torch.get_num_threads()

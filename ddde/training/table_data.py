@@ -19,6 +19,7 @@ from ddde.io.tables import Chunk, Table, open_table
 from ddde.model.fitted import mark_of
 from ddde.model.migrations import early_runs
 from ddde.schema import cells, reader, source_formats, support
+from ddde.schema.columns import MEASURED
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
@@ -155,16 +156,17 @@ class TableDataModule(PairedDataModule):
                 parsed_table, structure, row_index, usable, size, rng
             )
 
-        if anonymous and options.holds_out:
-            fitted = self._without_isolated(parsed_table, fitted, owners)
-
         schema = self.learned(partial(self._schema, parsed_table, chunk, structure, fitted, owners))
         values = schema.values(parsed_table.parsed_columns)
+        first_rows = mark_of(values)
+        if anonymous and options.holds_out:
+            fitted = self._fittable(schema, values, fitted, owners)
+            values[fitted] = support.covered(schema, values[fitted], owners[fitted])
         modelled = {variable.column for variable in schema.variables}
         if lost := [
             c.name
             for c in schema.columns
-            if c.kind in ("category", "constant") and c.name not in modelled
+            if c.kind in ("category", "constant", *MEASURED) and c.name not in modelled
         ]:
             self.notes.append(
                 f"Not modelled, since no five individuals share a value: {', '.join(map(repr, lost))}."
@@ -188,7 +190,7 @@ class TableDataModule(PairedDataModule):
         batch = None
         if structure and options.calibrated:
             is_whole = positions[-1] + 1 == len(positions)
-            batch = BatchProfile.of(Load.of(schema, chunk, values, row_index), is_whole)
+            batch = BatchProfile.of(Load.of(schema, chunk, values, row_index), owners, is_whole)
         # The cells are the largest thing in memory, and are no longer needed.
         del chunk, parsed_table
 
@@ -227,7 +229,7 @@ class TableDataModule(PairedDataModule):
                 f"Streaming all {total:,} rows; the schema and the calibration are of {len(values):,}."
             )
         elif structure and positions[-1] + 1 == len(positions):
-            self.first_rows = mark_of(values)
+            self.first_rows = first_rows
             self.roles = np.zeros(len(values), np.uint8)
             self.roles[fitted[train]] = 1
             self.roles[apart] = 2
@@ -316,12 +318,12 @@ class TableDataModule(PairedDataModule):
             self.notes.append(f"Left out {counted(len(rows) - len(kept), 'repeated row')}.")
         return kept
 
-    def _without_isolated(self, parsed_table: ParsedTable, rows: Array, owners: Array) -> Array:
-        kept = table_splits.without_isolated(parsed_table, rows, owners)
+    def _fittable(self, schema: Schema, values: Array, rows: Array, owners: Array) -> Array:
+        kept: Array = rows[support.fittable(schema, values[rows], owners[rows])]
         if len(kept) < len(rows):
             left_out = counted(len(rows) - len(kept), "row")
             self.notes.append(
-                f"Left out {left_out} with a number so far from all others that it would stand out."
+                f"Left out {left_out} with a number so unlike all others that it would stand out."
             )
         return kept
 

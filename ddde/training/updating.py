@@ -190,11 +190,12 @@ class UpdateDataModule(PairedDataModule):
 
         size = min(len(rows) // 3, splits.MAX_CALIBRATION) * self.options.calibrated
         fitted, held_out = table_splits.divide(parsed_table, structure, row_index, rows, size, rng)
-        fitted = table_splits.without_isolated(parsed_table, fitted, owners)
+        fitted = fitted[support.fittable(schema, values[fitted], owners[fitted])]
         for index, variable in enumerate(schema.variables):
             if isinstance(variable, Constant):
                 drawn[np.isfinite(drawn[:, index]), index] = variable.value
         taken = rng.permutation(fitted)[: max(round(len(fitted) * len(drawn) / weight), MIN_ROWS)]
+        values[taken] = support.covered(schema, values[taken], owners[taken])
         both = np.concatenate([drawn[: round(len(drawn) * len(fitted) / len(rows))], values[taken]])
         individuals = np.append(-1 - np.arange(len(both) - len(taken)), owners[taken])
         if earlier.schema.source_formats:
@@ -215,7 +216,7 @@ class UpdateDataModule(PairedDataModule):
                 self.profile.batch = earlier.profile.batch
             if self.profile.batch and share >= AFRESH:
                 load = Load.of(schema, chunk, values, row_index)
-                self.profile.batch = self.profile.batch.with_pace_of(load)
+                self.profile.batch = self.profile.batch.with_pace_of(load, owners)
         self.warm_start = warm_start.only_grew(layout_of(earlier.schema), layout_of(schema))
         if self.warm_start:
             effort = EFFORT * self.options.conditionals_effort

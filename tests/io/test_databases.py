@@ -2,6 +2,7 @@ import os
 import sqlite3
 import sys
 from contextlib import closing
+from datetime import date, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -14,6 +15,7 @@ import pytest
 
 from ddde.errors import InputError
 from ddde.io import locations
+from ddde.io.tables import open_table
 from ddde.training import TableDataModule
 from tests.samples import BRIEF, loans, quick_detector
 
@@ -149,14 +151,63 @@ def test_a_password_reaches_no_file_and_no_message(cli, postgresql, monkeypatch)
     ("url", "rest", "password"),
     [
         ("postgresql://jo:p%40ss@db:5432/shop", "postgresql://jo@db:5432/shop", "p@ss"),
-        ("postgres://jo:a@b/c:d?e@db/shop", "postgres://jo@db/shop", "a@b/c:d?e"),
-        ("postgresql://db/shop?password=x&user=jo", "postgresql://db/shop?user=jo", "x"),
+        ("postgres://jo:a@b:c#d@db/shop", "postgres://jo@db/shop", "a@b:c#d"),
+        ("postgresql://db/shop?password=x+y&user=jo", "postgresql://db/shop?user=jo", "x+y"),
         ("--data.path=postgresql://jo:x@db", "--data.path=postgresql://jo@db", "x"),
-        ("postgresql://db:5432/shop?user=jo@db", "postgresql://db:5432/shop?user=jo@db", ""),
+        ("postgresql://db:5432?user=jo@other", "postgresql://db:5432?user=jo%40other", ""),
+        ("jdbc:postgresql://db/shop?password=x", "jdbc:postgresql://db/shop", "x"),
     ],
 )
 def test_a_password_is_taken_out_however_it_is_written(url, rest, password):
-    assert (locations.without_password(url), os.environ["PGPASSWORD"]) == (rest, password)
+    assert (locations.without_secrets(url), os.environ["PGPASSWORD"]) == (rest, password)
+
+
+@pytest.mark.parametrize("password", ["Key/Phrase", "Key?Phrase", "a@b/c:Key?Phrase", "Key[Phrase"])
+def test_a_url_that_cannot_be_split_is_refused_unquoted(cli, password):
+    message = cli("check", f"postgresql://jo:{password}@127.0.0.1:1/shop", fails=True)
+    assert "%2F" in message and "Phrase" not in message
+
+
+def test_a_keys_passphrase_reaches_the_driver_alone(monkeypatch):
+    monkeypatch.setenv("PGSSLPASSWORD", "")
+    url = locations.without_secrets("postgresql://db/shop?sslpassword=a%20b&sslmode=require")
+    assert url == "postgresql://db/shop?sslmode=require"
+    assert locations.with_secrets(url) == f"{url}&sslpassword=a%20b"
+
+
+def read(source, **options):
+    table = open_table(locations.location(locations.without_secrets(source)), **options)
+    return pa.concat_tables(table.batches()).to_pydict()
+
+
+def test_a_name_means_the_table_that_the_search_path_gives(postgresql):
+    for schema, n in (("archive", 2), ("sales", 3)):
+        run(postgresql, f"create schema {schema}")
+        run(postgresql, f"create materialized view {schema}.orders as select {n} as n")
+    with pytest.raises(InputError, match=r"no table 'orders'.*archive\.orders"):
+        read(postgresql, table="orders")
+    searching = f"{postgresql}?options=-csearch_path%3Dpublic,sales"
+    assert read(searching, table="orders") == {"n": [3]}
+    assert read(searching, table="archive.orders") == {"n": [2]}
+
+
+def test_money_is_not_read_as_cents(postgresql):
+    assert read(postgresql, query="select 12.5::money as price") == {"price": ["12.50"]}
+
+
+@pytest.mark.parametrize("source", ["shop.duckdb", "postgresql"], indirect=True)
+def test_intervals_and_infinite_dates_keep_their_meaning(source):
+    query = """
+        select * from (values
+            (interval '1 day 90 minutes', date '2025-03-01', date '2025-03-01'),
+            (null, 'infinity'::date, date '2025-03-02')
+        ) as rows(took, until, since)
+    """
+    assert read(source, query=query) == {
+        "took": [timedelta(days=1, minutes=90), None],
+        "until": ["2025-03-01", "infinity"],
+        "since": [date(2025, 3, 1), date(2025, 3, 2)],
+    }
 
 
 def test_a_config_cannot_hold_a_password():

@@ -15,6 +15,8 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 import ddde
+from ddde.errors import InputError
+from ddde.io import output
 from ddde.io.files import locked
 from tests.samples import BRIEF, shop
 
@@ -146,3 +148,16 @@ def test_a_pipe_under_an_ascii_locale(shop_model):
     rows = shop(3).assign(città="Zoë").to_csv(index=False).encode()
     result = subprocess.run(command, input=rows, env=ascii_only, capture_output=True, check=True)
     assert result.stdout.decode().count("Zoë") == 3
+
+
+def test_text_that_a_worksheet_would_cut_is_refused():
+    with pytest.raises(InputError, match="40,000 characters"):
+        output.write([pa.table({"note": ["😀" * 20_000]})], Path("out.xlsx"))
+
+
+def test_a_scored_file_has_its_inputs_decimal_mark(cli, shop_model):
+    rows = shop(30)
+    rows.to_csv("rows.csv", sep=";", decimal=",", index=False)
+    cli("score", shop_model, "rows.csv", "-o", "scored.csv")
+    scored = pd.read_csv("scored.csv", decimal=",")
+    assert (scored[[*rows.select_dtypes(float), "score", "p_value"]].dtypes == "float64").all()

@@ -184,8 +184,8 @@ def test_headers(content, names, rows):
         (dated("01/03/2024", "02/04/2024", "23/04/2024"), "--date-order"),
         ('when,café,price,n\n2024-03-25,Zoë,"1,234",3\n', "--decimal"),
         (",".join(f"c{i}" for i in range(5001)) + "\n" + "1," * 5000 + "1\n", "limit is 5,000"),
-        (CLEAN.replace("Ann", "a" * 100_001), "limit of 100,000"),
-        (CLEAN.replace("Ann Lee", '"' + "a\n" * 100_000 + '"'), "limit of 100,000"),
+        (CLEAN.replace("Ann", "a" * 10_000_001), "limit of 10,000,000"),
+        (CLEAN.replace("Ann Lee", '"' + ("a" * 99 + "\n") * 100_001 + '"'), "limit of 10,000,000"),
     ],
     ids=lambda value: value[:20],
 )
@@ -301,13 +301,49 @@ def test_a_large_file_is_sampled_evenly_whatever_its_chunks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cell", "read_as", "note"),
-    [(b"\x80 5", "€ 5", "Windows-1252"), (b"Zo\xeb\x81", "Zoë\x81", "Latin-1")],
+    ("encoding", "words"),
+    [
+        ("cp1252", ["€ 5", "£ 7"]),
+        ("cp1252", ["Århus", "Tromsø", "Genève"]),
+        ("cp932", ["東京", "大阪", "名古屋"]),
+        ("gb18030", ["北京", "上海", "广州"]),
+        ("cp1251", ["Москва", "Казань", "Тверь"]),
+    ],
 )
-def test_a_guessed_encoding_is_named(cell, read_as, note):
-    table = read(b"name,n\n" + cell + b",1\n")
-    assert frame_of(table)["name"].tolist() == [read_as]
-    assert note in table.notes[0]
+def test_a_guessed_encoding_is_right_and_named(encoding, words):
+    rows = pd.DataFrame({"name": words * 40}).assign(n=lambda rows: rows.index * 1.25)
+    table = read(rows.to_csv(index=False).encode(encoding))
+    assert frame_of(table)["name"].tolist() == words * 40
+    assert f"Read as {encoding}" in table.notes[0]
+
+
+def test_a_cell_that_names_a_charset_is_only_a_cell():
+    table = read("town,type\nMálaga,text/html; charset=ISO-8859-1\nLeón,x\n")
+    assert frame_of(table)["town"].tolist() == ["Málaga", "León"]
+
+
+@pytest.mark.parametrize("command", ["rules", "check", "fill"])
+def test_a_command_says_how_it_read_the_file(cli, few_steps, command):
+    body = "".join(f"{town},{n}\n" for n, town in enumerate(["Zürich", "Genève"] * 20))
+    Path("rows.csv").write_text(f"Shops\ntown,n\n{body}", "cp1252")
+    said = cli(command, "rows.csv", "-o", "out.yaml" if command == "rules" else "out.csv")
+    assert "Read as cp1252" in said and "Skipped line 1" in said
+
+
+def test_a_long_article_is_one_cell():
+    article = "word, and\n" * 50_000
+    assert frame_of(read(f'n,body\n1,short\n2,"{article}"\n3,short\n'))["body"][1] == article
+
+
+def test_a_wider_table_below_is_not_joined_into_the_one_above():
+    above = "region,target\n" + "".join(f"r{i},{7 * i}\n" for i in range(15))
+    with pytest.raises(InputError, match=r"several tables.*shop, weight, price"):
+        read(above + "\nshop,weight,price\n" + "north,1.5,3.25\n" * 10)
+
+
+def test_a_last_row_about_a_total_is_a_row():
+    rows = "".join(f"{i},hours,why,{i}\n" for i in range(5))
+    assert len(frame_of(read(f"row,column,reason,value\n{rows}20,total,,555\n"))) == 6
 
 
 @pytest.mark.parametrize("inner", [";", "|", "\t"])

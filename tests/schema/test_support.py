@@ -1,12 +1,14 @@
 """What fewer than five individuals share is neither stored nor drawn."""
 
 import os
+import re
 import stat
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -109,3 +111,77 @@ def test_a_lone_value_and_a_column_of_rare_levels_are_left_out_and_scoring_goes_
     assert "48250" not in Path("model/model.json").read_text()
     assert any("'settlement'" in note for note in model.notes_)
     assert model.detect(shop(1000, 1).assign(settlement=np.nan, tag="usual")).attrs["notes"] == []
+
+
+DAY = pd.Timestamp("1987-06-05")
+# Each kind of column: what everyone else has, and one individual's own value.
+PLANTED = {
+    "among zeros": (lambda rng, n: np.zeros(n), 76_543.21),
+    "among blanks": (lambda rng, n: np.full(n, np.nan), 31_337.57),
+    "between two prices": (lambda rng, n: rng.choice([0.0, 1462.38], n), 731.19),
+    "far out": (lambda rng, n: rng.normal(50, 9, n).round(2), 88_123.25),
+    "below": (lambda rng, n: rng.lognormal(3, 1, n).round(2), -54_321.75),
+    "count": (lambda rng, n: rng.poisson(2, n), 48_271),
+    "level": (lambda rng, n: rng.choice(["red", "blue"], n), "zq-mauve"),
+    "date among blanks": (lambda rng, n: np.full(n, pd.NaT), DAY),
+    "date among one": (lambda rng, n: np.full(n, pd.Timestamp("1985-01-01")), DAY),
+    "late date": (
+        lambda rng, n: pd.Timestamp("1950") + pd.to_timedelta(rng.integers(0, 99, n), "D"),
+        DAY,
+    ),
+}
+
+
+def planted(rng, kinds, rows, as_entities, with_own):
+    """Make a table in which one individual has a value of their own in each of some columns."""
+    who = rng.permutation(np.arange(rows) // (6 if as_entities else 1))
+    table = pd.DataFrame({"customer_id": [f"C{1000 + each}" for each in who]})
+    table["spend"] = rng.normal(50, 9, rows).round(2)
+    table["shop"] = rng.choice(["north", "south"], rows)
+    for number, kind in enumerate(kinds):
+        others, own = PLANTED[kind]
+        column = pd.Series(others(rng, rows), dtype=object)
+        table[f"x{number}"] = column.mask((who == number) & with_own, own).infer_objects()
+    return table
+
+
+def numbers_in(folder):
+    """Gather every number that a model's shared files hold."""
+    text = Path(folder, "model.json").read_text()
+    written = re.findall(r"-?\d+\.?\d*(?:e[-+]?\d+)?", text)
+    tensors = safetensors.numpy.load_file(Path(folder, "weights.safetensors")).values()
+    return np.concatenate([np.array(written, float), *(each.ravel() for each in tensors)]), text
+
+
+@pytest.mark.conditionals_steps(10)
+@pytest.mark.parametrize("seed", range(8))
+def test_one_individuals_value_is_in_no_file_and_no_drawn_row(seed, few_steps):
+    rng = np.random.default_rng(seed)
+    kinds = rng.permutation([*PLANTED])[: 4 if seed % 2 else None]
+    as_entities, at_first = seed // 2 % 2, seed < 4
+    model = ddde.AnomalyDetector(seed).fit(planted(rng, kinds, 360, as_entities, at_first))
+    model.save("fitted")
+    model.partial_fit(planted(rng, kinds, 360, as_entities, True)).save("updated")
+    for folder in ("fitted", "updated"):
+        numbers, text = numbers_in(folder)
+        drawn = ddde.load(folder).sample(1000)
+        for number, own in enumerate(PLANTED[kind][1] for kind in kinds):
+            assert own not in {*drawn[f"x{number}"]}
+            if isinstance(own, str):
+                assert own not in text
+                continue
+            # A mean with four zeros, or with four of one date, would tell it too.
+            value = own.timestamp() if own is DAY else own
+            usual = pd.Timestamp("1985-01-01").timestamp() if own is DAY else 0
+            for telling in (value, (value + 4 * usual) / 5):
+                assert not np.isclose(numbers, telling, rtol=2e-7, atol=0).any(), (folder, own)
+
+
+@seeded
+@given(
+    st.lists(st.integers(0, 3), min_size=40, max_size=80), st.integers(0, 4), st.floats(1e3, 1e9)
+)
+def test_exposed_values_have_no_effect_on_the_smoothed_ones(numbers, count, own):
+    usual = np.sort(np.array([*numbers, *[0, 1, 2, 3] * 5], float))
+    found = smoothed(np.append(usual, own + np.arange(count)))
+    np.testing.assert_array_equal(found, np.append(usual, [3] * count))

@@ -196,8 +196,13 @@ class FunctionalDependency(Constraint):
         if len(distinct) < len(rows) and not any(self.accepted(records.at(distinct.index))):
             return
         table = rows.value_counts(["key", "answer"]).reset_index().groupby("key").first()
+        if target.kind == "number":
+            # The target may be missing for all but one of a key's individuals.
+            sharing = rows.groupby("answer")["owner"].nunique()
+            table = table[table["answer"].map(sharing) >= COMMON]
         if source.kind == "number":
-            table = table[distinct.groupby("key").size() >= COMMON][: MAX_NUMBER_KEYS + 1]
+            sizes = distinct.groupby("key").size()
+            table = table[sizes[table.index] >= COMMON][: MAX_NUMBER_KEYS + 1]
         if 0 < len(table) <= (MAX_NUMBER_KEYS if source.kind == "number" else np.inf):
             yield replace(
                 self,

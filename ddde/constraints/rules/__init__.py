@@ -1,10 +1,11 @@
 """Stated rules: the constraints that a user writes, or has written, in a YAML file.
 
-The SQL parser takes a while to import and most runs have no rules, so other packages come in by the
+The SQL parser and DuckDB take a while to import and most runs have no rules, so other packages come in by the
 functions here.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,8 +21,9 @@ if TYPE_CHECKING:
     from ddde.constraints.rules.file import Rules
 
 
+@lru_cache(8)
 def parsed(text: str) -> "Rules | None":
-    """Parse the rules that a model keeps, if it has any."""
+    """Return the rules that a model keeps, if it has any. They are parsed when they are first used."""
     if not text:
         return None
     from ddde.constraints.rules.file import Rules

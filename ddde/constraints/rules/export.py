@@ -14,8 +14,8 @@ from ddde.constraints.kinds.functional_dependency import FunctionalDependency
 from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.marginal import Marginal
 from ddde.constraints.records import Records
-from ddde.constraints.rules.condition import quoted_name, quoted_text
 from ddde.constraints.rules.file import Rules
+from ddde.constraints.rules.syntax import quoted_name, quoted_text
 from ddde.schema.columns import Column
 from ddde.schema.schema import Schema
 from ddde.schema.variables import NOVEL, Category, Number
@@ -150,7 +150,7 @@ def _is_firm(constraint: Constraint) -> bool:
 
 
 def _entry(text: str, constraint: Constraint) -> str:
-    return f"  {'' if _is_firm(constraint) else '# '}{text}  # {_support(constraint)}"
+    return f"  {'' if _is_firm(constraint) else '## '}{text}  # {_support(constraint)}"
 
 
 def _dependencies(constraints: ConstraintSet, records: Records) -> Iterator[str]:
@@ -189,7 +189,7 @@ def rules_of(schema: Schema, constraints: ConstraintSet, rows: int) -> Rules:
     sections["rules"] = [_entry(f"- {_line(sql)}", each) for sql, each in conditions.items()]
     sections["determines"] = [*_dependencies(constraints, records)]
     lines = [
-        "# A comment gives the rows that bore each rule out. A rule with too many exceptions is commented out.",
+        "# A comment gives the rows that bore each rule out. A rule with too many exceptions stands after ##.",
         *(line for name, own in sections.items() if own for line in (f"{name}:", *own)),
     ]
     return Rules("\n".join(lines) + "\n")

@@ -2,23 +2,27 @@
 
 import difflib
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from sqlglot import exp
 
-from ddde.constraints.rules import condition
-from ddde.constraints.rules.condition import quoted_name, quoted_text
-from ddde.constraints.rules.rule import Condition, Determines, Rule, Unique
+from ddde.constraints.records import fields_of
+from ddde.constraints.rules import syntax
+from ddde.constraints.rules.stated import Condition, Determines, Formula, Stated, Unique
+from ddde.constraints.rules.syntax import quoted_name, quoted_text
 from ddde.errors import InputError
+from ddde.io.arrow import name_key
 from ddde.io.files import replacing
 from ddde.io.raw_file import File
+from ddde.schema.cells import column_named
+from ddde.schema.schema import Schema
 
 MAX_BYTES = 1_000_000
 SECTIONS = ("columns", "rules", "determines")
@@ -49,6 +53,20 @@ def _is_empty(node: yaml.Node | None) -> bool:
     return node is None or node.tag.endswith(":null")
 
 
+def _expanded_size(root: yaml.Node) -> int:
+    """Count a document's characters, with every alias written out."""
+
+    @cache
+    def size(node: yaml.Node) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return sum(size(key) + size(value) for key, value in node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return sum(map(size, node.value))
+        return len(node.value) + 1
+
+    return size(root)
+
+
 @dataclass(frozen=True)
 class Rules:
     """A rules file's text. Iterating yields its rules.
@@ -62,14 +80,15 @@ class Rules:
     text: str = ""
     name: str = "The rules"
 
-    def __post_init__(self) -> None:
-        if len(self.text) > MAX_BYTES:
-            raise InputError(f"{self.name} is over the limit of {MAX_BYTES:,} characters.")
-        len(self)
-
     @classmethod
     def of(cls, given: Any) -> Self:
         """Take a path, a mapping such as ``yaml.safe_load`` gives, or rules that are already loaded."""
+        rules = cls._unparsed(given)
+        len(rules)
+        return rules
+
+    @classmethod
+    def _unparsed(cls, given: Any) -> Self:
         if isinstance(given, cls):
             return given
         if isinstance(given, Mapping):
@@ -99,11 +118,40 @@ class Rules:
     def __repr__(self) -> str:
         return self.text
 
-    def __iter__(self) -> Iterator[Rule]:
+    def __iter__(self) -> Iterator[Stated]:
         return iter(self._rules)
 
     def __len__(self) -> int:
         return len(self._rules)
+
+    def on(self, schema: Schema) -> Iterator[Stated]:
+        """Yield the rules whose columns the schema has. A condition needs modelled ones."""
+        fields = fields_of(schema)
+        for rule in self:
+            names = [*rule.fields, *getattr(rule, "siblings", ())]
+            if not all(column_named(name, fields) for name in names):
+                continue
+            own = rule.on(fields)
+            kinds = [fields[name].kind for name in own.fields]
+            if isinstance(own, Formula) and kinds[0] != "number":
+                own = Condition(**vars(own))
+            if own.spans_rows or "key" not in kinds:
+                yield own
+
+    def withdraws(self, columns: Collection[str]) -> bool:
+        """Say whether a rule about just these columns has been turned into a comment."""
+        return frozenset(map(name_key, columns)) in self._withdrawn
+
+    @cached_property
+    def _withdrawn(self) -> set[frozenset[str]]:
+        found = set()
+        for line in re.findall(r"(?m)^[ \t]*#[ \t]*([^#\s].*)", self.text):
+            for section in SECTIONS:
+                # A comment is more often prose than a rule of this section.
+                with suppress(InputError):
+                    rules = Rules(f"{section}:\n  {line}")
+                    found |= {frozenset(map(name_key, rule.fields)) for rule in rules}
+        return found
 
     @contextmanager
     def at(self, line: int) -> Iterator[None]:
@@ -120,6 +168,8 @@ class Rules:
         if not isinstance(node, yaml.ScalarNode) or not node.value:
             hint = "; put quotes round it if it has a colon or a bracket"
             raise self._refuse(node, f"{what} must be one value{hint}")
+        if self.text[node.start_mark.index] == "!":
+            raise self._refuse(node, "YAML would drop this !; write NOT, or put quotes round it")
         return str(node.value)
 
     def _items(self, node: yaml.Node) -> list[yaml.Node]:
@@ -128,7 +178,7 @@ class Rules:
     def _entries(
         self, node: yaml.Node | None, example: str, known: Collection[str] = ()
     ) -> Iterator[tuple[str, yaml.Node]]:
-        """Yield a mapping's filled entries. A key that comes twice counts twice."""
+        """Yield a mapping's entries. A key that comes twice counts twice."""
         if node is None or _is_empty(node):
             return
         if not isinstance(node, yaml.MappingNode):
@@ -139,22 +189,25 @@ class Rules:
                 guess = difflib.get_close_matches(name, known, 1)
                 advice = f"did you mean {guess[0]}?" if guess else f"use one of {', '.join(known)}."
                 raise InputError(f"{self.name}, line {_line(key)}: {name!r} is unknown; {advice}")
-            if not _is_empty(value):
-                yield name, value
+            yield name, value
 
     def _condition(self, node: yaml.Node, sql: str, words: str) -> Condition:
         with self.at(_line(node)):
-            names = [each.name for each in condition.parse(sql).find_all(exp.Column, bfs=False)]
-        return Condition(words, [*dict.fromkeys(names)], _line(node), sql)
+            return Condition.of(syntax.parse(sql), words, _line(node))
 
-    def _of_column(self, name: str, key: str, node: yaml.Node) -> Iterator[Rule]:
+    def _of_column(self, name: str, key: str, node: yaml.Node) -> Iterator[Stated]:
         column = quoted_name(name)
+        if _is_empty(node) and not node.value:
+            example = "true" if key in SWITCHES else "..."
+            raise self._refuse(node, f"{key} has no value; write {key}: {example}")
         if key == "enum":
             values = [
                 self._scalar(each, "each value of enum")
                 for each in self._items(node)
                 if not _is_empty(each)
             ]
+            if not values:
+                raise self._refuse(node, "enum lists no value")
             listed = ", ".join(values) if len(values) <= SHOWN_VALUES else f"{len(values)} values"
             sql = f"{column} in ({', '.join(map(quoted_text, values))})"
             yield self._condition(node, sql, f"{name} is one of {listed}")
@@ -171,11 +224,11 @@ class Rules:
         elif (is_on := yaml.SafeLoader.bool_values.get(value.lower())) is None:
             raise self._refuse(node, f"{key} is true or false")
         elif is_on and key == "unique":
-            yield Unique(f"{name} is unique", [name], _line(node))
+            yield Unique([name], text=f"{name} is unique", line=_line(node))
         elif is_on:
             yield self._condition(node, f"{column} is not null", f"{name} is never blank")
 
-    def _of_section(self, section: str, node: yaml.Node) -> Iterator[Rule]:
+    def _of_section(self, section: str, node: yaml.Node) -> Iterator[Stated]:
         if section == "rules":
             for each in self._items(node):
                 sql = self._scalar(each, "a rule")
@@ -185,9 +238,16 @@ class Rules:
                 lines = {
                     self._scalar(each, "a column"): _line(each) for each in self._items(targets)
                 }
+                if not lines or name_key(key) in map(name_key, lines):
+                    raise self._refuse(targets, f"list the other columns that {key} determines")
                 for target, line in lines.items():
                     siblings = [name for name in lines if name != target][:MAX_SIBLINGS]
-                    yield Determines(f"{key} determines {target}", [target, key], line, siblings)
+                    yield Determines(
+                        [target, key],
+                        text=f"{key} determines {target}",
+                        line=line,
+                        siblings=siblings,
+                    )
         else:
             known = (*SWITCHES, *LIMITS, "pattern", "enum")
             example = "weight: {minimum: 0, maximum: 26}"
@@ -196,9 +256,10 @@ class Rules:
                     yield from self._of_column(name, key, value)
 
     @cached_property
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Stated]:
         try:
-            root = yaml.compose(self.text, yaml.SafeLoader)
+            root = yaml.compose(self.text, yaml.SafeLoader) if len(self.text) <= MAX_BYTES else None
+            size = _expanded_size(root) if root else len(self.text)
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
             where = f", line {mark.line + 1}" if mark else ""
@@ -206,5 +267,12 @@ class Rules:
                 f"{self.name}{where}: this is not YAML ({getattr(error, 'problem', error)}). "
                 "Indent with spaces, and put a rule that starts with a quote after >- on a line of its own."
             ) from None
+        if size > MAX_BYTES:
+            raise InputError(f"{self.name} is over the limit of {MAX_BYTES:,} characters.")
         sections = self._entries(root, "sections named columns, rules and determines", SECTIONS)
-        return [rule for section, node in sections for rule in self._of_section(section, node)]
+        return [
+            rule
+            for section, node in sections
+            if not _is_empty(node)
+            for rule in self._of_section(section, node)
+        ]

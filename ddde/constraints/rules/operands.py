@@ -2,20 +2,24 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ddde.arrays import Array
 from ddde.constraints.records import UNKNOWN, Records
 from ddde.schema import cells
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn
-from ddde.schema.time_features import DAY
+from ddde.schema.notation import units
 from ddde.schema.variables import Category
 
+View = Literal["number", "time", "instant", "key", "text", "missing"]
 TRUTH = {"true": "1", "false": "0"}
+# A float holds no larger whole number exactly.
+EXACT = 2.0**53
 
 
 @dataclass
@@ -25,24 +29,38 @@ class Operand:
     Attributes:
         parsed: Numbers, seconds, or indices into its keys.
         written: The cells themselves, if they come from a file.
+        stored_as: The name of their type.
     """
 
     column: Column
     parsed: Parsed
     written: pd.Series | None = None
+    stored_as: str = ""
+
+    @classmethod
+    def of_cells(cls, column: Column, written: pd.Series) -> Self:
+        return cls(column, column.parse(written), written, str(written.dtype))
 
     @classmethod
     def of_field(cls, records: Records, name: str) -> Self:
+        if name in records.operands:
+            return records.operands[name]  # type: ignore[no-any-return]
         column = records.schema.by_name[name]
         values = records[name]
-        if not isinstance(variable := records.variable(name), Category):
-            return cls(column, Parsed(values))
-        values = np.where(values < 0, UNKNOWN, values)
-        return cls(column, Parsed(values, None, variable.levels, variable.labels))
+        if isinstance(variable := records.variable(name), Category):
+            values = np.where(values < 0, UNKNOWN, values)
+            return cls(column, Parsed(values, None, variable.levels, variable.labels))
+        source = records.schema.source_formats.get(name)
+        return cls(column, Parsed(values), None, source.held if source else "")
 
     @property
     def is_time(self) -> bool:
         return isinstance(self.column, DatetimeColumn)
+
+    @property
+    def is_duration(self) -> bool:
+        is_typed = self.stored_as.startswith(("duration", "timedelta"))
+        return is_typed or getattr(self.column, "unit", None) == units.SECONDS
 
     @property
     def is_text(self) -> bool:
@@ -57,6 +75,14 @@ class Operand:
     def missing(self) -> Array:
         return np.asarray(np.isnan(self.parsed.values))
 
+    @cached_property
+    def offsets(self) -> Array | None:
+        """The seconds by which each time is ahead of UTC, or None if no cell says."""
+        offsets = self.parsed.offsets
+        if offsets is None or not len(known := offsets[np.isfinite(offsets)]):
+            return None
+        return np.asarray(np.nan_to_num(offsets, nan=known[0]))
+
     def _by_key(self, values: Array) -> Array:
         """Give each row the value of its key, and leave missing and unknown cells as they are."""
         found = self.parsed.values.copy()
@@ -64,66 +90,81 @@ class Operand:
         found[known] = values[found[known].astype(int)]
         return found
 
+    def _texts_by_key(self, texts: pd.Series) -> pa.Array:
+        known = np.isfinite(self.parsed.values)
+        places = pa.array(np.where(known, self.parsed.values, 0).astype(int), mask=~known)
+        return pa.array(texts, pa.large_string(), from_pandas=True).take(places)
+
     @cached_property
     def _keys(self) -> pd.Series:
         return pd.Series(self.parsed.keys, dtype="str")
 
+    @cached_property
+    def _is_truth(self) -> bool:
+        return self.column.kind == "boolean" or {*self._keys} - {""} == {*TRUTH}
+
     def _canonical(self, keys: pd.Series) -> pd.Series:
-        is_truth = self.column.kind == "boolean" or {*self._keys} - {""} == {*TRUTH}
-        return keys.replace(cells.BOOLEANS) if is_truth else keys
+        return keys.replace(cells.BOOLEANS) if self._is_truth else keys
+
+    def keys_of(self, texts: list[str]) -> list[str]:
+        """Return the keys that these texts would have as cells of this column."""
+        literal = [text.strip().lower() for text in texts]
+        return list(self._canonical(cells.keys(pd.Series(texts, dtype="str"), [], literal)))
 
     @cached_property
     def numbers(self) -> Array:
-        """Each cell as a number, (n,). A time counts in days, as in SQL, and truth values are 1 and 0."""
-        if self.written is not None and self.written.dtype == np.float32:
+        """Each cell as a number, (n,). A time counts in seconds, and truth values are 1 and 0."""
+        if self.is_text:
+            keys = self._keys.replace(cells.BOOLEANS).replace(TRUTH)
+            return self._by_key(
+                pd.to_numeric(keys, errors="coerce").fillna(UNKNOWN).to_numpy(float)
+            )
+        if self.stored_as == "float32":
             # The 0.3 that was stored is 0.30000001 as a double.
             return self.parsed.values.astype(np.float32).astype(str).astype(float)
+        return self.parsed.values
+
+    def identity(self, exact: bool) -> Array:
+        """Return a float for each cell, (n,), equal for cells that differ only in spelling.
+
+        Args:
+            exact: Whether letter case and leading zeros tell texts apart, as they do ids.
+        """
         if not self.is_text:
-            return np.asarray(self.parsed.values / (DAY if self.is_time else 1))
-        keys = self._keys.replace(cells.BOOLEANS).replace(TRUTH)
-        return self._by_key(pd.to_numeric(keys, errors="coerce").fillna(UNKNOWN).to_numpy(float))
-
-    def _hashed(self, texts: pd.Series) -> Array:
-        hashes = pd.util.hash_array(texts.to_numpy(object), categorize=False)
-        return np.asarray((hashes >> np.uint64(12)).astype(float))
-
-    @cached_property
-    def identity(self) -> Array:
-        """A float for each cell, equal for cells that differ only in spelling, (n,)."""
-        if not self.is_text:
-            return self.numbers
-        return self._by_key(self._hashed(self._canonical(self._keys)))
-
-    @cached_property
-    def exact_identity(self) -> Array:
-        """The same, but with letter case and leading zeros telling texts apart, as they do ids."""
-        return (
-            self._by_key(self._hashed(pd.Series(self.parsed.labels).astype("str")))
-            if self.is_text
-            else self.numbers
+            return self.numbers.copy()
+        texts = (
+            pd.Series(self.parsed.labels, dtype=object).astype("str")
+            if exact
+            else self._canonical(self._keys)
         )
+        hashes = pd.util.hash_array(texts.to_numpy(object), categorize=False)
+        return self._by_key((hashes >> np.uint64(11)).astype(float))
 
-    @property
-    def offsets(self) -> Array:
-        """The days by which each time's clock is ahead of UTC; NaN if that is not known."""
-        offsets = self.parsed.offsets
-        return np.full(len(self.parsed.values), np.nan) if offsets is None else offsets / DAY
-
-    def identity_of(self, text: str) -> float:
-        """Return what :attr:`identity` is for this text, in a column of text."""
-        key = cells.keys(pd.Series([text]), [], literal=[text.strip().lower()])
-        return float(self._hashed(self._canonical(key))[0])
-
-    @cached_property
-    def text(self) -> pd.Series:
-        """Each cell as it is written, without the spaces around it."""
+    def _text(self) -> pa.Array:
+        """Return each cell as it is written, without the spaces around it."""
         values = self.parsed.values
         if self.written is not None:
-            text = self.written.astype("str").str.strip().reset_index(drop=True)
+            text = self.written.astype("str").str.strip()
         elif self.is_text:
-            labels = pd.Series(self.parsed.labels, np.arange(len(self._keys), dtype=float), object)
-            text = labels.astype("str").reindex(values).reset_index(drop=True)
+            return self._texts_by_key(pd.Series(self.parsed.labels, dtype=object).astype("str"))
         else:
             known = pd.Series(np.where(np.isinf(values), np.nan, values))
             text = self.column.format(pd.to_datetime(known, unit="s") if self.is_time else known)
-        return text.mask(self.missing)
+        return pa.array(text.mask(self.missing), pa.large_string(), from_pandas=True)
+
+    def as_arrow(self, view: View) -> pa.Array:
+        """Return one view of the cells, with a null for each that is missing or cannot be read so."""
+        if view == "missing":
+            return pa.array(self.missing)
+        if view == "text":
+            return self._text()
+        if view == "key":
+            return self._texts_by_key(self._canonical(self._keys))
+        unknown = ~np.isfinite(self.numbers)
+        if view == "number":
+            return pa.array(self.numbers, mask=unknown)
+        seconds = self.numbers - (
+            self.offsets if view == "instant" and self.offsets is not None else 0
+        )
+        microseconds = np.rint(1e6 * np.where(unknown, 0, seconds).clip(-1e12, 1e12))
+        return pa.array(microseconds.astype(np.int64), pa.timestamp("us"), mask=unknown)

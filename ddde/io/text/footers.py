@@ -80,7 +80,9 @@ class Body:
             return False
         looks = list(enumerate(self.looks[: len(cells)]))
         gaps = [i for i, usual in looks if usual != "number" and not cells[i].strip()]
-        if plainly and any(all(trimmed(row[i : i + 1]) for row in others) for i in gaps):
+        # A row with a number before that name, such as its own id, may be about a total.
+        is_labelled = plainly and look(cells[0]) not in VALUES
+        if is_labelled and any(all(trimmed(row[i : i + 1]) for row in others) for i in gaps):
             return True
         summed = [i for i, usual in looks if usual == "number" == look(cells[i])][-3:]
         sums = {(i, mark): 0.0 for i in summed for mark in ".,"}

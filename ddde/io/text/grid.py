@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from ddde.io.cell_patterns import VALUES
+from ddde.io.cell_patterns import VALUES, look
 from ddde.io.text import header
 from ddde.io.text.footers import Body
 from ddde.io.text.header import filled, is_rule, trimmed
@@ -82,15 +82,21 @@ class Grid:
             if position != self.position:
                 self._skip(row, "not part of the table")
         unusual = self.unusual
+        cells = self.names
         for row in self._without_footer(rows):
-            cells = row[1]
+            above, cells = cells, row[1]
             first = cells[0].strip().lower() if len(cells) == self.width else ""
             if first[-1:].isalnum() and first not in unusual:
                 yield row
             elif why := self._why_not_data(cells):
                 self._skip(row, why)
+            elif not filled(above) and self._heads_wider_table(cells):
+                raise header.several_tables(cells)
             else:
                 yield row[0], self._fitted(row)
+
+    def _heads_wider_table(self, cells: list[str]) -> bool:
+        return filled(cells) > self.width and not {*map(look, cells)} & {*VALUES}
 
     def _why_not_data(self, cells: list[str]) -> str | None:
         if not filled(cells):

@@ -152,16 +152,20 @@ def _with_row_names(names: Cells, body: Sequence[Cells]) -> list[str]:
     )
 
 
+def several_tables(names: Cells) -> InputError:
+    return InputError(
+        f"It seems to hold several tables, one of them under {', '.join(trimmed(names))[:60]!r}. "
+        "Save each in a file of its own."
+    )
+
+
 def _refuse_table_above(above: Sequence[Cells], data_rows: int) -> None:
     """Rows that would be skipped as titles must not hold a larger table than the one that is read."""
     for is_content, group in groupby(above, has_content):
         block = [*dropwhile(lambda row: filled(row) < 3, group)]
         named = is_content and block and not {*map(look, block[0])} & {*VALUES}
         if named and len(block) > max(data_rows + 1, LEAST_TABLE_ROWS):
-            raise InputError(
-                f"It seems to hold several tables, one of them under {', '.join(trimmed(block[0]))[:60]!r}. "
-                "Save each in a file of its own."
-            )
+            raise several_tables(block[0])
 
 
 def locate(rows: Sequence[Cells]) -> Header:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from ddde.errors import InputError
+from ddde.io.arrow import MAX_CELL_LENGTH
 from ddde.io.cell_patterns import VALUES, look
 from ddde.io.text import header
 from ddde.io.text.grid import Row
@@ -16,6 +17,9 @@ from ddde.io.text.grid import Row
 SEPARATORS = "\t;|\u2502,"
 BARS = "|\u2502"
 Splitter = Callable[[Iterable[str]], Iterator[Row]]
+
+# The limit is the whole process's, so it is only ever raised.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
 
 
 def _are_rows(lines: list[list[str]], width: int) -> bool:
@@ -55,7 +59,7 @@ def separated(separator: str, padded: bool, lines: Iterable[str]) -> Iterator[Ro
         rows_below = below and 2 * below[0].count(separator) >= line.count(separator)
         if sum(map(len, taken)) > csv.field_size_limit() and not rows_below:
             raise InputError(
-                f"The cell that starts on line {number} is over the limit of 100,000 characters."
+                f"The cell that starts on line {number} is over the limit of {MAX_CELL_LENGTH:,} characters."
             )
         quoting: Any = csv.QUOTE_NONE if below or line.count('"') % 2 else csv.QUOTE_MINIMAL
         yield number, next(reader([line], quoting=quoting))

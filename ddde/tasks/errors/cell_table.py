@@ -1,7 +1,7 @@
 """The table under inspection: its cells as they were written, as parsed, and as words in a message."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -114,13 +114,16 @@ class CellTable:
     def place(self) -> dict[str, int]:
         return {column.name: index for index, column in enumerate(self.columns)}
 
-    def include(self, name: str) -> None:
-        """Add one of the table's ignored columns, as text."""
-        self.columns = [*self.columns, Column(name, "text")]
-        self.cells |= matched(Chunk(self.table, np.arange(len(self))), [name])
-        self.masked = np.pad(self.masked, ((0, 0), (0, 1)))
-        for cached in ("names", "place"):
-            self.__dict__.pop(cached, None)
+    def including(self, names: Iterable[str]) -> Self:
+        """Return the table with some of its ignored columns too, as text, after the others."""
+        added = [name for name in dict.fromkeys(names) if name not in self.names]
+        if not added:
+            return self
+        columns = [*self.columns, *(Column(name, "text") for name in added)]
+        cells = self.cells | matched(Chunk(self.table, np.arange(len(self))), added)
+        wider = replace(self, columns=columns, cells=cells)
+        wider.masked[:, : len(self.columns)] = self.masked
+        return wider
 
     def is_measured(self, column: int) -> bool:
         """Say whether a column holds parsed numbers or times."""

@@ -1,13 +1,12 @@
-"""Fingerprints, by which a cell is found again after its row has moved, or other cells have changed.
+"""Fingerprints, by which a cell is found again after its row has moved.
 
 A fingerprint is a few tokens, each the digest of a column's name and a value: first the cell's own, and
-then those of the row's most distinctive cells.
+then those of the cells that identify its row. A row matches only if it has every one of them.
 """
 
 import re
 from collections.abc import Collection, Sequence
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,9 @@ from ddde.arrays import Array
 from ddde.io.arrow import name_key
 from ddde.tasks.errors.cell_table import CellTable
 
-TOKENS = 8
+# A row of more cells than this is known by one token for them all.
+MOST_TOKENS = 24
+WHOLE_ROW = -1
 DIGITS = 8
 # The letter keeps a spreadsheet from taking it for a number.
 PATTERN = re.compile(rf"k(?:[0-9a-f]{{{DIGITS}}})+")
@@ -35,7 +36,9 @@ class Fingerprints:
 
     def tokens(self, column: int) -> Array:
         """Return each row's token in one column, (n,). 12.5 and 12.50 have the same."""
-        if column not in self._tokens:
+        if column == WHOLE_ROW and column not in self._tokens:
+            self._tokens[column] = reduce(np.add, map(self.tokens, self._lasting))
+        elif column not in self._tokens:
             words = self.table.vocabulary(column)
             keys = words.keys.str.replace(r"^(-?\d+\.\d*?[1-9])0+$", r"\1", regex=True)
             named = (name_key(self.table.names[column]) + "=" + keys).to_numpy(object)
@@ -50,52 +53,64 @@ class Fingerprints:
         return any(first == [*map(str, range(start, start + len(first)))] for start in (0, 1))
 
     @cached_property
-    def _by_distinctness(self) -> list[int]:
+    def _lasting(self) -> list[int]:
+        """The columns whose cells stay with their row, the most distinctive first."""
         columns = [c for c in range(len(self.table.columns)) if not self._numbers_the_rows(c)]
         return sorted(columns, key=lambda column: -len(self.table.vocabulary(column).keys))
 
-    def of(self, cells: Sequence[tuple[int, int]]) -> list[str]:
-        """Return the fingerprint of each (row, column). The cells are suspects, and so never identify a row."""
-        suspects = set(cells)
-        found = []
-        for row, column in cells:
-            others = (c for c in self._by_distinctness if (row, c) not in suspects)
-            columns = [column, *islice(others, TOKENS - 1)]
-            found.append("k" + "".join(f"{self.tokens(c)[row]:0{DIGITS}x}" for c in columns))
-        return found
+    @cached_property
+    def _key(self) -> list[int]:
+        """The columns of a unique key, if there is one.
 
-    def _places(self, wanted: Collection[int]) -> dict[int, tuple[int, int]]:
-        """Return the column of each token that the table has, and its number of rows."""
-        places: dict[int, tuple[int, int]] = {}
-        for column in range(len(self.table.columns)):
+        An id may be unique only within one load, as a worker's is in a week's timesheet. So the key
+        takes in what tells loads apart: the dates, and the columns that are the same in every row.
+        """
+        table = self.table
+        counts = {column: table.vocabulary(column).counts for column in self._lasting}
+        ids = [
+            c for c in counts if table.columns[c].kind in ("id", "text") and counts[c].max() == 1
+        ]
+        ids = [column for column in ids if not counts[column][0]]
+        dates = [c for c in counts if table.columns[c].kind == "timestamp"]
+        constants = [c for c in counts if counts[c][1:].max(initial=0) == len(table)]
+        return [*dict.fromkeys([ids[0], *dates, *constants])] if ids else []
+
+    def _identifying(self, column: int) -> list[int]:
+        """List the columns by which the row of a cell in this column is known."""
+        known_by = self._key if self._key and column != self._key[0] else self._lasting
+        others = [each for each in known_by if each != column]
+        return others if len(others) <= MOST_TOKENS else [WHOLE_ROW]
+
+    def of(self, cells: Sequence[tuple[int, int]]) -> list[str]:
+        """Return the fingerprint of each (row, column)."""
+        columns = {own: [own, *self._identifying(own)] for own in {column for _, column in cells}}
+        return [
+            "k" + "".join(f"{self.tokens(each)[row]:0{DIGITS}x}" for each in columns[column])
+            for row, column in cells
+        ]
+
+    def _places(self, wanted: Collection[int]) -> dict[int, int]:
+        """Return the column of each token that the table has."""
+        places: dict[int, int] = {}
+        for column in (*[WHOLE_ROW] * bool(self._lasting), *range(len(self.table.columns))):
             own = self.tokens(column)
-            tokens, counts = np.unique(own[np.isin(own, list(wanted))], return_counts=True)
-            places |= {
-                t: (column, n) for t, n in zip(tokens.tolist(), counts.tolist(), strict=True)
-            }
+            places |= dict.fromkeys(np.unique(own[np.isin(own, list(wanted))]).tolist(), column)
         return places
 
     def rows(self, fingerprints: Sequence[str], columns: Sequence[int]) -> list[Array]:
-        """Return, for each fingerprint, the rows whose cell in that column it is.
-
-        The cell must be unchanged. So must the other tokens; or else half of them, if the first is in that row alone.
-        """
+        """Return, for each fingerprint, the rows that have its cell in that column, and all its other tokens."""
         every = [*map(tokens_of, fingerprints)]
         places = self._places({token for tokens in every for token in tokens})
-        indices = {
-            column: pd.Index(self.tokens(column)) for column in {c for c, _ in places.values()}
-        }
+        indices = {column: pd.Index(self.tokens(column)) for column in {*places.values()}}
         found = []
         for (own, *others), column in zip(every, columns, strict=True):
-            first = (*others, own)[0]
-            if first not in places:
+            if not all(token in places for token in (own, *others)):
                 found.append(np.zeros(0, int))
                 continue
-            rows = np.asarray(indices[places[first][0]].get_indexer_for([first]))
+            first = (*others, own)[0]
+            rows = np.asarray(indices[places[first]].get_indexer_for([first]))
             rows = rows[self.tokens(column)[rows] == own]
-            agreeing = np.zeros(len(rows), int)
-            for token in (token for token in others if token in places):
-                agreeing += self.tokens(places[token][0])[rows] == token
-            least = len(others) / 2 if places[first][1] == 1 else len(others)
-            found.append(rows[agreeing >= least])
+            for token in others:
+                rows = rows[self.tokens(places[token])[rows] == token]
+            found.append(rows)
         return found

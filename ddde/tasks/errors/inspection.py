@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.constraints.base import Constraint
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import UNKNOWN, Field, Records, fields_of
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
@@ -28,6 +29,7 @@ class Inspection:
         conditional_models: Row i is judged by ``conditional_models[fold[i]]``. There may be none.
         model: The saved model that is the standard, or None if the table was fitted itself.
         row_wise: Whether each row must be judged alone, as ``score`` does.
+        audited: Each stated rule, with the file's own cells as it judges them.
         first_odds, findings: For conclusive detectors, which run last: each cell's odds before any
             contest, and the findings so far by row.
     """
@@ -41,6 +43,7 @@ class Inspection:
     model: FittedModel | None = None
     row_wise: bool = False
     seed: int = 0
+    audited: Sequence[tuple[Constraint, Records]] = ()
 
     def __post_init__(self) -> None:
         self.fields: dict[str, Field] = fields_of(self.schema)
@@ -62,6 +65,21 @@ class Inspection:
                 )
             values[table.masked[:, self.columns_of(name)].any(1)] = UNKNOWN
         return records
+
+    def judged(self) -> Iterator[tuple[Constraint, Records]]:
+        """Yield each constraint with the rows as it sees them. A model may not know the keys of a stated dependency."""
+        for constraint in self.constraints:
+            if not (self.row_wise and constraint.spans_rows):
+                yield constraint, self.records
+        for constraint, records in self.audited:
+            if constraint.spans_rows and {*constraint.fields} <= {*self.table.names}:
+                yield constraint, records
+
+    def columns_in(self, records: Records, *names: str) -> list[int]:
+        """List the columns of some fields, which a stated rule names as the file does."""
+        if records is self.records:
+            return self.columns_of(*names)
+        return [self.table.names.index(name) for name in names]
 
     def columns_of(self, *names: str) -> list[int]:
         """List the columns that some fields are computed from."""

@@ -23,7 +23,7 @@ LIKELY = 0.5
 
 @dataclass
 class CheckResult:
-    """``broken_rules`` lists the stated rules that rows break, as :func:`ddde.constraints.rules.audit.record` does."""
+    """``broken_rules`` lists the stated rules that rows break, as ``Breaches.record`` does."""
 
     cells: CellTable
     findings: list[Finding]

@@ -20,7 +20,6 @@ from ddde.schema import cells, formatting
 from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader
 from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
-from ddde.tasks.impute.stated_rules import within_the_rules
 
 DRAWN_ROWS = 10_000
 
@@ -91,12 +90,7 @@ class FillJob:
         for name in self.open:
             if name in probabilities:
                 shares = probabilities[name].reindex(range(len(table))).round(4)
-                has_commas = any(
-                    getattr(each, "decimal", None) == "," for each in self.reader.columns
-                )
-                added[f"{name}_probability"] = (
-                    shares.astype("str").str.replace(".", ",") if has_commas else shares
-                )
+                added[f"{name}_probability"] = shares
             for side, values in zip(("low", "high"), bounds.get(name, ()), strict=False):
                 column = written(self.reader, name, values, empty)
                 added[f"{name}_{side}"] = column.to_pandas(types_mapper=pd.ArrowDtype)
@@ -108,8 +102,8 @@ class FillJob:
         """Put the new cells into a table. Only the ``counted`` rows enter the totals."""
         new = {name: found[name] for name in self.open if name in found}
         if self.audit:
-            kept = within_the_rules(
-                self.audit, new, partial(with_cells, self.reader, table), bool(self.draws)
+            kept = self.audit.allowed(
+                new, partial(with_cells, self.reader, table), bool(self.draws)
             )
             for name, values in new.items():
                 self.forbidden[name] += int(

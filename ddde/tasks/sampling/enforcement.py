@@ -14,6 +14,8 @@ from ddde.constraints.solver import Solver
 from ddde.tasks.sampling.marginal_matching import MarginalMatching
 
 LEAST_SURVIVING = 0.1
+# Fewer rows cannot show that so few would survive.
+LEAST_JUDGED = 100
 
 
 @dataclass
@@ -51,8 +53,7 @@ class Enforcement(Solver):
         # Blanking a cell can only ever add missing values, so those rows are rejected instead.
         self.force(c for c in others if c.directed and not (c.computes or c.of_presence))
 
-    def force_all(self) -> None:
-        """Cut free cells back to their bounds and constraints, for rows that no draw made valid."""
+    def _cut_to_bounds(self) -> None:
         for marginal in self.constraints.marginals:
             free = self.matching.ordinary(self.records, marginal.field) & ~self.is_fixed(
                 marginal.field
@@ -60,6 +61,10 @@ class Enforcement(Solver):
             if marginal.field not in self.computed:
                 values = self.records[marginal.field][free].clip(marginal.low, marginal.high)
                 self.records.assign(marginal.field, free, values)
+
+    def force_all(self) -> None:
+        """Cut free cells back to their bounds and constraints, for rows that no draw made valid."""
+        self._cut_to_bounds()
         # A cell that was cut can feed a formula, and a formula's target can bound a cell.
         self.force(
             [
@@ -89,10 +94,20 @@ class Enforcement(Solver):
             kept &= ~self.violations(constraint)
         return kept
 
+    def within_bounds(self) -> Array:
+        within = np.ones(len(self.records), bool)
+        for marginal in self.constraints.marginals:
+            within &= ~self.matching.outside(marginal, self.records) | self.is_fixed(marginal.field)
+        return within
+
     def valid(self, strict: list[Constraint]) -> Array:
         """Force the ``strict`` constraints, and say which rows keep the others and the numbers' bounds."""
+        # Among hundreds of columns, nearly every row passes some bound.
+        if len(self.records) >= LEAST_JUDGED and self.within_bounds().mean() < LEAST_SURVIVING:
+            self._cut_to_bounds()
+            self.force(self.constraints.computing)
         self.force(strict)
-        valid = self.keeps([each for each in self.row_wise if each not in strict])
-        for marginal in self.constraints.marginals:
-            valid &= ~self.matching.outside(marginal, self.records) | self.is_fixed(marginal.field)
-        return valid
+        return np.asarray(
+            self.keeps([each for each in self.row_wise if each not in strict])
+            & self.within_bounds()
+        )

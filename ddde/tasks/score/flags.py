@@ -81,7 +81,7 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
             )
             reasons[:, ~flagged & (reasons[1] == AS_A_WHOLE)] = None
     for place, rules in broken.items():
-        reasons[:, place] = by_rule(scorer, rules[0], *reasons[:, place])
+        reasons[:, place] = by_rule(rules[0], *reasons[:, place])
     columns = {model.density_column: log_density, "score": score, "p_value": p_value}
     columns["is_anomaly"] = (
         pd.arrays.BooleanArray(flagged, ~flagged) if threshold is None else flagged

@@ -128,10 +128,9 @@ def explain(scorer: RowScorer, chunk: Chunk) -> tuple[list[str], list[str]]:
     )
 
 
-def by_rule(scorer: RowScorer, rule: Any, column: str, expected: str) -> tuple[str, str]:
+def by_rule(rule: Any, column: str, expected: str) -> tuple[str, str]:
     """Return the column and the phrase for a row that breaks a stated rule: the model's own, if they cite it."""
-    assert scorer.audit is not None
-    own = [scorer.audit.names[name] for name in rule.columns]
+    own = rule.fields
     if name_key(column) not in map(name_key, own):
         return own[0], f"another value (breaks {rule.text})"
     if rule.text in expected:

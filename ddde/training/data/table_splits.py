@@ -12,7 +12,7 @@ from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.fitted import standardised
 from ddde.schema import reader, support
-from ddde.schema.columns import MEASURED, Column, DatetimeColumn, as_modelled
+from ddde.schema.columns import Column, DatetimeColumn, as_modelled
 from ddde.schema.inference import ParsedTable
 from ddde.schema.quantiles import COMMON, once_each, shared_quantiles
 from ddde.schema.schema import Schema
@@ -27,7 +27,6 @@ from ddde.training.paired import IndexedRows
 # What comes this often among the later rows, and never before, is a change and no anomaly.
 RECURRING_ROWS = 5
 RECURRING_SHARE = 0.01
-MOST_ISOLATED = 0.1
 
 
 def without_duplicates(parsed_table: ParsedTable, chunk: Chunk, rows: Array) -> Array:
@@ -108,23 +107,16 @@ def individuals(
     return np.arange(len(owners)) if is_few else owners
 
 
-def without_isolated(parsed_table: ParsedTable, rows: Array, owners: Array) -> Array:
-    """Leave out the rows with a number so far from all others that the model would give it away."""
-    far = np.zeros(len(rows), bool)
-    for column in parsed_table.columns:
-        if column.kind in MEASURED:
-            far |= support.isolated(
-                parsed_table.parsed_columns[column.name].values[rows], owners[rows]
-            )
-    # Where many rows have such a cell, as in a wide table, long tails are the table's nature.
-    return np.asarray(rows[~far] if far.mean() < MOST_ISOLATED else rows)
-
-
 def shared_schema(parsed_table: ParsedTable, rows: Array, owners: Array | None = None) -> Schema:
     """Learn a schema that holds nothing which too few individuals share. By default each row is one."""
-    schema = parsed_table.schema(rows)
     parsed_columns = {name: each.at(rows) for name, each in parsed_table.parsed_columns.items()}
     owners = rows if owners is None else owners[rows]
+    for place, column in enumerate(parsed_table.columns):
+        if isinstance(column, DatetimeColumn) and column.open_end is not None:
+            dates = once_each(parsed_columns[column.name].values, owners)
+            if np.sum(dates == column.open_end) < COMMON:
+                parsed_table.columns[place] = replace(column, open_end=None)
+    schema = parsed_table.schema(rows)
     schema = support.shared(schema, schema.values(parsed_columns), owners)
     if schema.anchor:
         times = once_each(as_modelled(schema.columns, parsed_columns)[schema.anchor].values, owners)

@@ -224,3 +224,14 @@ def test_fill_follows_a_dependency_whose_key_the_model_has_never_seen(cli):
     )
     filled = pd.read_csv("filled.csv")
     assert set(filled["country"]) == {"Austria"} and filled["amount_high"].max() == 50
+
+
+def test_a_rule_that_is_commented_out_is_not_cited(cli):
+    cli("rules", "model", "-o", "found.yaml")
+    rows = loans(200, seed=1)
+    rows.loc[7, "total"] += 0.5
+    text = Path("found.yaml").read_text()
+    for rules, is_cited in ((text, True), (text.replace("- total =", "# - total ="), False)):
+        Path("rules.yaml").write_text(rules)
+        reasons = ddde.check(rows, "model", rules="rules.yaml")["reason"]
+        assert reasons.str.contains("total = amount + fee", regex=False).any() == is_cited

@@ -1,10 +1,11 @@
 """A condition means what it means in a database."""
 
-import sqlite3
-from contextlib import closing
+import os
 
+import adbc_driver_postgresql.dbapi
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,34 +15,63 @@ from ddde.schema.inference import Hints
 from tests.samples import seeded, table_of
 
 RNG = np.random.default_rng(0)
-ROWS = pd.DataFrame(RNG.integers(-6, 7, (60, 3)) / 2, columns=["a", "b", "c"])
-ROWS = ROWS.assign(kind=RNG.choice(["red", "green", "blue"], 60)).mask(RNG.random((60, 4)) < 0.15)
+ROWS = pd.DataFrame(RNG.integers(-12, 13, (60, 3)) / 20, columns=["a", "b", "c"])
+for name in ("kind", "shade"):
+    ROWS[name] = RNG.choice(["red", "green", "blue"], 60)
+for name in ("opened", "closed"):
+    ROWS[name] = pd.Timestamp("2025-01-28") + pd.to_timedelta(12 * RNG.integers(0, 9, 60), "h")
+ROWS["sent"] = ROWS["opened"].dt.tz_localize("Asia/Tokyo")
+ROWS["seen"] = ROWS["closed"].dt.tz_localize("America/Lima")
+ROWS["took"] = pd.to_timedelta(30 * RNG.integers(0, 99, 60), "min")
+ROWS["paid"] = pd.array(RNG.random(60) < 0.5, "boolean")
+ROWS = ROWS.mask(RNG.random(ROWS.shape) < 0.15)
 
-COLUMNS = st.sampled_from(["a", "b", "c"])
+
+def one_of(*words):
+    return st.sampled_from(words)
+
+
+def written(form, *parts):
+    return st.builds(form.format, *parts)
+
+
+SIGNS = one_of("=", "<>", "<", ">=")
+NOT = one_of("", "not ")
+COLUMNS = one_of("a", "b", "c")
 NUMBERS = st.recursive(
-    COLUMNS | st.sampled_from(["0", "1.5", "2.0"]),
+    COLUMNS | one_of("0", "0.05", "0.3", "2", "length(kind)"),
     lambda inner: (
-        st.builds("({} {} {})".format, inner, st.sampled_from("+-*/"), inner)
-        | st.builds("abs({})".format, inner)
-        | st.builds("coalesce({}, {})".format, inner, inner)
+        written("({} {} {})", inner, one_of(*"+-*"), inner)
+        | written("({} {} {})", inner, one_of("/", "%"), one_of("0.05", "0.25", "2.0"))
+        | written("{}({})", one_of("abs", "-"), inner)
+        | written("coalesce({}, {})", inner, inner)
     ),
     max_leaves=3,
 )
+TEXTS = one_of("kind", "shade", "coalesce(kind, shade)", "coalesce(shade, 'red')")
+INTERVALS = one_of("interval '36 hours'", "interval '1 day 30 minutes'", "interval '2' day")
+TIMES = one_of("opened", "closed", "coalesce(closed, opened)")
+MOMENTS = one_of("'2025-01-30'", "'9999-12-31'", "timestamp '2025-01-29 12:00'", "current_date")
 TESTS = st.one_of(
-    st.builds("{} {} {}".format, COLUMNS, st.sampled_from(["=", "<>", "<", ">="]), NUMBERS),
-    st.builds(
-        "{} {}between {} and {}".format, COLUMNS, st.sampled_from(["", "not "]), NUMBERS, NUMBERS
-    ),
-    st.builds("{} is {}null".format, COLUMNS, st.sampled_from(["", "not "])),
-    st.sampled_from(
-        ["kind = 'red'", "kind not in ('red', 'blue')", "kind like '%e_n'", "length(kind) > 3"]
-    ),
+    written("{} {} {}", COLUMNS, SIGNS, NUMBERS),
+    written("{} {}between {} and {}", COLUMNS, NOT, NUMBERS, NUMBERS),
+    written("{} {}in (0.1, {})", COLUMNS, NOT, NUMBERS),
+    written("{} is {}null", COLUMNS | TEXTS | TIMES, NOT),
+    written("{} {} {}", TEXTS, one_of("=", "<>"), TEXTS | one_of("'red'")),
+    written("{} {}in ('red', 'blue')", TEXTS, NOT),
+    written("kind {}", one_of("like '%e_n'", "not like 'b%'", "~ '^[rg]'", "!~ 'ee'")),
+    written("{} {} {}", TIMES, SIGNS, TIMES | MOMENTS),
+    written("{} {} {} + {}", TIMES, SIGNS, TIMES, INTERVALS | one_of("took")),
+    written("{} + interval '1 month' {} '2025-02-28'", TIMES, SIGNS),
+    written("{} {} {}", one_of("took", "closed - opened", "seen - sent"), SIGNS, INTERVALS),
+    written("took {} closed - opened", SIGNS),
+    written("sent {} {}", SIGNS, one_of("seen", "'2025-01-29 17:00+02'", "current_timestamp")),
+    one_of("paid", "paid is not true", "paid = (a > 0)", "coalesce(paid, false)"),
 )
 CONDITIONS = st.recursive(
     TESTS,
     lambda inner: (
-        st.builds("({} {} {})".format, inner, st.sampled_from(["and", "or"]), inner)
-        | st.builds("not ({})".format, inner)
+        written("({} {} {})", inner, one_of("and", "or"), inner) | written("not ({})", inner)
     ),
     max_leaves=4,
 )
@@ -55,15 +85,26 @@ def breaking(rows, rules):
     )
 
 
-@settings(seeded, max_examples=100)
+@pytest.fixture(scope="module")
+def postgresql():
+    """A cursor of the server that .ci/run starts, with the rows in a temporary table of exact numbers."""
+    if not (server := os.environ.get("DDDE_TEST_POSTGRESQL")):
+        pytest.skip("needs a server's URL in $DDDE_TEST_POSTGRESQL")
+    with (
+        adbc_driver_postgresql.dbapi.connect(server, autocommit=True) as database,
+        database.cursor() as cursor,
+    ):
+        cursor.adbc_ingest("rows", pa.table(ROWS.reset_index()), temporary=True)
+        for name in "abc":
+            cursor.execute(f"alter table rows alter {name} type numeric")
+        yield cursor
+
+
+@settings(seeded, max_examples=300)
 @given(CONDITIONS)
-def test_a_condition_rejects_the_rows_that_sqlite_does(sql):
-    with closing(sqlite3.connect(":memory:")) as database:
-        ROWS.to_sql("rows", database)
-        expected = [
-            row for (row,) in database.execute(f'select "index" from rows where not ({sql})')
-        ]
-    assert breaking(ROWS, {"rules": [sql]}) == sorted(expected)
+def test_a_condition_rejects_the_rows_that_postgresql_does(postgresql, sql):
+    postgresql.execute(f"select index from rows where not ({sql}) order by 1")
+    assert breaking(ROWS, {"rules": [sql]}) == [row for (row,) in postgresql.fetchall()]
 
 
 FLIGHTS = {
@@ -100,6 +141,11 @@ DAYS = {
         ({"a": np.float32([0.3, 0.31])}, "a <= 0.3", [1]),
         ({"rate": ["5%", "150%", "20%"]}, "rate <= '100%'", [1]),
         ({"opens": ["07:30", "08:00", "12:15"]}, "opens >= '8:00'", [0]),
+        ({"status": ["Kept", "KEPT", "lost"]}, "status like 'kep%'", [2]),
+        ({"price": [0.55, 1234567.15, 0.56]}, "price % 0.05 = 0", [2]),
+        ({"id": [f"123456789012345678{i}" for i in (8, 9)]}, "id = 1234567890123456789", [0]),
+        ({"took": ["25:00:00", "30:00:00", "26:10:00"]}, "took <= interval '26 hours'", [1, 2]),
+        (FLIGHTS, "left_at <= landed_at and left_at >= '2025-01-01'", [1]),
         ({"born": ["1990-05-01", "2190-05-01"]}, "born <= current_date", [1]),
     ],
 )
@@ -111,6 +157,7 @@ def test_cells_are_read_as_people_write_them(rows, sql, expected):
     ("cells", "constraints", "expected"),
     [
         (["A1", "a1", "A1", "", ""], {"unique": True}, [2]),
+        ([1234567890123456000 + i for i in (1, 2, 3, 2)], {"unique": True}, [3]),
         (["A1", "", "n/a"], {"required": True}, [1, 2]),
         (["EU", "NA", "XX", ""], {"enum": ["EU", "NA"], "required": True}, [2, 3]),
         (["02134", "2134", "94110-1"], {"pattern": "[0-9]{5}"}, [1, 2]),

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from ddde.constraints.rules.file import Rules
+from ddde.errors import InputError
 from tests.samples import loans
 
 
@@ -25,6 +26,15 @@ from tests.samples import loans
         ("columns:\n  town: {pattern: '(a'}\n", 2, "regular expression"),
         ("rule:\n  - fee > 0\n", 1, "did you mean rules"),
         ("columns:\n\tfee: {}\n", 2, "not YAML"),
+        ("rules:\n  - 0 <= fee <= 9\n", 2, "cannot be chained"),
+        ("rules:\n  - fee > 0\n    - amount > 0\n", 2, "cannot be chained"),
+        ("rules:\n  - fee = 1 or 2\n", 2, "2 is no condition"),
+        ("rules:\n  - fee > 0 -- positive\n    and fee < 5\n", 2, "start a comment with #"),
+        ("rules:\n  - ! fee > 0\n", 2, "write NOT"),
+        ("rules:\n  - closed < opened + interval '3 moons'\n", 2, "MOONS"),
+        ("columns:\n  fee: {required, unique}\n", 2, "write required: true"),
+        ("columns:\n  town: {enum: []}\n", 2, "no value"),
+        ("determines:\n  town: []\n", 2, "that town determines"),
         ("determines:\n  - town\n", 2, "postcode: [city, state]"),
     ],
 )
@@ -43,3 +53,10 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding):
     Path("rules.yaml").write_text(text, encoding, newline="\r\n")
     rules = [rule.text for rule in Rules.of("rules.yaml")]
     assert rules == ["größe is one of no, 007, NA", "a > 1", "b > 1"]
+
+
+def test_aliases_are_counted_as_if_they_were_written_out():
+    one = f"&e {{enum: &v {[*range(100)]}{', enum: *v' * 100}}}"
+    Path("rules.yaml").write_text(f"columns: {{w: {one}{', w: *e' * 100}}}")
+    with pytest.raises(InputError, match="over the limit"):
+        Rules.of("rules.yaml")

@@ -31,13 +31,97 @@ def amounts(found):
     [
         lambda rows: rows[::-1],
         lambda rows: rows.iloc[3:, ::-1].assign(week=2),
-        lambda rows: rows.assign(status=rows["status"].mask(rows.index == 5, "paused")),
         lambda rows: rows.astype({"amount": "str"}).replace("9000.5", "9000.50"),
     ],
 )
 def test_a_right_cell_stays_dismissed_and_its_twin_does_not(model, rows, move):
     decisions = ddde.check(rows, model).query("row == 5").assign(verdict="right")
     assert amounts(ddde.check(move(rows), model, decisions=decisions)) == {9}
+
+
+def test_only_a_key_knows_a_row_whose_other_cells_have_changed(model, rows):
+    decisions = ddde.check(rows, model).query("row == 5").assign(verdict="right")
+    rows.loc[5, "status"] = "paused"
+    found = ddde.check(rows, model, decisions=decisions)
+    assert amounts(found) == ({9} if "loan id" in rows else {5, 9})
+    assert ("did not apply" in found.attrs["notes"][-1]) == ("loan id" not in rows)
+
+
+def timesheet(week, count, width=0):
+    rng = np.random.default_rng(week)
+    rows = pd.DataFrame({"staff_id": [f"E{100 + i}" for i in range(count)], "week": week})
+    rows["hours"] = rng.integers(30, 45, count).astype(str)
+    rows.loc[4, "hours"] = ""
+    return rows.assign(**{f"note {i}": "none" for i in range(width)})
+
+
+def review(cli, rows):
+    Path("rules.yaml").write_text("columns: {hours: {required: true}}")
+    rows.to_csv("rows.csv", index=False)
+    cli("check", "rows.csv", "--rules", "rules.yaml", "-o", "cells.csv")
+    found = pd.read_csv("cells.csv", dtype="str").query("column == 'hours' and row == '5'")
+    return found.assign(verdict="wrong", suggestion="12")
+
+
+def mended(cli, rows, decisions, **options):
+    rows.to_csv("rows.csv", index=False)
+    decisions.to_csv("decisions.csv", index=False)
+    files = ("--decisions", "decisions.csv", "--repaired", "copy.csv", "-o", "out.csv")
+    said = cli("check", "rows.csv", *files, **options)
+    return said if options else pd.read_csv("copy.csv", dtype="str").fillna("")
+
+
+@pytest.mark.conditionals_steps(10)
+@pytest.mark.parametrize(("count", "width"), [(24, 0), (120, 0), (24, 40)])
+def test_a_correction_follows_its_row_but_not_into_the_next_week(cli, count, width):
+    first = timesheet(9, count, width)
+    decisions = review(cli, first)
+    assert mended(cli, first[::-1], decisions).at[count - 5, "hours"] == "12"
+    assert mended(cli, timesheet(10, count, width), decisions).at[4, "hours"] == ""
+
+
+def test_a_line_by_number_applies_only_to_the_table_that_was_reviewed(cli):
+    rows = timesheet(9, 24)
+    added = pd.DataFrame({"row": [7], "column": "hours", "suggestion": "20", "verdict": "wrong"})
+    decisions = pd.concat([review(cli, rows).assign(verdict=""), added])
+    assert mended(cli, rows, decisions).at[6, "hours"] == "20"
+    assert "20" not in {*mended(cli, rows[::-1], decisions)["hours"]}
+    assert "20" not in {*mended(cli, rows, added)["hours"]}
+    assert mended(cli, rows, added.assign(value=rows.at[6, "hours"])).at[6, "hours"] == "20"
+
+
+def test_a_copied_line_does_not_mend_the_row_that_it_came_from(cli):
+    rows = timesheet(9, 24)
+    found = review(cli, rows)
+    decisions = pd.concat([found, found.assign(row="10", suggestion="20")])
+    assert mended(cli, rows, decisions).at[4, "hours"] == "12"
+
+
+@pytest.mark.parametrize(
+    ("cells", "typed", "written", "refusal"),
+    [
+        (["41000", "38500"], "52,000", None, "write it like 1234.5"),
+        (["41,000.50", "38,500.25"], "52,000", "52,000.00", None),
+        (["41,5", "38,25"], "52.000", None, "write it like 1234,5"),
+        (["41,5", "38,25"], "52.5", "52,5", None),
+        (["01234", "02139"], "1234", "01234", None),
+        (["2025-03-01", "2025-03-02"], "07/06/2025", None, "--date-order"),
+    ],
+)
+def test_a_suggestion_is_read_in_its_columns_notation(cli, cells, typed, written, refusal):
+    name = "zip" if cells[0] == "01234" else "x"
+    rows = timesheet(9, 24).assign(**{name: cells * 12})
+    line = {"row": [2], "column": name, "value": cells[1], "suggestion": typed, "verdict": "wrong"}
+    if refusal:
+        assert refusal in mended(cli, rows, pd.DataFrame(line), fails=True)
+    else:
+        assert mended(cli, rows, pd.DataFrame(line)).at[1, name] == written
+
+
+def test_any_file_that_could_be_read_as_verdicts_is_kept(cli):
+    found = review(cli, timesheet(9, 24))
+    found.drop(columns="fingerprint").rename(columns=str.title).to_csv("cells.csv", sep=";")
+    assert "would be lost" in cli("check", "rows.csv", "-o", "cells.csv", fails=True)
 
 
 def test_a_cell_that_changes_is_listed_again(model, rows):
@@ -72,7 +156,7 @@ def test_a_wrong_cell_takes_the_reviewers_value_in_the_files_notation(cli, model
     )
 
     cells.assign(suggestion="sixty").to_csv("decisions.csv", index=False)
-    assert "row 1: 'sixty' cannot be read" in cli(
+    assert "row 1, about row 6 of 'amount': 'sixty' cannot be read" in cli(
         *check, "x.csv", "--decisions", "decisions.csv", fails=True
     )
     cells.assign(verdict="maybe").to_csv("decisions.csv", index=False)
@@ -96,7 +180,7 @@ def test_a_breach_fails_the_gate_until_all_its_cells_are_marked_right(cli, model
     assert "verdicts, which would be lost" in cli(*check, "-o", "first.csv", fails=True)
 
 
-@pytest.mark.parametrize(("typed", "written"), [("9,067", "9.067"), ("9.5", "9.5"), ("50", "99.5")])
+@pytest.mark.parametrize(("typed", "written"), [("9,06", "9.06"), ("9.5", "9.5"), ("50", "99.5")])
 def test_a_verdict_mends_its_own_row_and_not_its_twin(cli, typed, written):
     Path("rows.csv").write_text("id,shop,v\n1,a,5.125\n2,b,99.5\n3,a,4.5\n4,b,99.5\n")
     Path("rules.yaml").write_text("columns: {v: {maximum: 10}}")

@@ -11,7 +11,7 @@ from ddde.arrays import Array
 from ddde.constraints.base import WIDE_REACH, Constraint
 from ddde.constraints.kinds.formula import Formula
 from ddde.constraints.kinds.functional_dependency import FunctionalDependency
-from ddde.constraints.records import UNKNOWN
+from ddde.constraints.records import UNKNOWN, Records
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
@@ -25,6 +25,7 @@ class Verdict:
     """What one constraint says of one of its fields in every row. All arrays are (n,).
 
     Attributes:
+        records: The rows, as the constraint sees them.
         columns: All the columns of the constraint. It says nothing of a row in which one is hidden.
         own: The columns that the field is computed from.
         odds: That the field's value is wrong.
@@ -33,6 +34,7 @@ class Verdict:
     """
 
     constraint: Constraint
+    records: Records
     name: str
     columns: list[int]
     own: list[int]
@@ -46,11 +48,9 @@ class ConstraintDetector(ErrorDetector):
 
     def __init__(self, inspection: Inspection) -> None:
         super().__init__(inspection)
-        self.records = inspection.records
-        constraints = [
-            each for each in inspection.constraints if not (inspection.row_wise and each.spans_rows)
+        self.verdicts = [
+            verdict for each in inspection.judged() for verdict in self._verdicts(*each)
         ]
-        self.verdicts = [verdict for each in constraints for verdict in self._verdicts(each)]
 
     def _in_subgroup(self, violated: Array, kept: Array, columns: list[int]) -> Array:
         """Errors fall anywhere. Violations that fill most of another column's group are rows of another kind."""
@@ -67,26 +67,29 @@ class ConstraintDetector(ErrorDetector):
                 found |= is_subgroup[codes] & (codes > 0)
         return found & violated
 
-    def _is_dropped(self, constraint: Constraint, name: str, solved: Array) -> Array:
+    def _is_dropped(
+        self, constraint: Constraint, records: Records, name: str, solved: Array
+    ) -> Array:
         """Say where a field is missing, though the others give its value, or give it but for a remainder."""
         given = np.isfinite(solved)
         if isinstance(constraint, Formula) and constraint.remainders.common[1:].size:
-            given = constraint.applies(self.records.replacing(name, 0.0))
-        return np.asarray(np.isnan(self.records[name]) & given)
+            given = constraint.applies(records.replacing(name, 0.0))
+        return np.asarray(np.isnan(records[name]) & given)
 
-    def _verdicts(self, constraint: Constraint) -> list[Verdict]:
-        records = self.records
-        columns = self.inspection.columns_of(*constraint.fields)
+    def _verdicts(self, constraint: Constraint, records: Records) -> list[Verdict]:
+        columns = self.inspection.columns_in(records, *constraint.fields)
         violated = constraint.violations(records)
         kept = constraint.applies(records) & ~violated
-        exception_rate = constraint.exception_rate(records) + self._in_subgroup(
-            violated, kept, columns
-        )
+        exception_rate = constraint.exception_rate(records)
+        if not constraint.is_certain:
+            exception_rate = exception_rate + self._in_subgroup(violated, kept, columns)
         prior = priors.VIOLATION.get(constraint.kind, priors.ARBITRARY)
         names = constraint.fields if constraint.directed else []
         solved = {name: constraint.solve(records, name) for name in names}
         # No wrong value in another cell explains why this one is missing.
-        dropped = {name: self._is_dropped(constraint, name, solved[name]) for name in solved}
+        dropped = {
+            name: self._is_dropped(constraint, records, name, solved[name]) for name in solved
+        }
         dropped_somewhere = np.any([np.zeros_like(violated), *dropped.values()], 0)
         verdicts = []
         for name in constraint.fields:
@@ -99,12 +102,13 @@ class ConstraintDetector(ErrorDetector):
                     priors.MOST_IF_CONFIRMED + exception_rate[confirmed]
                 ) / constraint.typicality(records)[confirmed]
                 # Where many values are missing, missing is an ordinary exception.
-                share = self.inspection.missing_share(name) if dropped[name].any() else 0.0
+                is_optional = dropped[name].any() and records is self.inspection.records
+                share = self.inspection.missing_share(name) if is_optional else 0.0
                 odds[dropped[name]] = prior / (exception_rate[dropped[name]] + share)
-            own = self.inspection.columns_of(name)
+            own = self.inspection.columns_in(records, name)
             cleared = (violated & ~can_mend) | (dropped_somewhere & ~np.isnan(records[name]))
             arrays = odds.astype(np.float32), most_odds.astype(np.float32), cleared
-            verdicts.append(Verdict(constraint, name, columns, own, *arrays))
+            verdicts.append(Verdict(constraint, records, name, columns, own, *arrays))
         return verdicts
 
     def log_odds(self, rows: Array, hidden: Array) -> Array | float:
@@ -133,7 +137,7 @@ class ConstraintDetector(ErrorDetector):
         here = table.quoted(row, finding.column)
         written = table.written(value, finding.column)
         if support:
-            key = self.inspection.columns_of(constraint.fields[-1])[0]
+            key = self.inspection.columns_in(verdict.records, constraint.fields[-1])[0]
             which = f" with {table.columns[key].name} {table.quoted(row, key)}"
             words = table.vocabulary(key)
             others = int(words.counts[words.codes[row]]) - 1
@@ -142,20 +146,26 @@ class ConstraintDetector(ErrorDetector):
             else:
                 rows = rows_have(support, "other row" if constraint.spans_rows else "row", which)
             return f"{rows} {name} {written}; here it is {here}"
-        rule = constraint.describe(self.records)
+        rule = constraint.describe(verdict.records)
         rule = f"{'it breaks' if finding.violated else 'other rows keep'} the rule that {rule}"
         if value is None:
             return f"{rule}; here {name} is {here}"
         return f"{rule}, which makes {name} {written}; here it is {here}"
 
+    def _plain(self, verdict: Verdict, value: float, row: int) -> object:
+        if verdict.records is self.inspection.records:
+            return self.inspection.plain(verdict.name, value, row)
+        source = np.argmax(verdict.records[verdict.name] == value)
+        return self.table.value(int(source), verdict.own[0])
+
     def propose(self, findings: Sequence[Finding], hidden: Array) -> Sequence[Proposal | None]:
-        records = self.records
         column = findings[0].column
         rows = np.array([each.row for each in findings])
         masked = self.table.masked[rows, column]
         candidates: list[list[tuple[Constraint, Proposal]]] = [[] for _ in findings]
         for verdict in (each for each in self.verdicts if column in each.own):
             constraint = verdict.constraint
+            records = verdict.records
             name = verdict.name
             others = tuple(c for c in verdict.columns if c != column)
             places = np.flatnonzero(((verdict.odds[rows] > 0) | masked) & ~hidden[:, others].any(1))
@@ -183,7 +193,7 @@ class ConstraintDetector(ErrorDetector):
                 is_solved = not np.isinf(solved[k]) and certainty[k] > 0
                 if not (is_solved or violated[k]):
                     continue
-                value = self.inspection.plain(name, solved[k], finding.row) if is_solved else None
+                value = self._plain(verdict, solved[k], finding.row) if is_solved else None
                 proposal = Proposal(
                     f"breaks {rule}" if violated[k] else f"blank, though {rule}",
                     partial(self._reason, verdict, finding, value, int(support[k])),
@@ -210,9 +220,9 @@ class ConstraintDetector(ErrorDetector):
             agree = [p.exact and p.value == best.value for _, p in candidates]
             best.probability = float(np.dot(odds, agree) / (1 + sum(odds)))
             # Two places can share a name, so one key alone does not overrule a value that is there.
-            alone = sum(agree) == 1 and isinstance(
-                candidates[agree.index(True)][0], FunctionalDependency
-            )
+            first = candidates[agree.index(True)][0]
+            is_loose = isinstance(first, FunctionalDependency) and not first.is_certain
+            alone = sum(agree) == 1 and is_loose
             best.exact = not alone or self.table.value(finding.row, finding.column) is None
             best.corroborates = True
         return best

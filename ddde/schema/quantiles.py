@@ -74,7 +74,10 @@ def smoothed(ordered: Array) -> Array:
         ceiling = np.minimum.accumulate(np.where(is_common, found, np.inf)[::-1])[::-1]
         means = sliding_window_view(found[~is_common], COMMON).mean(1)
         found[~is_common] = np.pad(means, COMMON // 2, "edge")
-        found = found.clip(floor, ceiling)
+        with np.errstate(invalid="ignore"):
+            between = (floor + ceiling) / 2
+        passes = np.isfinite(between) & ((found <= floor) | (found >= ceiling))
+        found = np.sort(np.where(passes, between, found.clip(floor, ceiling)))
     return np.asarray(found[(is_hidden.cumsum() - 1).clip(0)])
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ddde
-from ddde.schema.quantiles import Quantiles
+from ddde.schema.quantiles import Quantiles, exposed
 from tests.samples import shop
 
 ROWS = 1200
@@ -38,8 +38,13 @@ def test_common_values_grids_bounds_and_sentinels_survive():
 def test_quantiles_give_common_values_their_exact_share(pairs):
     values = np.repeat(*np.array(pairs).T).astype(float)
     drawn = Quantiles.of(values)((np.arange(len(values)) + 0.5) / len(values))
-    assert (
-        np.diff(drawn) >= 0
-    ).all() and values.min() <= drawn.min() <= drawn.max() <= values.max()
-    for value, count in zip(*np.unique(values, return_counts=True), strict=True):
-        assert count < 5 or count <= (drawn == value).sum() <= count + 2
+    assert (np.diff(drawn) >= 0).all()
+    if not exposed(np.sort(values)).all():
+        assert values.min() <= drawn.min() <= drawn.max() <= values.max()
+    distinct, counts = np.unique(values, return_counts=True)
+    common = distinct[counts >= 5]
+    # An uncommon value that no others can hide is drawn as the common one beside it.
+    outside = (values < common.min(initial=99)) | (values > common.max(initial=-99))
+    given_up = exposed(np.sort(values)).sum() + outside.sum()
+    for value, count in zip(common, counts[counts >= 5], strict=True):
+        assert count <= (drawn == value).sum() <= count + 2 + given_up

@@ -18,9 +18,6 @@ SEPARATORS = "\t;|\u2502,"
 BARS = "|\u2502"
 Splitter = Callable[[Iterable[str]], Iterator[Row]]
 
-# The limit is the whole process's, so it is only ever raised.
-csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
-
 
 def _are_rows(lines: list[list[str]], width: int) -> bool:
     """Whether the lines between two quotes are each a whole row, as under ditto marks."""
@@ -32,6 +29,8 @@ def _are_rows(lines: list[list[str]], width: int) -> bool:
 
 def separated(separator: str, padded: bool, lines: Iterable[str]) -> Iterator[Row]:
     """CSV, except that a stray quote stays in its cell instead of swallowing the rows below."""
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     source = iter(lines)
     again = deque[str]()
     taken = list[str]()

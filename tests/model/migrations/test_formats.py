@@ -31,7 +31,8 @@ def test_released_models_keep_their_log_densities_and_their_calibration(
     out = tmp_path / "out.csv"
     cli("predict", folder, "photos" if folder.name == "images" else "rows.csv", "-o", out)
     expected = pd.read_csv(folder / "expected.csv")
-    found = pd.read_csv(out)[list(expected)]
+    has_commas = folder.parent.name in "346"
+    found = pd.read_csv(out, decimal="," if has_commas else ".")[list(expected)]
     # Scores and reasons may improve, as long as the p-values still mean what they did.
     free = ["score", "p_value", "column", "expected"] if "column" in expected else []
     kept = found.columns.difference(free)

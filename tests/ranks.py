@@ -12,7 +12,7 @@ class Record(Callback):
         self.batches, self.pause = [], pause
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
-        self.batches.append(batch)
+        self.batches.append(tuple(batch))
         Path("training").touch()
         time.sleep(self.pause)
 

@@ -10,6 +10,7 @@ from PIL import Image
 import ddde
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Table
+from ddde.preparation.table import prepare_table
 from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.reader import Reader
@@ -179,9 +180,7 @@ def quick_detector(rows, /, **options):
 
 
 def loaded(rows, /, **options):
-    data = TableDataModule(**options)
-    data.setup_from(table_of(rows))
-    return data
+    return prepare_table(table_of(rows), TableDataModule(**options).options)
 
 
 def structure_of(rows, /, **options):

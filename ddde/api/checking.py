@@ -11,15 +11,18 @@ import pandas as pd
 
 from ddde import devices
 from ddde.api.inputs import array_cells, checked_array, seed_from
+from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.rules import audit_of
+from ddde.density.sizing import FOR_CHECKING
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Chunk, Table
 from ddde.model import folder
-from ddde.model.fitted import FittedModel
+from ddde.model.table_model import TableModel
 from ddde.schema import reader
 from ddde.schema.inference import Hints, ParsedTable
+from ddde.structure.discovery import entities_of
 from ddde.tasks.errors.breaches import with_breaches, withdraw_suggestions
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.decisions import Decision, read_decisions
@@ -28,7 +31,6 @@ from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.result import CheckResult
 from ddde.tasks.errors.review import Review
 from ddde.tasks.errors.search import Search, mask_malformed
-from ddde.training.data.options import FOR_CHECKING
 
 MAX_CELLS = 20_000_000
 FOLDS = 3
@@ -48,7 +50,7 @@ def _whole(table: Table) -> Chunk:
     return table.sample(2**62, 0)[0]
 
 
-def _inspection_by_model(cells: CellTable, model: FittedModel) -> Inspection:
+def _inspection_by_model(cells: CellTable, model: TableModel) -> Inspection:
     values = model.schema.values(cells.parsed)
     constraints = model.constraints.with_stated(model.schema)
     return Inspection(
@@ -57,7 +59,12 @@ def _inspection_by_model(cells: CellTable, model: FittedModel) -> Inspection:
 
 
 def _inspection_by_itself(
-    cells: CellTable, parsed_table: ParsedTable, rules: str, seed: int, progress: bool
+    cells: CellTable,
+    parsed_table: ParsedTable,
+    entities: Array | None,
+    rules: str,
+    seed: int,
+    progress: bool,
 ) -> Inspection:
     parsed_table.parsed_columns = cells.parsed
     schema = parsed_table.any_schema(np.arange(len(cells)))
@@ -66,9 +73,9 @@ def _inspection_by_itself(
     discovered = ConstraintSet.discover(inspection.records)
     inspection.constraints = discovered.under(rules, schema).with_stated(schema)
     if len(cells) >= MIN_FITTED_ROWS and schema.features:
-        from ddde.api.fitting import fit_folds
+        from ddde.api.conditional_fitting import fit_folds
 
-        fitted = fit_folds(schema, values, FOLDS, seed, FOR_CHECKING, progress)
+        fitted = fit_folds(schema, values, FOLDS, seed, FOR_CHECKING, entities, progress)
         inspection.fold, inspection.conditional_models = fitted
     return inspection
 
@@ -97,7 +104,7 @@ def _under_rules(
 
 def check_table(
     table: Table,
-    model: FittedModel | None,
+    model: TableModel | None,
     hints: Hints,
     seed: int,
     rules: Any = None,
@@ -114,6 +121,7 @@ def check_table(
     if model is None:
         parsed_table = ParsedTable.infer(chunk, replace(hints, anonymous=False))
         audit = audit_of(rules, chunk, hints, parsed_table.columns)
+        entities = entities_of(parsed_table, chunk, hints.parse_options)
         cells = CellTable.of(chunk, parsed_table.columns, parsed_table.parsed_columns)
         notes += [note for note in parsed_table.notes if note.startswith("Took")]
         if len(chunk.rows) < MIN_FITTED_ROWS:
@@ -133,7 +141,7 @@ def check_table(
     )
     if model is None:
         stated = audit.rules.text if audit else ""
-        inspection = _inspection_by_itself(cells, parsed_table, stated, seed, progress)
+        inspection = _inspection_by_itself(cells, parsed_table, entities, stated, seed, progress)
     else:
         inspection = _inspection_by_model(cells, model.under(rules))
     inspection.audited = [*audit.records(chunk.cells)] if audit else []

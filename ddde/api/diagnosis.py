@@ -82,7 +82,7 @@ class Jobs:
     def toy(self) -> float:
         data = ToyDataModule("gmm", batch_size=32, uniform_size=64, seed=0)
         model = fit_quietly(DDDEModule("paper"), data, 15)
-        return -float(model.log_density_up_to_constant(data.test_values).mean())
+        return -float(model.log_density_up_to_constant(data.prepared.test_values).mean())
 
     def table(self) -> float:
         detector = AnomalyDetector(0).fit(self.rows)

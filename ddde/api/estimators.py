@@ -21,16 +21,17 @@ from ddde.errors import InputError
 from ddde.io.files import locked
 from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
+from ddde.preparation.table import Purpose
 from ddde.schema.cells import ParseOptions
 from ddde.schema.columns import NumericColumn
+from ddde.structure.discovery import Rows, StructureOptions
 from ddde.tasks.sampling.completion import completions
 from ddde.tasks.sampling.sampler import Sampler
 from ddde.tasks.score import flags
 from ddde.tasks.score.row_scorer import RowScorer
-from ddde.training.data.options import FitOptions
 
 
-class DensityEstimator(TableEstimator):
+class DensityEstimator(TableEstimator[FittedModel]):
     """What the two estimators with a density share."""
 
     method: Any
@@ -38,15 +39,16 @@ class DensityEstimator(TableEstimator):
     logger: Any
     _sampler: Sampler | None = None
 
-    def _fit(self, X: Any, options: FitOptions, **table_options: Any) -> Self:
+    def _fit(self, X: Any, purpose: Purpose, **options: Any) -> Self:
         # Imported here, so that loading and scoring never load Lightning.
         from ddde.api.fitting import fit_quietly
         from ddde.training.module import DDDEModule
 
         module = DDDEModule(self.method, critic="mlp" if self.critic else "none")
-        data = self._data(X, options, **table_options)
+        prepared, from_array = self._prepared(X, purpose, **options)
         with devices.using(self.device):
-            model = fit_quietly(module, data, logger=self.logger or False)
+            model = fit_quietly(module, prepared, logger=self.logger or False)
+        model.from_array = from_array
         parameters = self.get_params(deep=False) | {
             "logger": None,
             "rules": None,
@@ -57,7 +59,7 @@ class DensityEstimator(TableEstimator):
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Take in later rows, without the earlier ones. An estimator that is not fitted yet is fitted."""
-        from ddde.api.fitting import update
+        from ddde.api.updating import update
 
         if not hasattr(self, "model_"):
             return self.fit(X)  # type: ignore[no-any-return]
@@ -167,7 +169,7 @@ class DDDE(DensityMixin, DensityEstimator):  # type: ignore[misc]
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        return self._fit(X, FitOptions(conditionals=True))
+        return self._fit(X, "density")
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-density."""
@@ -194,7 +196,7 @@ class AnomalyDetector(OutlierMixin, DensityEstimator):  # type: ignore[misc]
         contamination: float = 0.0,
         time_split: str | None = None,
         entity: str | None = None,
-        rows: str = "auto",
+        rows: Rows = "auto",
         ignore: Sequence[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Sequence[Any] | None = None,
@@ -217,13 +219,8 @@ class AnomalyDetector(OutlierMixin, DensityEstimator):  # type: ignore[misc]
         self.rows = rows
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        return self._fit(
-            X,
-            FitOptions(conditionals=True, calibrated=True, contamination=self.contamination),
-            time_split=self.time_split,
-            entity=self.entity,
-            rows=self.rows,
-        )
+        stated = StructureOptions(self.rows, self.time_split, self.entity)
+        return self._fit(X, "detector", stated=stated, contamination=self.contamination)
 
     def anomaly_score(self, X: Any) -> Array:
         """Higher for stranger rows, (n,)."""

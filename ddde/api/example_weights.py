@@ -15,14 +15,18 @@ from ddde.errors import InputError
 from ddde.io.arrow import beside
 from ddde.model import folder, store
 from ddde.model.fitted import FittedModel
+from ddde.preparation.labels import PreparedLabels
+from ddde.preparation.prepared import PreparedTable
 from ddde.schema.columns import CategoricalColumn
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Category
 from ddde.tasks.label_noise.posterior import LabelCheck, check_labels, normalised
-from ddde.training.data.options import FitOptions
-from ddde.training.labelled_data import LabelledDataModule
 from ddde.training.module import DDDEModule
-from ddde.training.paired import PairedDataModule
+from ddde.training.paired import PreparedDataModule
+
+# The paper's density is batched as for its toys.
+BATCH_SIZE = 32
+UNIFORM_SIZE = 64
 
 
 @dataclass
@@ -43,50 +47,45 @@ class Weighting:
     reuse: str | None = None
 
 
-class _JointRows(PairedDataModule):
-    """The classifier's training rows with the label as a last column, batched as for the toys."""
-
-    def __init__(self, data: LabelledDataModule, steps_per_epoch: int | None) -> None:
-        super().__init__(32, 64, steps_per_epoch, data.seed)
-        self.source = data
-        images = data.image_shape is not None
-        self.options = FitOptions(images=images, unit_cube=images)
-
-    def load(self) -> None:
-        data = self.source
-        inputs = Schema.plain(data.values.shape[1]) if self.options.unit_cube else data.schema
-        label = Category(
-            "(label)", levels=[str(i) for i in range(len(data.classes))], labels=data.classes
-        )
-        schema = Schema(
-            [*inputs.columns, CategoricalColumn(label.column, "category")],
-            [*inputs.variables, label],
-        )
-        rows = _with_labels(data)[data.trains]
-        self.keep(schema, rows, rows[:512], rows[:0])
+def _joint_rows(labelled: PreparedLabels) -> PreparedTable:
+    """Return the classifier's training rows with the label as a last column."""
+    are_pixels = labelled.image_shape is not None
+    inputs = Schema.plain(labelled.values.shape[1]) if are_pixels else labelled.schema
+    levels = [str(index) for index in range(len(labelled.classes))]
+    label = Category("(label)", levels=levels, labels=labelled.classes)
+    schema = Schema(
+        [*inputs.columns, CategoricalColumn(label.column, "category")], [*inputs.variables, label]
+    )
+    rows = _with_labels(labelled)[labelled.trains]
+    more = {"source": "images", "unit_cube": True} if are_pixels else {}
+    return PreparedTable.of(schema, rows, rows[:512], rows[:0], labelled.seed, **more)
 
 
-def _with_labels(data: LabelledDataModule) -> Array:
-    return np.column_stack([data.values, data.labels.astype(data.values.dtype)])
+def _with_labels(labelled: PreparedLabels) -> Array:
+    return np.column_stack([labelled.values, labelled.labels.astype(labelled.values.dtype)])
 
 
 def _paper_density(
-    weighting: Weighting, data: LabelledDataModule, saved: Path | None, **training: Any
+    weighting: Weighting, labelled: PreparedLabels, saved: Path | None, **training: Any
 ) -> FittedModel:
     conditional = weighting.kind == "conditional"
     if saved is None:
         # Four stretches, with the rate cut after each, as the toy recipe's 200 epochs have.
-        steps = weighting.density_steps or 200 * (len(data.train) // 32 + 1)
+        steps = weighting.density_steps or 200 * (int(labelled.trains.sum()) // BATCH_SIZE + 1)
         module = DDDEModule("paper", conditional=conditional, decay_epochs=1)
-        return fit_quietly(
-            module, _JointRows(data, max(steps // 4, 1)), 4, limit_val_batches=0, **training
+        batches = PreparedDataModule(
+            _joint_rows(labelled),
+            batch_size=BATCH_SIZE,
+            uniform_size=UNIFORM_SIZE,
+            steps_per_epoch=max(steps // 4, 1),
         )
+        return fit_quietly(module, batches, 4, limit_val_batches=0, **training)
     model = folder.load(saved)
     labels = getattr(model.schema.variables[-1], "labels", None)
     stored, given = (
-        [f.get("levels") for f in each.features] for each in (model.schema, data.schema)
+        [f.get("levels") for f in each.features] for each in (model.schema, labelled.schema)
     )
-    same_shape = labels == data.classes and stored[:-1] == given
+    same_shape = labels == labelled.classes and stored[:-1] == given
     if not same_shape or model.density.settings.get("conditional") != conditional:
         raise InputError(
             f"{saved} does not hold a {weighting.kind} density of these inputs and classes."
@@ -96,7 +95,7 @@ def _paper_density(
 
 def log_weights(
     weighting: Weighting,
-    data: LabelledDataModule,
+    labelled: PreparedLabels,
     saved: Path | None = None,
     keep: Path | None = None,
     **training: Any,
@@ -108,18 +107,25 @@ def log_weights(
         training: Options for :func:`~ddde.api.fitting.fit_quietly`.
     """
     if weighting.kind == "none":
-        return LabelCheck(np.zeros(len(data.labels)), data.labels)
+        return LabelCheck(np.zeros(len(labelled.labels)), labelled.labels)
     if weighting.kind != "posterior":
-        model = _paper_density(weighting, data, saved, **training)
+        model = _paper_density(weighting, labelled, saved, **training)
         if keep:
             folder.save(model, keep)
         return LabelCheck(
-            model.log_density_up_to_constant(_with_labels(data)).clip(-1e9), data.labels
+            model.log_density_up_to_constant(_with_labels(labelled)).clip(-1e9), labelled.labels
         )
     # Out-of-fold densities belong to these very rows, so their verdicts are what is kept.
-    identity = {"kind": "label check"} | data.fingerprint()
+    identity = {"kind": "label check"} | labelled.fingerprint
     if saved is None:
-        check = check_labels(data.schema, data.values, data.labels, data.trains, data.seed)
+        check = check_labels(
+            labelled.schema,
+            labelled.values,
+            labelled.labels,
+            labelled.trains,
+            labelled.seed,
+            labelled.entities,
+        )
     else:
         with store.opened(saved) as (manifest, tensors):
             if any(manifest.get(key, value) != value for key, value in identity.items()):
@@ -134,13 +140,12 @@ def log_weights(
     return check
 
 
-def apply(weighting: Weighting, check: LabelCheck, data: LabelledDataModule) -> None:
-    """Give the DataModule its weights, normalised once over the whole training set."""
+def weights_of(weighting: Weighting, check: LabelCheck, labelled: PreparedLabels) -> torch.Tensor:
+    """Return the training rows' weights, normalised once over them all."""
     # Per-class normalisers cannot be trusted in many dimensions, so each class gets its prior.
-    groups = None if weighting.kind == "unconditional" else data.labels[data.trains]
-    data.weights = torch.tensor(
-        normalised(weighting.tempering * check.log_right[data.trains], groups)
-    ).float()
+    groups = None if weighting.kind == "unconditional" else labelled.labels[labelled.trains]
+    log_weights = weighting.tempering * check.log_right[labelled.trains]
+    return torch.tensor(normalised(log_weights, groups)).float()
 
 
 def effective_size(weights: torch.Tensor) -> float:
@@ -148,18 +153,18 @@ def effective_size(weights: torch.Tensor) -> float:
 
 
 def suspects(
-    weighting: Weighting, check: LabelCheck, data: LabelledDataModule, count: int = 1000
+    weighting: Weighting, check: LabelCheck, labelled: PreparedLabels, count: int = 1000
 ) -> pa.Table:
     """The most suspect rows first: at least ``count``, and every row that is more likely wrong."""
-    classes = np.array(data.classes, dtype=object)
-    verdicts = pd.DataFrame({"given_label": classes[data.labels]})
+    classes = np.array(labelled.classes, dtype=object)
+    verdicts = pd.DataFrame({"given_label": classes[labelled.labels]})
     if weighting.kind == "posterior":
         verdicts = verdicts.assign(
             likeliest_label=classes[check.likeliest], chance_right=np.exp(check.log_right)
         )
         count = max(count, int((verdicts["chance_right"] < 0.5).sum()))
     else:
-        verdicts["weight"] = normalised(check.log_right, data.labels)
-    return beside(data.names, verdicts).take(
+        verdicts["weight"] = normalised(check.log_right, labelled.labels)
+    return beside(labelled.names, verdicts).take(
         np.argsort(verdicts.iloc[:, -1].to_numpy(), kind="stable")[:count]
     )

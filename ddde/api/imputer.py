@@ -13,12 +13,12 @@ from ddde.api.table_estimator import TableEstimator
 from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.io.arrow import distinct
+from ddde.model.table_model import TableModel
 from ddde.structure import neighbours
 from ddde.tasks.impute.imputation import ImputationModel
-from ddde.training.data.options import FOR_FILLING
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: ignore[misc]
+class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator[TableModel]):  # type: ignore[misc]
     """Fills blanks with :meth:`impute`. It fits the conditionals alone, so it has no density.
 
     It keeps the fitted rows, or a sample of a large table, as the neighbours of the rows to fill.
@@ -49,19 +49,19 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):  # type: 
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        from ddde.api.fitting import fit_conditionals
+        from ddde.api.conditional_fitting import fit_for_filling
 
-        data = self._data(X, FOR_FILLING)
+        prepared, from_array = self._prepared(X, "cells")
         with devices.using(self.device):
-            self._adopt(fit_conditionals(data))
-        model = ImputationModel(self.model_.conditional_model, ConstraintSet(), seed=data.seed)
+            self._adopt(replace(fit_for_filling(prepared), from_array=from_array))
+        model = ImputationModel(self.model_.conditional_model, ConstraintSet(), seed=prepared.seed)
         records = self._imputation(X, model, self.keep)[1].records
         rows = np.arange(len(records))
         self.model_.constraints = ConstraintSet.fit(records, rows).under(
-            data.constraints.rules, self.model_.schema
+            prepared.constraints.rules, self.model_.schema
         )
         imputation = self._imputation(
-            X, replace(super()._imputation_model(), seed=data.seed), None
+            X, replace(super()._imputation_model(), seed=prepared.seed), None
         )[1]
         self._pool = imputation.pool(rows[:: len(neighbours.blocks(*imputation.solved.shape))])
         return self

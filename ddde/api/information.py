@@ -12,26 +12,29 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ddde.api.fitting import fit_folds, fit_quietly
+from ddde.api.conditional_fitting import fit_folds
+from ddde.api.fitting import fit_quietly
 from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
 from ddde.density.bound import log_mean
 from ddde.density.conditionals import Outputs
 from ddde.density.ratio import LogRatio
 from ddde.density.row_blocks import in_blocks
+from ddde.density.sizing import EPOCHS, FOR_INFORMATION
 from ddde.errors import InputError, counted
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Table
 from ddde.model.conditional_model import ConditionalModel
 from ddde.model.fitted import standardised
+from ddde.preparation.prepared import PreparedTable
 from ddde.schema.columns import UNMODELLED
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
 from ddde.structure.splits import Splitter
-from ddde.training.data.options import FOR_INFORMATION
+from ddde.training.methods import Start
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, ValuesDataModule
+from ddde.training.paired import PreparedDataModule
 from ddde.training.trainer import train_quietly
 
 FOLDS = 3
@@ -125,7 +128,7 @@ def entropy(X: Any, random_state: Any = None) -> Estimate:
     fold = Splitter.of(values, np.random.default_rng(seed)).folds(FOLDS)
     surprise = []
     for k in range(FOLDS):
-        model = fit_quietly(DDDEModule(), ValuesDataModule(schema, values[fold != k], seed=seed))
+        model = fit_quietly(DDDEModule(), PreparedTable.of_values(schema, values[fold != k], seed))
         surprise.append(-model.log_density(values[fold == k]))
     return _mean(np.concatenate(surprise))
 
@@ -135,21 +138,21 @@ def _critics(schema: Schema, p: list[Array], q: list[Array], seed: int) -> list[
 
     Training stops on the second.
     """
-    data = ValuesDataModule(
-        schema, p[0], p[1], batch_size=512, uniform_size=1024, steps_per_epoch=40, seed=seed
-    )
-    data.setup()
+    prepared = PreparedTable.of(schema, p[0], p[1], p[1][:0], seed)
+    data = PreparedDataModule(prepared, batch_size=512, uniform_size=1024, steps_per_epoch=40)
     q_train, q_stop = (standardised(schema, rows) for rows in q)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        untrained = LogRatio(data.layout, data.train, q_train, data.validation, q_stop)
+        untrained = LogRatio(prepared.layout, prepared.train, q_train, prepared.validation, q_stop)
     module = DDDEModule("mixture")
-    module.networks.adopt(copy.deepcopy(untrained))
-    train_quietly(module, data, SIZED_EPOCHS)
-    trained = module.cpu().networks.averaged.best
+    module.adopt(Start(copy.deepcopy(untrained)))
+    train_quietly(module, data, EPOCHS)
+    trained = module.cpu().network.best
     assert isinstance(trained, LogRatio)
     # The held-out bound is noisy, and the best of ten checks flatters it: ask for a clear gain.
-    before, after = (_held_out(critic, data.validation, q_stop) for critic in (untrained, trained))
+    before, after = (
+        _held_out(critic, prepared.validation, q_stop) for critic in (untrained, trained)
+    )
     on_p, on_q = (new - old for new, old in zip(after, before, strict=True))
     return [untrained, trained if on_p.mean() > 2 * _stderr(on_p, on_q) else untrained]
 

@@ -7,18 +7,23 @@ import numpy as np
 import torch
 
 from ddde.arrays import Array
-from ddde.density import em
+from ddde.density import em, sizing
+from ddde.density.base import Density
+from ddde.density.gaussians import GaussianMixture
+from ddde.density.joint import JointDensity
+from ddde.density.row_blocks import fast_arithmetic
 from ddde.errors import counted
 from ddde.model.calibration import Calibration
 from ddde.model.fitted import FittedModel, standardised
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel, patch_schema, whole_share, worst
+from ddde.preparation.photo_features import Photos
+from ddde.preparation.prepared import PreparedTable
 from ddde.structure.duplicates import groups_of
 from ddde.structure.splits import Splitter
-from ddde.training.data.photo_features import Photos
-from ddde.training.methods import Patches
+from ddde.training.methods import Start
 from ddde.training.module import DDDEModule
-from ddde.training.paired import SIZED_EPOCHS, ValuesDataModule
+from ddde.training.paired import PreparedDataModule
 from ddde.training.trainer import train_quietly
 
 FOLDS = 5
@@ -28,6 +33,20 @@ MAX_WIDTH = 384
 CRITIC_ROWS = 2048
 MARGIN = 1.5
 OUTLINED = 0.1
+# Likelihood is a poor guide to defects, so the number of Gaussians is set and not chosen.
+COMPONENTS = 16
+PATCHES_A_COMPONENT = 200
+
+
+def _with_critic(prepared: PreparedTable, reference: GaussianMixture) -> Density:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(prepared.seed)
+        joint = JointDensity(reference.layout, reference, sizing.JOINT_HIDDEN)
+    module = DDDEModule("mixture")
+    module.adopt(Start(joint))
+    train_quietly(module, PreparedDataModule(prepared), sizing.EPOCHS)
+    best: Density = module.cpu().network.best
+    return best
 
 
 def fit_patches(patches: Array, seed: int, held_out: Array | None = None) -> PatchModel:
@@ -40,23 +59,14 @@ def fit_patches(patches: Array, seed: int, held_out: Array | None = None) -> Pat
     x = (x - centre) @ basis
     scale = x.var(0).mean().sqrt().clamp_min(1e-6)
     values = (x / scale).numpy()
-    stopping = (
-        values[:1]
-        if held_out is None
-        else ((torch.tensor(held_out[:CRITIC_ROWS]).float() - centre) @ basis / scale).numpy()
-    )
-    data = ValuesDataModule(patch_schema(x.shape[1]), values, stopping, seed=seed)
-    module = DDDEModule("mixture", critic="none" if held_out is None else "mlp")
-    module.networks.method = Patches(module.settings)
-    data.setup()
-    module.prepare(data)
-    if module.networks.needs_training:
-        train_quietly(module, data, SIZED_EPOCHS)
-    density = (
-        module.cpu().networks.averaged.best
-        if module.networks.needs_training
-        else module.networks.finalise()[0]
-    )
+    stopping = values[:0]
+    if held_out is not None:
+        stopping = ((torch.tensor(held_out[:CRITIC_ROWS]).float() - centre) @ basis / scale).numpy()
+    prepared = PreparedTable.of(patch_schema(x.shape[1]), values, stopping, values[:0], seed)
+    count = min(max(len(values) // PATCHES_A_COMPONENT, 1), COMPONENTS)
+    with fast_arithmetic():
+        mixture = em.Clusters(prepared.layout, prepared.train, count, seed, rounds=10).mixture()
+    density = mixture if held_out is None else _with_critic(prepared, mixture)
     return PatchModel(density, centre, (basis / scale).contiguous())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,22 +24,25 @@ from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Chunk, Table
 from ddde.model.distributions import Distribution, LevelDistribution
-from ddde.model.fitted import FittedModel
+from ddde.model.table_model import TableModel
+from ddde.preparation.prepared import PreparedTable
+from ddde.preparation.table import Purpose, TableOptions, prepare_table
 from ddde.schema.cells import find_column, listed
+from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader, padded
 from ddde.structure.splits import MIN_ROWS
 from ddde.tasks.conditional import conditional
 from ddde.tasks.impute.imputation import FillPolicy, Imputation, ImputationModel
 from ddde.tasks.impute.job import rules_audit, with_cells
-from ddde.training.data.options import FitOptions
 
 if TYPE_CHECKING:
     from ddde.constraints.rules.file import Rules
 
 SHOWN_COLUMNS = 60
+Model = TypeVar("Model", bound=TableModel)
 
 
-class TableEstimator(BaseEstimator):  # type: ignore[misc]
+class TableEstimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     """After ``fit``, ``model_`` is the fitted model."""
 
     random_state: Any
@@ -48,7 +51,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     missing: Any
     rules: Any
     device: str
-    model_: FittedModel
+    model_: Model
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -70,25 +73,23 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return rows
 
-    def _data(self, X: Any, options: FitOptions, **settings: Any) -> Any:
-        """Wrap the rows to fit. Outside a detector, an array's columns are all continuous."""
-        from ddde.training.table_data import FrameDataModule
+    def _prepared(self, X: Any, purpose: Purpose, **options: Any) -> tuple[PreparedTable, bool]:
+        """Return the rows to fit, and whether they were an array.
 
+        Outside a detector, an array's columns are all continuous.
+        """
+        hints = Hints.given(self.ignore, self.kinds, self.missing, None, None)
         cells = from_frame(X)
+        from_array = cells is None
         if cells is None:
             cells = array_cells(self._array(X, reset=True))
-            options = replace(options, continuous=not options.calibrated, from_array=True)
-        settings |= {
-            "ignore": self.ignore,
-            "kinds": self.kinds,
-            "missing": self.missing,
-            "rules": self.rules,
-        }
-        return FrameDataModule(
-            Table.of(cells), options, seed=seed_from(self.random_state), **settings
-        )
+        if from_array and purpose != "detector":
+            hints = replace(hints, otherwise="continuous")
+        seed = seed_from(self.random_state)
+        chosen = TableOptions(purpose, hints, rules=self.rules, seed=seed, **options)
+        return prepare_table(Table.of(cells), chosen), from_array
 
-    def _adopt(self, model: FittedModel) -> Self:
+    def _adopt(self, model: Model) -> Self:
         # A program's model moves to a GPU only if it asks for one.
         self.model_ = (
             model if self.device == devices.AUTO else model.to(devices.resolve(self.device))
@@ -115,7 +116,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return Reader(self.model_.schema, self._table(X))
 
-    def _under(self, rules: Any) -> FittedModel:
+    def _under(self, rules: Any) -> Model:
         """Return the model with any rules that one call gives, which must name its own columns."""
         check_is_fitted(self)
         check_columns(rules, self.model_.schema)

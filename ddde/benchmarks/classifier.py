@@ -40,12 +40,15 @@ def run(bench: Bench) -> None:
             validation_rows=VALIDATION_ROWS * choosing,
             seed=seed,
         )
-        data.setup()
+        labelled = data.prepared
+        share = 1.0
         if method.startswith("DDDE"):
             weights = example_weights.Weighting(
                 setting, strength, QUICK_DENSITY_STEPS if bench.quick else None
             )
-            example_weights.apply(weights, example_weights.log_weights(weights, data), data)
+            check = example_weights.log_weights(weights, labelled)
+            data.weights = example_weights.weights_of(weights, check, labelled)
+            share = example_weights.effective_size(data.weights) / len(data.weights)
         elif strength:
             settings[setting] = strength
         epochs = trainer["max_epochs"]
@@ -53,9 +56,8 @@ def run(bench: Bench) -> None:
             settings = settings | QUICK
             epochs = QUICK_CHOOSING_EPOCHS if choosing else QUICK_EPOCHS
         module = trained(settings, data, epochs)
-        share = example_weights.effective_size(data.weights) / len(data.weights)
         return {
-            "error": error(module, data.validation if choosing else data.test),
+            "error": error(module, labelled.validation if choosing else labelled.test),
             "effective share": share,
         }
 

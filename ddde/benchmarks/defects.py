@@ -19,18 +19,18 @@ from ddde.benchmarks import patchcore
 from ddde.benchmarks.bench import Bench, median_seconds, timed
 from ddde.benchmarks.one_class import cifar, source
 from ddde.io.images import image_sets, inspection_sets
-from ddde.io.images.backbone import Backbone
+from ddde.io.images.backbone import DEFAULT_BACKBONE, Backbone
 from ddde.io.images.image_files import ImageFolder
 from ddde.io.images.patches import fast_precision, step_of
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
 from ddde.model.patch_model import worst
+from ddde.preparation.images import MOST_PHOTOS, prepare_folder, prepare_images
+from ddde.preparation.photo_features import Photos
 from ddde.tasks.score.job import ScoreJob
 from ddde.tasks.score.localisation import LabelAgreement
 from ddde.tasks.score.sources import ImageSource
 from ddde.training.callbacks import auroc
-from ddde.training.data.photo_features import Photos
-from ddde.training.image_data import GivenImagesDataModule, ImageFolderDataModule
 from ddde.training.module import DDDEModule
 
 FEW = 8
@@ -65,13 +65,13 @@ def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> floa
 
 
 def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
-    data = ImageFolderDataModule(str(root), seed=seed)
-    data.most_photos = photos or data.most_photos
+    backbone = Backbone.chosen(DEFAULT_BACKBONE, None, None)
+    data = prepare_folder(root, backbone, None, 0.0, seed, most_photos=photos or MOST_PHOTOS)
     model, seconds = timed(fit_quietly, DDDEModule(), data)
     assert model.patches is not None and model.calibration is not None and data.photos is not None
     test = ImageFolder(inspection_sets.to_score(root))
     sample = data.photos
-    seen = [*data.backbone.seen(data.backbone.images(test), len(test.paths))]
+    seen = [*backbone.seen(backbone.images(test), len(test.paths))]
     apart = sample.owners % 8 == 0
     whole = model.row_scores(np.array([each.whole for each in seen], float))[1]
     mappers = {"DDDE": model.patches.surprises}
@@ -136,7 +136,8 @@ def _novel_objects(bench: Bench, digit: int, seed: int) -> dict[str, Any]:
         labels = split.labels[rows]
     photos = Photos.of(seen[0], len(seen[0]), lambda rows: (seen[0][row] for row in rows), seed)
     model = fit_quietly(
-        DDDEModule("mixture", critic="none"), GivenImagesDataModule(photos, seed=seed)
+        DDDEModule("mixture", critic="none"),
+        prepare_images(photos.rows, seed, calibrates=True, photos=photos),
     )
     assert model.patches is not None
     whole = model.row_scores(np.array([each.whole for each in seen[1]], float))[1]

@@ -16,8 +16,8 @@ from ddde.io.images import image_sets
 from ddde.io.images.backbone import Backbone
 from ddde.model.fitted import FittedModel
 from ddde.model.image_score import softened
+from ddde.preparation.images import prepare_images
 from ddde.training.callbacks import auroc
-from ddde.training.image_data import GivenImagesDataModule
 from ddde.training.module import DDDEModule
 
 FEATURE_ROWS = (1000, 300)
@@ -42,7 +42,8 @@ def run(bench: Bench) -> None:
     def measure(set: str, digit: int, seed: int) -> dict[str, Any]:
         (train_rows, rows), (train, test) = inputs(set)
         shape = train.images.shape[1:] if set.startswith("pixels") else None
-        data = GivenImagesDataModule(train_rows[train.labels == digit], shape, seed=seed)
+        normal = train_rows[train.labels == digit]
+        data = prepare_images(normal, seed, image_shape=shape)
         model = fit_quietly(DDDEModule(), data)
         log_density, score = model.evaluate(rows)[:2]
         alone = log_density
@@ -54,11 +55,11 @@ def run(bench: Bench) -> None:
             "DDDE score": score,
             "density": -log_density,
             "density, no critic": -alone,
-            "kNN": knn_scores(data.rows, rows),
+            "kNN": knn_scores(normal, rows),
         }
         if shape := data.image_shape:
             scores["kNN, softened"] = knn_scores(
-                *(softened(torch.as_tensor(part), shape).numpy() for part in (data.rows, rows))
+                *(softened(torch.as_tensor(part), shape).numpy() for part in (normal, rows))
             )
         return {name: 100 * auroc(values, test.labels != digit) for name, values in scores.items()}
 

@@ -1,6 +1,7 @@
 """``ddde benchmark label-noise``: density weights against flipped labels, beside ERM and cleanlab."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from ddde.api import example_weights
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.classifier_training import error, trained
+from ddde.preparation.labels import PreparedLabels
 from ddde.training.callbacks import auroc
-from ddde.training.labelled_data import ImageSetDataModule
+from ddde.training.labelled_data import ImageSetDataModule, LabelledDataModule
 
 METHODS = ("ERM", "ERM, stopped early", "cleanlab", "DDDE weights")
 EPOCHS = 24
@@ -46,14 +48,20 @@ class _StopEarly(Callback):
         pl_module.load_state_dict(self.best[2])
 
 
+class _Fold(LabelledDataModule):
+    def __init__(self, prepared: PreparedLabels) -> None:
+        super().__init__(seed=prepared.seed)
+        self._prepared = prepared
+
+
 def _out_of_fold(data: ImageSetDataModule) -> Array:
-    fold = np.arange(len(data.labels)) % CLEANLAB_FOLDS
-    probabilities = np.empty((len(fold), len(data.classes)))
+    labelled = data.prepared
+    fold = np.arange(len(labelled.labels)) % CLEANLAB_FOLDS
+    probabilities = np.empty((len(fold), len(labelled.classes)))
     for held in range(CLEANLAB_FOLDS):
-        part = copy.copy(data)
-        part.keep(data.schema, data.values, data.labels, data.classes, fold != held)
+        part = _Fold(replace(labelled, trains=fold != held))
         module = trained({}, part, CLEANLAB_EPOCHS)
-        probabilities[fold == held] = module(part.validation[0]).softmax(1).numpy()
+        probabilities[fold == held] = module(part.prepared.validation[0]).softmax(1).numpy()
     return probabilities
 
 
@@ -64,22 +72,23 @@ def run(bench: Bench) -> None:
         data = ImageSetDataModule(
             set, str(bench.data_root), rows, rows // 10 * stops, *NOISES[noise], seed=seed
         )
-        data.setup()
+        labelled = data.prepared
+        assert labelled.flipped is not None
         suspicion = None
         if method == "DDDE weights":
-            check = example_weights.log_weights(example_weights.Weighting(), data)
-            example_weights.apply(example_weights.Weighting(), check, data)
+            check = example_weights.log_weights(example_weights.Weighting(), labelled)
+            data.weights = example_weights.weights_of(example_weights.Weighting(), check, labelled)
             suspicion = -check.log_right
         elif method == "cleanlab":
             probabilities = _out_of_fold(data)
-            suspicion = -get_label_quality_scores(data.labels, probabilities)
+            suspicion = -get_label_quality_scores(labelled.labels, probabilities)
             data.weights = torch.as_tensor(
-                ~find_label_issues(data.labels, probabilities, n_jobs=1)
+                ~find_label_issues(labelled.labels, probabilities, n_jobs=1)
             ).float()
         module = trained({}, data, EPOCHS, **{"callbacks": [_StopEarly()]} if stops else {})
         return {
-            "error": error(module, data.test),
-            "auroc": np.nan if suspicion is None else auroc(suspicion, data.flipped),
+            "error": error(module, labelled.test),
+            "auroc": np.nan if suspicion is None else auroc(suspicion, labelled.flipped),
         }
 
     cells = pd.DataFrame(

@@ -74,11 +74,11 @@ def run(bench: Bench) -> None:
             QUICK_EPOCHS if bench.quick else trainer["max_epochs"],
             limit_val_batches=0,
         )
-        assert data.monitored is not None
-        rows, odd = data.monitored
+        assert data.prepared.monitored is not None
+        rows, odd = data.prepared.monitored
         return {
             batches: 100 * auroc(model.evaluate(rows)[1], odd),
-            "kNN": 100 * auroc(knn_scores(data.train.numpy(), rows), odd),
+            "kNN": 100 * auroc(knn_scores(data.prepared.train.numpy(), rows), odd),
         }
 
     for name in bench.sets(["mnist", "fashion-mnist", cifar(bench)]):

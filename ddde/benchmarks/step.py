@@ -64,8 +64,7 @@ def seconds() -> tuple[float, float, float]:
     """Medians for DDDE with W&B logging, for the bare loop under Lightning, and for the bare loop."""
     settings, arguments, _ = recipe("paper/gmm")
     data = ToyDataModule(**arguments)
-    data.setup()
-    batches = _Batches(data.train)
+    batches = _Batches(data.prepared.train)
     with TemporaryDirectory() as scratch, fast_arithmetic():
         logger = tracking.logger_for(tracking.Tracking(group="speed"), Path(scratch), resume=False)
         options: dict[str, Any] = {"logger": logger, "limit_val_batches": 0, "accelerator": "cpu"}

@@ -28,7 +28,6 @@ def _estimators(
 ) -> tuple[ToyDataModule, dict[str, Callable[[Array], Array]]]:
     model, arguments, trainer = recipe(f"paper/{name}")
     data = ToyDataModule(**arguments, seed=seed)
-    data.setup()
     saved = bench.folder / "models" / f"{name}-{seed}"
 
     def train(**_: Any) -> dict[str, Any]:
@@ -40,7 +39,7 @@ def _estimators(
 
     bench.cell(train, set=name, seed=seed)
     kernels = {
-        label: KDE(grid.tolist(), scaled=False).fit(data.train.numpy()).score_samples
+        label: KDE(grid.tolist(), scaled=False).fit(data.prepared.train.numpy()).score_samples
         for label, grid in GRIDS.items()
     }
     return data, {
@@ -54,13 +53,13 @@ def _draw(bench: Bench, names: Sequence[str], seed: int, file: str) -> None:
     figure, axes = figures.grid(len(names), 5, (3, 3))
     for name, (scatter, *panels) in zip(names, axes, strict=True):
         data, estimators = _estimators(bench, name, seed)
-        scatter.plot(*data.train.T, ".", ms=1.5)
+        scatter.plot(*data.prepared.train.T, ".", ms=1.5)
         scatter.set(xlim=(0, 1), ylim=(0, 1), title=name)
-        top = float(data.truth.score_samples(data.test_values).max())
+        top = float(data.truth.score_samples(data.prepared.test_values).max())
         for panel, (label, log_density) in zip(panels, estimators.items(), strict=True):
             contours(panel, log_density, [(0, 1), (0, 1)], top, size=100)
             panel.set(
-                title=f"{label}\nNLL {-log_density(data.test_values).mean():.3f}",
+                title=f"{label}\nNLL {-log_density(data.prepared.test_values).mean():.3f}",
                 xticks=[],
                 yticks=[],
             )
@@ -76,7 +75,11 @@ def run(bench: Bench) -> None:
             data, estimators = _estimators(bench, name, seed)
             for method, log_density in estimators.items():
                 cells.append(
-                    {"set": name, "method": method, "nll": -log_density(data.test_values).mean()}
+                    {
+                        "set": name,
+                        "method": method,
+                        "nll": -log_density(data.prepared.test_values).mean(),
+                    }
                 )
     table = with_error(cells, ["set", "method"], "nll", 3).unstack(sort=False)
     bench.show("Test NLL, nats", table)

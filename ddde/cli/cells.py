@@ -8,9 +8,9 @@ from ddde.api import checking
 from ddde.cli import imports
 from ddde.cli.options import (
     check_has_rules,
-    data_module_of,
     hints_of,
     parse_options_of,
+    prepared_of,
     say,
     status_of,
     write_summary,
@@ -21,27 +21,25 @@ from ddde.io import output
 from ddde.io.arrow import from_frame
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
+from ddde.model.table_model import TableModel
 from ddde.schema.cells import find_column
 from ddde.schema.reader import Reader, padded
 from ddde.tasks.impute.imputation import FillPolicy, ImputationModel
 from ddde.tasks.impute.job import FillJob
-from ddde.training.data.options import FOR_FILLING
 
 
 def _saved(options: Namespace) -> FittedModel | None:
     """Open the model of ``--model``. Without one, import Lightning for the fit that follows."""
     if options.model:
         return folder.load(options.model)
-    imports.load("ddde.api.fitting")
+    imports.load("ddde.api.conditional_fitting")
     return None
 
 
-def _fitted(options: Namespace) -> FittedModel:
-    from ddde.api.fitting import fit_conditionals
-    from ddde.training.progress import Progress
+def _fitted(options: Namespace) -> TableModel:
+    from ddde.api.conditional_fitting import fit_for_filling
 
-    data = data_module_of(options, FOR_FILLING)
-    return fit_conditionals(data, callbacks=[Progress("Fitting", metrics=False)])
+    return fit_for_filling(prepared_of(options, "cells"), progress=True)
 
 
 def fill(options: Namespace) -> None:

@@ -9,7 +9,6 @@ import torch
 
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
-from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.arrow import from_frame
@@ -18,7 +17,9 @@ from ddde.model import folder as model_folder
 from ddde.model import migrations
 from ddde.model.fitted import FittedModel
 from ddde.model.fitted_classifier import FittedClassifier
+from ddde.preparation.learned import Learned
 from ddde.training.configs import config_path
+from ddde.training.density_module import Finished
 from ddde.training.trainer import lightning_hushed
 
 
@@ -33,22 +34,15 @@ def _restore(experiment: Experiment, options: Namespace) -> None:
         raise InputError("Give a run's folder, or -c CONFIG with --ckpt_path.")
     model: Any
     if experiment.classifies:
-        model = FittedClassifier.load(
-            options.folder, module.networks["trained"] if module.networks else None
-        )
+        own = module.network.trained if module.network.is_built else None
+        model = FittedClassifier.load(options.folder, own)
         module.adopt(model.network)
+        learned = Learned(model.schema, images=model.images, classes=model.classes)
     else:
-        model = model_folder.load(options.folder, module.networks.own_network)
-        module.networks.final = (model.density, model.notes)
-    # Before format 3, only the checkpoint told which rows were the run's.
-    state = model.fingerprint
-    checkpoint = RunFolder(options.folder).checkpoint
-    if not state and checkpoint.exists():
-        state = experiment.data_state(checkpoint)
-    learned: dict[str, Any] = {"schema": model.schema.to_json(), "images": model.images}
-    learned["classes"] = getattr(model, "classes", None)
-    learned["constraints"] = getattr(model, "constraints", ConstraintSet()).to_json()
-    data.load_state_dict(migrations.stamped(state | learned))
+        model = model_folder.load(options.folder, module.own_network)
+        module.finished = Finished(model.density, tuple(model.notes))
+        learned = Learned(model.schema, model.constraints, model.images)
+    data.load_state_dict(migrations.stamped(learned.to_json() | model.fingerprint))
 
 
 def evaluate(options: Namespace) -> None:
@@ -86,8 +80,8 @@ def evaluate(options: Namespace) -> None:
     if options.command != "predict":
         print("\n".join(f"{name}: {value:.6g}" for name, value in outputs[0].items()))
     elif experiment.classifies:
-        labels = [data.classes[index] for index in torch.cat(outputs).tolist()]
+        labels = [data.prepared.classes[index] for index in torch.cat(outputs).tolist()]
         output.write([from_frame({"prediction": labels})], options.out)
     else:
-        name = FittedModel(data.schema, module.density).density_column
+        name = FittedModel(data.prepared.schema, module.density).density_column
         output.write([from_frame({name: torch.cat(outputs).numpy()})], options.out)

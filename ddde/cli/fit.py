@@ -116,12 +116,14 @@ def _read(experiment: Experiment, options: Namespace) -> None:
     data = experiment.datamodule
     if getattr(data, "path", None) == STANDARD_INPUT and experiment.trainer.world_size > 1:
         raise InputError("Several processes cannot share standard input; give a file.")
+    if isinstance(data, TableDataModule):
+        data.opened = options.table
+    # Its cells are not needed once they are read.
+    options.table = None
+    if data.read_by_one_rank and not ranks.is_first():
+        return
     if options.resume and (checkpoint := RunFolder(options.out).checkpoint).exists():
         data.load_state_dict(experiment.data_state(checkpoint))
-    if isinstance(data, TableDataModule) and options.table is not None:
-        data.setup_from(options.table)
-    # Its cells are no longer needed.
-    options.table = None
     data.setup("fit")
 
 
@@ -216,6 +218,8 @@ def _run(options: Namespace, held: ExitStack) -> None:
         else:
             model = fitting.fit(experiment.model, experiment.datamodule, trainer, checkpoint)
     if trainer.is_global_zero:
+        if experiment.model.step_note:
+            print(experiment.model.step_note, file=sys.stderr)
         if model is None:
             fit_classifier.finish(experiment, folder)
         else:

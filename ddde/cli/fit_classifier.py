@@ -1,6 +1,7 @@
 """The stages of ``ddde fit`` before and after a classifier's training."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from ddde.api import example_weights
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
 from ddde.io import output
-from ddde.model.fitted_classifier import FittedClassifier
 from ddde.model.manifest import MANIFEST
 from ddde.training import example_weight_logging
 from ddde.training.classifier import error_rate
@@ -31,13 +31,13 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
     )
     check = example_weights.log_weights(
         settings,
-        data,
+        data.prepared,
         saved,
         folder.density,
         checkpoint=folder.density_checkpoint,
     )
-    example_weights.apply(settings, check, data)
-    suspects = example_weights.suspects(settings, check, data)
+    data.weights = example_weights.weights_of(settings, check, data.prepared)
+    suspects = example_weights.suspects(settings, check, data.prepared)
     output.write([suspects], folder.suspects)
     size = example_weights.effective_size(data.weights)
     print(f"The weights leave an effective {size:,.0f} of {len(data.weights):,} rows.")
@@ -50,15 +50,8 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
 def finish(experiment: Experiment, folder: RunFolder) -> None:
     data: Any = experiment.datamodule
     module = experiment.model.cpu()
-    FittedClassifier(
-        data.schema,
-        data.classes,
-        module.networks["averaged"],
-        module.sizes,
-        data.image_source,
-        data.fingerprint(),
-    ).save(folder.root)
-    inputs, labels = data.test
+    replace(module.model(), fingerprint=data.prepared.fingerprint).save(folder.root)
+    inputs, labels = data.prepared.test
     if len(labels):
         with torch.no_grad():
             error = error_rate(torch.cat([module(block) for block in inputs.split(2048)]), labels)

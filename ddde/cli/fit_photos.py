@@ -22,9 +22,8 @@ def show(experiment: Experiment, model: FittedModel, watcher: Periodic) -> None:
     data: Any = experiment.datamodule
     source = ImageSource(Path(data.path), model.images or {})
     if not inspection_sets.is_labelled(source.folder.root):
-        source.folder = data.folder.only(
-            data.folder.readable[:: 1 + len(data.folder.paths) // SURVEYED]
-        )
+        fitted = data.prepared.photos.folder
+        source.folder = fitted.only(fitted.readable[:: 1 + len(fitted.paths) // SURVEYED])
     scoring = ScoreJob(model, source, None, None, reports=True)
     for _ in scoring:
         pass

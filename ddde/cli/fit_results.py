@@ -22,14 +22,16 @@ SHOWN_COLUMNS = 60
 
 def describe(data: Any) -> None:
     """Print what reading had to say, and the schema of a user's table."""
-    for note in data.notes:
+    prepared = data.prepared
+    for note in prepared.notes:
         print(note)
-    if getattr(data, "path", None) is None or data.image_source:
+    if getattr(data, "path", None) is None or prepared.images:
         return
-    summary = data.schema.summary()
+    summary = prepared.schema.summary()
     if data.label is not None:
         summary.loc[
-            summary["column"] == find_column(data.label, data.schema.kinds), ["kind", "modelled as"]
+            summary["column"] == find_column(data.label, prepared.schema.kinds),
+            ["kind", "modelled as"],
         ] = "label", ""
     lines = [summary.columns.tolist(), *summary.head(SHOWN_COLUMNS).to_numpy().tolist()]
     width = max(len(line[0]) for line in lines)
@@ -40,7 +42,7 @@ def describe(data: Any) -> None:
 
 
 def _test_metrics(model: FittedModel, data: Any) -> dict[str, float]:
-    scores = model.log_density_up_to_constant(data.test_values)
+    scores = model.log_density_up_to_constant(data.prepared.test_values)
     inside = scores[np.isfinite(scores)]
     if len(inside) < len(scores):
         print(
@@ -70,7 +72,7 @@ def finish_density(
     settings = experiment.model.settings
     model.parameters = {"method": settings.method, "critic": settings.critic != "none"}
     model_folder.save(model, folder.root)
-    for note in model.notes[len(data.notes) :]:
+    for note in model.notes[len(data.prepared.notes) :]:
         print(note)
     experiment.log(_test_metrics(model, data))
     for watcher in watchers:

@@ -22,6 +22,7 @@ from ddde.cli import ranks, slurm
 from ddde.errors import InputError
 from ddde.io.locations import is_url, location
 from ddde.io.tables import STANDARD_INPUT
+from ddde.model import migrations
 from ddde.training.checkpoints import read_checkpoint
 from ddde.training.classifier import WeightedClassifierModule
 from ddde.training.labelled_data import LabelledDataModule
@@ -29,7 +30,7 @@ from ddde.training.module import DDDEModule
 from ddde.training.paired import PairedDataModule
 from ddde.training.progress import Progress
 from ddde.training.tracking import Tracking
-from ddde.training.trainer import TRAINER_DEFAULTS, on_device
+from ddde.training.trainer import TRAINER_DEFAULTS, has_checkpointer, on_device
 
 
 def as_literal(text: str) -> str:
@@ -129,6 +130,9 @@ class Experiment(LightningCLI):
             "enable_progress_bar": False,
             "logger": False if settings["logger"] in (None, True) else settings["logger"],
         }
+        settings["enable_checkpointing"] = settings["enable_checkpointing"] or has_checkpointer(
+            settings["callbacks"]
+        )
         _place(settings)
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = default_epochs(self.model)
@@ -150,12 +154,9 @@ class Experiment(LightningCLI):
 
     def data_state(self, checkpoint: Path) -> dict[str, Any]:
         """What the checkpoint's run learned of its data."""
-        saved = read_checkpoint(checkpoint)
-        # Formats 1 and 2 kept no schema, only the units; and format 1 knew none.
-        state = saved.get(type(self.datamodule).__qualname__, {}) | {
-            "units": saved.get("units") or {}
-        }
-        return dict(state)
+        return migrations.data_state(
+            read_checkpoint(checkpoint), type(self.datamodule).__qualname__
+        )
 
     def log(self, metrics: dict[str, float]) -> None:
         for logger in self.trainer.loggers:

@@ -32,13 +32,15 @@ def table_of(options: Namespace) -> Table:
     )
 
 
-def data_module_of(options: Namespace, fit_options: Any) -> Any:
-    """Wrap the open table for a fit of its own. This imports Lightning."""
-    from ddde.training.table_data import FrameDataModule
+def prepared_of(options: Namespace, purpose: Any) -> Any:
+    """Prepare the open table for a fit of its own."""
+    from ddde.preparation.table import TableOptions, prepare_table
 
-    names = ("ignore", "missing", "decimal", "date_order", "seed", "rules")
-    settings = {name: getattr(options, name, None) for name in names}
-    return FrameDataModule(options.table, fit_options, kinds=dict(options.kind or ()), **settings)
+    rules = getattr(options, "rules", None)
+    seed = getattr(options, "seed", None) or 0
+    return prepare_table(
+        options.table, TableOptions(purpose, hints_of(options), rules=rules, seed=seed)
+    )
 
 
 def check_has_rules(options: Namespace, model: Any) -> None:

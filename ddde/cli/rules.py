@@ -3,11 +3,10 @@
 import sys
 from argparse import Namespace
 
-from ddde.cli.options import data_module_of, say
+from ddde.cli.options import prepared_of, say
 from ddde.constraints.rules.export import rules_of
 from ddde.errors import InputError, counted
 from ddde.model import folder
-from ddde.training.data.options import FitOptions
 
 
 def rules(options: Namespace) -> None:
@@ -18,9 +17,9 @@ def rules(options: Namespace) -> None:
         found = rules_of(model.schema, model.constraints, model.fingerprint.get("rows", 0))
     else:
         # This is a fit without its networks, and it keeps as little of anyone as a model does.
-        data = data_module_of(options, FitOptions(calibrated=True, holds_out=False))
-        data.setup()
-        found = rules_of(data.schema, data.constraints, len(data.train) + len(data.validation))
+        prepared = prepared_of(options, "rules")
+        rows = len(prepared.train) + len(prepared.validation_values)
+        found = rules_of(prepared.schema, prepared.constraints, rows)
     if options.out:
         found.save(options.out)
     else:

@@ -100,6 +100,7 @@ class RunFolder:
         common = [
             self.config,
             self.checkpoint,
+            self.checkpoint.with_name("conditionals.ckpt"),
             self.job,
             self.root / "wandb-id",
             *_model_in(self.root),

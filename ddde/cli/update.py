@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ddde.api import fitting
+from ddde.api import updating
 from ddde.cli.options import parse_options_of
 from ddde.cli.run_folder import RunFolder
 from ddde.io.files import locked
@@ -13,7 +13,7 @@ from ddde.training.progress import Progress
 def update(options: Namespace) -> None:
     earlier = folder.load(options.folder)
     bar = Progress("Updating", metrics=False)
-    model = fitting.update(
+    model = updating.update(
         earlier, options.table, parse_options_of(options), options.seed, callbacks=[bar]
     )
     with locked(options.out):

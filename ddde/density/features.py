@@ -110,7 +110,6 @@ class Layout(nn.Module):
         feature = self.features[index]
         if feature.whole:
             drawn = (drawn / feature.step).round() * feature.step
-        if feature.gate < 0:
-            return drawn
-        state = x[:, feature.gate].long()
-        return torch.where(state == 0, drawn, drawn.new_tensor([0.0, *feature.fills])[state])
+        for state, fill in enumerate(feature.fills if feature.gate >= 0 else (), 1):
+            drawn = drawn.masked_fill(x[:, feature.gate] == state, fill)
+        return drawn

@@ -26,6 +26,10 @@ def _log_sum(terms: Tensor) -> Tensor:
     return (terms - top).clamp_min(-80).exp().sum(0).log() + top
 
 
+def _forget_factor(mixture: "GaussianMixture", _: object) -> None:
+    mixture._factor = None
+
+
 class GaussianMixture(Reference):
     """``components`` Gaussians, then the heavy-tailed component of :mod:`ddde.density.tails`."""
 
@@ -42,6 +46,7 @@ class GaussianMixture(Reference):
         self.register_buffer("whiten", torch.zeros(components, numbers, numbers))
         self.register_buffer("log_level", torch.zeros(components + 1, layout.total_levels))
         self._factor: Tensor | None = None
+        self.register_load_state_dict_post_hook(_forget_factor)  # type: ignore[no-untyped-call]
 
     def _component_log_probs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Numbers' and categories' log-probabilities, (components + 1, numbers or categories, n)."""
@@ -104,8 +109,13 @@ class GaussianMixture(Reference):
         uniform = uniform.clamp(2.0**-25, 1 - 2.0**-24)
         component = (self.log_weight.exp().cumsum(0)[:-1] < uniform[:, -1]).sum(0)
         x = torch.empty_like(uniform[:, :-1])
-        for position, index in enumerate(layout.categorical):
-            cumulative = self.log_level[:, layout.level_owner == position].exp().cumsum(1)
+        # Positions come from the features, since reading them from tensors would wait for a GPU.
+        levels = {index: each.levels for index, each in enumerate(layout.features) if each.levels}
+        numeric = [index for index in range(len(layout)) if index not in levels]
+        for index, log_level in zip(
+            levels, self.log_level.split([*levels.values()], 1), strict=False
+        ):
+            cumulative = log_level.exp().cumsum(1)
             x[:, index] = (cumulative[component, :-1] < uniform[:, index, None]).sum(1).float()
         place = uniform[:, layout.numeric]
         broad = (component == gaussians)[:, None]
@@ -117,12 +127,16 @@ class GaussianMixture(Reference):
             else:
                 # Gathering a matrix for every row would need gigabytes.
                 for k, factor in enumerate(self._factor):
-                    drawn[chosen == k] = drawn[chosen == k] @ factor.T
+                    own = chosen == k
+                    if drawn.is_cuda:
+                        drawn = torch.where(own[:, None], drawn @ factor.T, drawn)
+                    else:
+                        drawn[own] = drawn[own] @ factor.T
         drawn += self.mean[chosen, :, 0]
         x[:, layout.numeric] = torch.where(broad, tails.quantile(place), drawn)
         for index in layout.unsettled:
             # Later columns depend on the settled value, not on the drawn one.
-            j = int((layout.numeric == index).nonzero())
+            j = numeric.index(index)
             settled = layout.settle(index, x[:, index], x)
             pull = self._factor[chosen, :, j] * self.whiten[chosen, j, j, None] * ~broad
             x[:, layout.numeric] += pull * (settled - x[:, index])[:, None]

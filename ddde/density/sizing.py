@@ -13,6 +13,9 @@ CHAIN_MAX_INPUTS = 4000
 CHAIN_MAX_NUMBERS = 150
 CHAIN_MIN_ROWS = 100
 KNOTS = 12
+JOINT_HIDDEN = (128, 128, 128)
+# A fit whose steps are sized to the data validates this many times.
+EPOCHS = 10
 CONDITIONALS_RAMPS = 16
 MANY_ROWS = 4000
 DISCREET_ROWS = 400
@@ -26,6 +29,32 @@ MOST_USEFUL_RANKS = 8
 class Schedule:
     steps: int
     batch_size: int
+
+
+@dataclass(frozen=True)
+class ConditionalsRecipe:
+    """How conditionals are trained for one use.
+
+    Attributes:
+        effort: The factor on :func:`conditionals_steps`.
+        refresh: The steps between updates of SOAP's eigenbases. Rotating gradients sharpens predicted
+            densities, but finds and fills no more cells.
+    """
+
+    effort: float
+    epochs: int = 4
+    refresh: int = 0
+
+    def steps_per_epoch(self, rows: int, width: int) -> int:
+        return math.ceil(self.effort * conditionals_steps(rows, width) / self.epochs)
+
+
+BESIDE_A_DENSITY = ConditionalsRecipe(1.3, EPOCHS, refresh=20)
+# These fits ask only about cells, so some of the time that a density would take is free.
+FOR_FILLING = ConditionalsRecipe(1.5)
+FOR_INFORMATION = ConditionalsRecipe(2.0)
+# Wrong cells stand out well before the conditionals are as sharp as they can be.
+FOR_CHECKING = ConditionalsRecipe(0.8)
 
 
 def suits_chain(layout: Layout, rows: int) -> bool:
@@ -56,9 +85,10 @@ def speed_up(rows: int, ranks: int) -> float:
     return float(useful**0.7)
 
 
-def chain_steps(rows: int, width: int) -> int:
+def density_steps(rows: int, width: int, for_chain: bool) -> int:
     """A chain starts from the rows' regressions and histograms, so it needs fewer than a joint critic."""
-    return schedule(rows, width).steps * 2 // 3
+    steps = schedule(rows, width).steps
+    return steps * 2 // 3 if for_chain else steps
 
 
 def column_orders(layout: Layout, members: int, generator: torch.Generator) -> list[list[int]]:

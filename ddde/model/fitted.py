@@ -2,31 +2,28 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ddde import devices, priors
+from ddde import priors
 from ddde.arrays import Array
-from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
-from ddde.constraints.rules import parsed
 from ddde.density.base import Density
-from ddde.density.conditionals import Conditionals
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.density.row_blocks import gpu_block, in_blocks, side_by_side
 from ddde.errors import InputError
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import DEFAULT_RATE, Calibration
-from ddde.model.conditional_model import ConditionalModel
 from ddde.model.density_score import DensityScore
 from ddde.model.image_score import ImageScore
 from ddde.model.patch_model import PatchModel
 from ddde.model.sample_critic import SampleCritic
+from ddde.model.table_model import TableModel
 from ddde.model.wide_score import WideScore
 from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
@@ -77,40 +74,30 @@ class Scores(NamedTuple):
 
 
 @dataclass
-class FittedModel:
+class FittedModel(TableModel):
     """Its methods take the schema's *values*, (n, variables).
 
     Attributes:
-        conditionals: Present in a model of a table.
         sample_critic: Present where it makes drawn rows more like the table's.
         scorer: Without one, the anomaly score is minus the log-density.
         calibration: Present in a detector.
         context: Present in a detector whose rows depend on each other.
         profile: The columns' distributions, by which drift is told.
         patches: Present in a detector of photos.
-        notes: What the user should know about this fit.
-        from_array: Whether it was fitted on an array, and so samples arrays.
         images: How image files become rows, for a model of images.
         parameters: The arguments of the Python estimator that fitted it.
         roles: For each row of the fitted table, 1 if it trained, 2 if it was held out, and otherwise 0.
-        fingerprint: Tells whether a DataModule still holds the rows that it was fitted on.
     """
 
-    schema: Schema
     density: Density
-    conditionals: Conditionals | None = None
-    constraints: ConstraintSet = field(default_factory=ConstraintSet)
     sample_critic: SampleCritic | None = None
     scorer: Scorer | None = None
     calibration: Calibration | None = None
     context: Context | None = None
     profile: Profile | None = None
     patches: PatchModel | None = None
-    notes: list[str] = field(default_factory=list)
-    from_array: bool = False
     images: dict[str, Any] | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
-    fingerprint: dict[str, Any] = field(default_factory=dict)
     roles: Array | None = None
 
     @property
@@ -125,23 +112,6 @@ class FittedModel:
             part.to(device)
         return self
 
-    def for_job(self, cells: float) -> Self:
-        """Move the networks to the chosen device or, by default, to a GPU if the job is large enough to repay that."""
-        return self.to(devices.for_job(cells))
-
-    @property
-    def rules(self) -> Any:
-        """The rules that a user has stated for it, or None."""
-        return parsed(self.constraints.rules)
-
-    def under(self, rules: Any) -> Self:
-        """Return the model with these stated rules in place of its own; or itself, given None."""
-        if rules is None:
-            return self
-        from ddde.constraints.rules.file import Rules
-
-        return replace(self, constraints=self.constraints.under(Rules.of(rules).text, self.schema))
-
     def was_fitted_on(self, reader: Reader) -> bool:
         """Whether these are the rows, in the order, that ``roles`` describes."""
         first = {
@@ -150,15 +120,6 @@ class FittedModel:
         }
         same = self.fingerprint.get("first") == mark_of(self.schema.values(first))
         return same and self.roles is not None and len(self.roles) == reader.count
-
-    @cached_property
-    def conditional_model(self) -> ConditionalModel:
-        if self.conditionals is None:
-            raise InputError(
-                "This model has no conditionals: it was saved before ddde 0.4, or not fitted on a table. "
-                "It must be fitted again, with ddde fit DATA or an estimator's fit, to answer this."
-            )
-        return ConditionalModel(self.schema, self.conditionals)
 
     def _apply(
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Array, small: bool

@@ -329,3 +329,12 @@ class StructureDiscovery:
 def _tied(order: RowOrder) -> float:
     steps = order.steps(order.times)
     return float((steps == 0).mean()) if len(steps) else 1.0
+
+
+def entities_of(parsed_table: ParsedTable, chunk: Chunk, options: ParseOptions) -> Array | None:
+    """Return a key for each row's entity, or None if no column shows one."""
+    discovery = StructureDiscovery(parsed_table, chunk, options, StructureOptions(), detects=False)
+    structure = discovery.structure()
+    if structure.entity is None:
+        return None
+    return np.asarray(RowIndexer(structure, parsed_table.columns, chunk, options)(chunk).entities)

@@ -9,6 +9,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ddde.arrays import Array
 from ddde.errors import InputError
@@ -52,16 +54,52 @@ class Splitter:
         group = np.arange(self.rows) if self.duplicates is None else self.duplicates
         return group, np.bincount(group)[group] <= max(5, self.rows / 200)
 
-    def _entity_ranks(self, entities: Array, size: int) -> Array:
-        """Draw a uniform for each entity. One that would fill most of ``size`` rows is split by row."""
+    def _first_copies(self) -> Array:
+        """Return the row that each row follows: the first of its duplicates, or itself."""
+        group, together = self._groups()
+        first = np.unique(group, return_index=True)[1][group]
+        return np.where(together, first, np.arange(self.rows))
+
+    def _entity_groups(self, entities: Array, size: int) -> tuple[Array, Array]:
+        """Return each row's entity, and whether it stays whole. One that would fill most of ``size`` rows does not."""
         group = pd.factorize(entities)[0]
-        whole = (entities != NO_KEY) & (np.bincount(group)[group] <= max(0.75 * size, 1))
+        return group, (entities != NO_KEY) & (np.bincount(group)[group] <= max(0.75 * size, 1))
+
+    def _entity_ranks(self, entities: Array, size: int) -> Array:
+        """Draw a uniform for each entity that stays whole, and for each other row."""
+        group, whole = self._entity_groups(entities, size)
         return np.where(whole, self.rng.random(self.rows)[group], self.rng.random(self.rows))
+
+    def _leaders(self, size: int) -> Array:
+        """Return the first row of each row's group: its entity, its copies, and their entities in turn.
+
+        Where chance copies would join most of ``size`` rows into one group, entities alone decide.
+        """
+        copies = self._first_copies()
+        if self.entities is None:
+            return copies
+        rows = np.arange(self.rows)
+        entity, whole = self._entity_groups(self.entities, size)
+        first = np.where(whole, np.unique(entity, return_index=True)[1][entity], rows)
+        links = coo_array(
+            (np.ones(2 * self.rows), (np.tile(rows, 2), np.append(first, copies))), (self.rows,) * 2
+        )
+        group = connected_components(links, directed=False)[1]
+        is_small = np.bincount(group)[group] <= max(0.75 * size, 1)
+        return np.where(is_small, np.unique(group, return_index=True)[1][group], first)
+
+    def _dealt(self, count: int, strata: Array) -> Array:
+        """Deal each stratum's groups of rows out in turn. A group's stratum is that of its first row."""
+        leaders, follows = np.unique(self._leaders(self.rows // count), return_inverse=True)
+        order = self.rng.permutation(len(leaders))
+        shuffled = pd.Series(strata[leaders][order])
+        turn = shuffled.groupby(shuffled).cumcount().to_numpy()
+        return np.asarray(turn[order.argsort()][follows] % count)
 
     def _random_ranks(self, size: int) -> Array:
         """Draw a uniform for each row, shared by the rows that stay together in parts of this size."""
         if self.entities is not None:
-            return self._entity_ranks(self.entities, size)
+            return self._entity_ranks(self.entities, size)[self._leaders(size)]
         group, together = self._groups()
         return np.where(~together, self.rng.random(self.rows), self.rng.random(self.rows)[group])
 
@@ -76,9 +114,7 @@ class Splitter:
         if self.entities is not None:
             by_entity = self._entity_ranks(self.entities, size)
             rank = by_entity if self.times is None else np.maximum(by_entity, rank)
-        group, together = self._groups()
-        first = np.unique(group, return_index=True)[1][group]
-        rank = np.where(together, rank[first], rank)
+        rank = rank[self._first_copies()]
         held_out = rank >= np.append(np.sort(rank), np.inf)[self.rows - size]
         return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
@@ -92,10 +128,8 @@ class Splitter:
         return np.sort(order[size:]), self.rng.permutation(order[:size])
 
     def folds(self, count: int, strata: Array | None = None) -> Array:
-        """Return each row's fold. With ``strata``, each of those is dealt out evenly, row by row."""
+        """Return each row's fold. With ``strata``, each of those is dealt out evenly."""
         if strata is not None:
-            order = self.rng.permutation(self.rows)
-            turn = pd.Series(strata[order]).groupby(strata[order]).cumcount().to_numpy()
-            return np.asarray(turn[order.argsort()] % count)
+            return self._dealt(count, strata)
         rank = self._random_ranks(self.rows // count)
         return np.searchsorted(np.sort(rank), rank) * count // self.rows

@@ -1,53 +1,230 @@
-"""What the density's and the classifier's LightningModules share."""
+"""What the three LightningModules share: how a step is taken, and how a run is stored."""
 
-import io
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import (
+    LearningRateFinder,
+    StochasticWeightAveraging,
+    WeightAveraging,
+)
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from ddde.errors import InputError
 from ddde.model import migrations
-from ddde.training.data.randomness import derived_seed
+from ddde.training.averaging import AveragedNetwork
+from ddde.training.captured_step import CapturedStep, Loss
+from ddde.training.data.batches import StepBatches
+from ddde.training.data.randomness import derived_seed, seed_device
+from ddde.training.handover import Handover
+from ddde.training.schedules import Schedule
 
 DIVERGED_LOSS = 1e8
-DESCRIPTION = "description"
+GRADIENT_HOOKS = (
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+)
 MakeOptimizer = Callable[[Iterable], Optimizer]  # type: ignore[type-arg]
 MakeScheduler = Callable[[Optimizer], LRScheduler]
 
 
+def _receive(module: "BaseModule", *_: Any) -> None:
+    if description := module.handover.take():
+        module.rebuild(description)
+
+
 class BaseModule(LightningModule):
-    """Builds its networks once it has seen the data, and takes its rate and dropout seed from the step.
+    """Trains one ``network`` with one optimiser. A subclass hands its loss to :meth:`run_step`.
 
     Attributes:
         own: The objects that the user gave, by argument. A checkpoint holds only their names.
         monitored: The metric that a scheduler such as ``ReduceLROnPlateau`` follows.
+        clip: The largest norm of a gradient, unless the Trainer sets its own.
+        step_note: On a GPU, whether the last fit's step was captured, or why not.
     """
 
     settings: Any
     monitored: str
+    clip: float | None = None
 
-    def __init__(self, **own: Any) -> None:
+    def __init__(self, capture: bool = True, **own: Any) -> None:
         super().__init__()
         self.own = {name: given for name, given in own.items() if not isinstance(given, str | None)}
+        self.network: AveragedNetwork[Any] = AveragedNetwork()
+        self.capture = capture
         self.seed = 0
+        self.step_note: str | None = None
+        self.handover = Handover()
+        self.register_load_state_dict_pre_hook(_receive)  # type: ignore[no-untyped-call]
+        self._captured: CapturedStep | None = None
         self._lacking: list[str] = []
-        self._process = os.getpid()
-        self._scheduled = 0
+        self._seeks_rate = False
+
+    def setup(self, stage: str) -> None:
+        trainer: Any = self.trainer
+        if trainer.precision in ("16-true", "bf16-true"):
+            raise InputError(
+                f"precision {trainer.precision!r} is too coarse for a density; use bf16-mixed or 32-true."
+            )
+        for callback in trainer.callbacks:
+            if isinstance(callback, WeightAveraging | StochasticWeightAveraging):
+                raise InputError(
+                    f"{type(callback).__name__} cannot be used: "
+                    f"{type(self).__name__} does its own averaging."
+                )
+        self._seeks_rate = any(isinstance(each, LearningRateFinder) for each in trainer.callbacks)
+
+    # The step.
+
+    def run_step(self, loss: Callable[[Any], Loss], batch: Any) -> Tensor:
+        """Log the batch's loss and return it. A captured step has by then also updated the weights."""
+        value, logged = self._captured(loss, batch) if self._captured else loss(batch)
+        self._log_training(logged)
+        if self._seeks_rate:
+            # Lightning's search ends once the loss is four times its best, and so needs a positive one.
+            value = value + (softplus(value) - value).detach()
+        return value
+
+    def _eager_because(self) -> str | None:
+        """Return what a graph could not replay of this fit, if anything."""
+        trainer: Any = self.trainer
+        loader = trainer.train_dataloader
+        watches_gradients = any(
+            getattr(type(callback), hook) is not getattr(Callback, hook)
+            for callback in trainer.callbacks
+            for hook in GRADIENT_HOOKS
+        )
+        causes = {
+            "capture is off": not self.capture,
+            "it has your own parts": self.own or not type(self).__module__.startswith("ddde."),
+            "its batches may vary in shape": not isinstance(loader, StepBatches) or self.streams,
+            "it runs under DDP": trainer.strategy.launcher or trainer.world_size > 1,
+            "gradients are accumulated": trainer.accumulate_grad_batches > 1,
+            "the Trainer clips gradients": trainer.gradient_clip_val,
+            "a callback watches gradients": watches_gradients or self._seeks_rate,
+            f"its precision is {trainer.precision}": trainer.precision in ("16-mixed", "64-true"),
+        }
+        return next((cause for cause, holds in causes.items() if holds), None)
+
+    @property
+    def streams(self) -> bool:
+        """Whether batches come from a table that memory does not hold."""
+        return False
+
+    def on_train_start(self) -> None:
+        self._captured = None
+        if self.device.type != "cuda":
+            return
+        if cause := self._eager_because():
+            self.step_note = f"The step ran eagerly, because {cause}."
+        else:
+            self._captured = CapturedStep(self.trainer.optimizers[0], self.clip)
+
+    def on_train_end(self) -> None:
+        if self._captured and self._captured.fault:
+            self.step_note = f"The step ran eagerly, because capture failed: {self._captured.fault}"
+        elif self._captured:
+            self.step_note = "The step was replayed as a CUDA graph."
+        self._captured = None
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # Dropout then follows from the step alone, as the batches do.
+        part = batch_idx % self.trainer.accumulate_grad_batches
+        seed = derived_seed(self.seed, 2, self.global_step, self.global_rank)
+        seed_device(seed + part, self.device)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+    def optimizer_zero_grad(self, *arguments: Any, **options: Any) -> None:
+        if not self._captured:
+            super().optimizer_zero_grad(*arguments, **options)
+
+    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
+        if not self._captured:
+            super().backward(loss, *arguments, **options)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        if self.clip and not self.trainer.gradient_clip_val:
+            parameters = [each for group in optimizer.param_groups for each in group["params"]]
+            nn.utils.clip_grad_norm_(parameters, self.clip, foreach=True)
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        if self._captured:
+            optimizer_closure()
+        else:
+            optimizer.step(closure=optimizer_closure)
+
+    def _log_training(self, logged: dict[str, Tensor]) -> None:
+        """Logging costs as much as a small step, so it waits until a logger or a monitor will look."""
+        trainer: Any = self.trainer
+        every = trainer.log_every_n_steps
+        is_due = every and (self.global_step + 1) % every == 0
+        if trainer.training and (is_due or self.global_step == 0 or trainer.is_last_batch):
+            means = {f"train/{name}": value.mean() for name, value in logged.items()}
+            self.log_dict(means, batch_size=1, sync_dist=True)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """Refuse a fit that has diverged. Looking waits for the device, so it is done once an epoch."""
+        trainer = self.trainer
+        ends_epoch = batch_idx + 1 == trainer.num_training_batches
+        if self._seeks_rate or not (ends_epoch or self.global_step == trainer.max_steps):
+            return
+        size = nn.utils.get_total_norm(self.trainable())
+        loss = outputs["loss"].float().where(size.isfinite(), torch.nan)
+        if not trainer.strategy.reduce(loss).abs() < DIVERGED_LOSS:
+            raise InputError(
+                f"The loss diverged by step {self.global_step}; lower --model.learning_rate."
+            )
+
+    # The optimiser.
+
+    def trainable(self) -> list[Tensor]:
+        return [each for each in self.network.trained.parameters() if each.requires_grad]
+
+    def adam(self, rate: float, weight_decay: float = 0.0) -> Optimizer:
+        # Lightning cannot clip gradients for a fused optimiser under mixed precision.
+        fused = not self.trainer.gradient_clip_val
+        betas = tuple(self.settings.adam_betas)
+        group = {"params": self.trainable()}
+        return torch.optim.Adam([group], rate, betas, weight_decay=weight_decay, fused=fused)
+
+    def optimisation(self, optimiser: Optimizer, schedule: Schedule) -> Any:
+        """Return what ``configure_optimizers`` does. A user's optimiser or scheduler turns the schedule off."""
+        if self._lacking:
+            raise InputError(
+                f"This run had your own {self._lacking[0]}; pass it again to go on training."
+            )
+        if "optimizer" in self.own:
+            optimiser = self.own["optimizer"](self.trainable())
+        if "scheduler" in self.own:
+            config = {"scheduler": self.own["scheduler"](optimiser), "monitor": self.monitored}
+            return {"optimizer": optimiser, "lr_scheduler": config}
+        if "optimizer" in self.own:
+            return optimiser
+        return {"optimizer": optimiser, "lr_scheduler": schedule.config(optimiser)}
+
+    # Checkpoints.
 
     def description(self) -> dict[str, Any]:
-        """Plain data and tensors from which :meth:`rebuild` makes the networks again."""
-        raise NotImplementedError
+        """Return the plain data and tensors from which :meth:`rebuild` makes the network again."""
+        return {}
 
     def rebuild(self, description: dict[str, Any]) -> None:
-        raise NotImplementedError
+        """Make the network of a :meth:`description`, for its weights to be loaded into."""
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["ddde"] = migrations.stamped(self.description() | {"own": list(self.own)})
@@ -58,125 +235,6 @@ class BaseModule(LightningModule):
         self._lacking = [name for name in description.get("own", ()) if name not in self.own]
         self.rebuild(description)
 
-    def state_dict(self, *arguments: Any, **options: Any) -> Any:
-        state = super().state_dict(*arguments, **options)
-        # Under ddp_notebook or ddp_spawn this is all that returns to the user's process.
-        if os.getpid() != self._process and self.trainer.state.finished:
-            torch.save(self.description(), stored := io.BytesIO())
-            state[DESCRIPTION] = torch.frombuffer(bytearray(stored.getvalue()), dtype=torch.uint8)
-        return state
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any
-    ) -> Any:
-        if DESCRIPTION in state_dict:
-            stored = io.BytesIO(state_dict[DESCRIPTION].cpu().numpy().tobytes())
-            self.rebuild(torch.load(stored, weights_only=True))
-            state_dict = {name: value for name, value in state_dict.items() if name != DESCRIPTION}
-        return super().load_state_dict(state_dict, *arguments, **options)
-
-    def configure_callbacks(self) -> list[Any]:
-        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
-            if isinstance(callback, WeightAveraging | StochasticWeightAveraging):
-                raise InputError(
-                    f"{type(callback).__name__} cannot be used: it copies the networks before "
-                    f"{type(self).__name__} has built them, and the module does its own averaging."
-                )
-        return []
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        return (
-            batch
-            if device.type == "cpu"
-            else super().transfer_batch_to_device(batch, device, dataloader_idx)
-        )
-
-    def optimisers(
-        self, networks: Sequence[nn.Module], built_in: Callable[[list[list[Tensor]]], Optimizer]
-    ) -> Any:
-        """The user's optimiser and scheduler where given.
-
-        Only ``built_in`` alone gets the step's rates. It makes a group of each network's parameters.
-        """
-        if self._lacking:
-            raise InputError(
-                f"This run had your own {self._lacking[0]}; pass it again to go on training."
-            )
-        groups = [trainable(network) for network in networks]
-        own = self.own.get("optimizer")
-        optimiser = own([*chain(*groups)]) if own else built_in(groups)
-        self._scheduled = 0 if "optimizer" in self.own else id(optimiser)
-        if "scheduler" not in self.own:
-            return optimiser
-        scheduler = {"scheduler": self.own["scheduler"](optimiser), "monitor": self.monitored}
-        return {"optimizer": optimiser, "lr_scheduler": scheduler}
-
-    def learning_rates_now(self) -> list[float]:
-        """Return the rate of each group of the built-in optimiser at this step."""
-        raise NotImplementedError
-
-    def decayed(self) -> float:
-        return float(self.settings.decay ** (self.current_epoch // self.settings.decay_epochs))
-
-    def adam(self, parameters: list[Any], rate: float, weight_decay: float = 0.0) -> Optimizer:
-        # Lightning cannot clip gradients for a fused optimiser under mixed precision.
-        fused = not self.trainer.gradient_clip_val
-        betas = tuple(self.settings.adam_betas)
-        return torch.optim.Adam(parameters, rate, betas, weight_decay=weight_decay, fused=fused)
-
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        part = batch_idx % self.trainer.accumulate_grad_batches
-        seed = derived_seed(self.seed, 2, self.global_step, self.global_rank) + part
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        optimiser = self.trainer.optimizers[0]
-        if id(optimiser) == self._scheduled and not self.trainer.lr_scheduler_configs:
-            for group, rate in zip(optimiser.param_groups, self.learning_rates_now(), strict=True):
-                group["lr"] = rate
-
-    def log_training(self, metrics: Mapping[str, Tensor]) -> None:
-        """Logging costs as much as a small step, so it waits until a logger or a monitor will look."""
-        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        due = every and (self.global_step + 1) % every == 0
-        if (
-            metrics
-            and self.trainer.training
-            and (due or self.global_step == 0 or self.trainer.is_last_batch)
-        ):
-            self.log_dict(
-                {f"train/{name}": value.mean() for name, value in metrics.items()},
-                batch_size=1,
-                sync_dist=True,
-            )
-
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if (
-            batch_idx + 1 == self.trainer.num_training_batches
-            or self.global_step == self.trainer.max_steps
-        ):
-            weights = torch.stack([parameter.detach().sum() for parameter in self.parameters()])
-            loss = self.trainer.strategy.reduce(outputs["loss"].float() + 0 * weights.sum())
-            if not loss.abs() < DIVERGED_LOSS:
-                raise InputError(
-                    f"The loss diverged by step {self.global_step}; lower --model.learning_rate."
-                )
-
-    def evaluated_loader(self) -> Any:
-        run = self.trainer
-        loader = (
-            run.test_dataloaders
-            if run.testing
-            else run.predict_dataloaders
-            if run.predicting
-            else run.val_dataloaders
-        )
-        if isinstance(loader, list | tuple) and len(loader) == 1:
-            return loader[0]
-        return loader
-
-
-def trainable(network: nn.Module) -> list[Tensor]:
-    return [each for each in network.parameters() if each.requires_grad]
+    def on_fit_end(self) -> None:
+        if self.handover.is_due(self.trainer):
+            self.handover.leave(self.description())

@@ -52,7 +52,7 @@ class Periodic(Callback):
     @contextmanager
     def model_now(self, module: Any) -> Iterator[FittedModel]:
         was_training = module.density.training
-        yield FittedModel(module.networks.schema, module.density.eval())
+        yield FittedModel(module.learned.schema, module.density.eval())
         module.density.train(was_training)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -75,9 +75,10 @@ class ContourCallback(Periodic):
 
     def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
         if density_plots.is_planar(model.schema):
+            prepared = data.prepared
             path = self.folder / f"contour-{stage}.png"
             figures.save(
-                density_plots.plane(model, data.validation_values, data.options.unit_cube), path
+                density_plots.plane(model, prepared.validation_values, prepared.unit_cube), path
             )
             self.publish(trainer, data, {"contour": path})
 
@@ -95,16 +96,18 @@ class AurocCallback(Periodic):
         module: Any = pl_module
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         watched = any(getattr(each, "monitor", None) == DENSITY_AUROC for each in callbacks)
-        if module.data.monitored is not None and (watched or self.is_due(trainer)):
+        monitored = module.data.prepared.monitored
+        if monitored is not None and (watched or self.is_due(trainer)):
+            values, labels = monitored
             with self.model_now(module) as model:
-                value = auroc(model.evaluate(module.data.monitored[0])[1], module.data.monitored[1])
+                value = auroc(model.evaluate(values).score, labels)
             module.log(DENSITY_AUROC, value)
         super().on_train_epoch_end(trainer, pl_module)
 
     def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
-        if data.monitored is None:
+        if data.prepared.monitored is None:
             return
-        values, labels = data.monitored
+        values, labels = data.prepared.monitored
         scores = model.evaluate(values)[1]
         self.value = auroc(scores, labels)
         if np.isnan(self.value):
@@ -119,10 +122,10 @@ class AurocCallback(Periodic):
                 {"normal": scores[~labels], "anomalous": scores[labels]}
             ),
         }
-        if data.image_shape:
+        if shape := data.prepared.image_shape:
             order = np.argsort(scores)
             extremes = {"most typical": values[order[:10]], "least typical": values[order[:-11:-1]]}
-            drawn["extremes"] = detection_plots.image_rows(extremes, data.image_shape)
+            drawn["extremes"] = detection_plots.image_rows(extremes, shape)
         paths = {name: self.folder / f"{name}.png" for name in drawn}
         for name, figure in drawn.items():
             figures.save(figure, paths[name])

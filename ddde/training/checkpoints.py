@@ -10,13 +10,17 @@ from types import FrameType
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 
 from ddde.errors import InputError
 from ddde.io.files import replacing
+from ddde.model import migrations
 
 # Ranks compare their stop flags this often; each comparison waits for every device.
 AGREE_EVERY = 10
+# The checkpoint of a table's second stage, which lies beside the first one's.
+CONDITIONALS = "conditionals.ckpt"
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -29,12 +33,26 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return dict(saved)
 
 
+def add_to_description(path: Path, more: dict[str, Any]) -> None:
+    """Add to what a checkpoint says of its module, if there is such a checkpoint."""
+    if not path.exists():
+        return
+    saved = read_checkpoint(path)
+    migrations.upgrade_checkpoint(saved)
+    saved["ddde"] |= more
+    with replacing(path) as scratch:
+        torch.save(saved, scratch)
+
+
 class Interrupted(SystemExit):
     """The run saved a checkpoint and stopped; the code is 128 plus the signal."""
 
 
-class Resumable(Callback):
-    """Lightning's own handler talks to other ranks mid-step, which can hang. This one sets a flag."""
+class Resumable(Checkpoint):
+    """Lightning's own handler talks to other ranks mid-step, which can hang. This one sets a flag.
+
+    As a ``Checkpoint`` it runs last, and so saves what the other callbacks did in the same step.
+    """
 
     def __init__(self, path: Path, also: Sequence[int] = ()) -> None:
         self.path = path

@@ -4,19 +4,18 @@ import copy
 from typing import Any
 
 import torch
+from lightning.pytorch import Callback
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
 from ddde.errors import InputError, check_positive, check_shares
 from ddde.model.fitted_classifier import FittedClassifier, classifier_network
-from ddde.schema.schema import Schema
-from ddde.training.averaging import average_into, copy_buffers
-from ddde.training.base_module import (
-    BaseModule,
-    MakeOptimizer,
-    MakeScheduler,
-)
+from ddde.preparation.learned import Learned
+from ddde.training import schedules
+from ddde.training.averaging import Averaging
+from ddde.training.base_module import BaseModule, MakeOptimizer, MakeScheduler
+from ddde.training.captured_step import Loss
 from ddde.training.data.custom_loaders import gathered, rows_of
 from ddde.training.labelled_data import LabelledDataModule
 
@@ -42,6 +41,7 @@ class WeightedClassifierModule(BaseModule):
         polyak: The memory of the averaged parameters.
         optimizer: Makes your own from the parameters, in place of Adam.
         scheduler: Makes your own from the optimiser. It steps after each epoch.
+        capture: Whether one GPU replays the step as a CUDA graph.
     """
 
     monitored = "val/error"
@@ -60,8 +60,10 @@ class WeightedClassifierModule(BaseModule):
         polyak: float = 0.999,
         optimizer: MakeOptimizer | None = None,
         scheduler: MakeScheduler | None = None,
+        capture: bool = True,
     ) -> None:
-        super().__init__(optimizer=optimizer, scheduler=scheduler)
+        # The user's own network may do what a graph cannot replay.
+        super().__init__(capture and classifier is None, optimizer=optimizer, scheduler=scheduler)
         if optimizer is not None and learning_rate != LEARNING_RATE:
             raise InputError(
                 "learning_rate has no effect beside your own optimizer; give only one of them."
@@ -74,16 +76,14 @@ class WeightedClassifierModule(BaseModule):
         )
         self.save_hyperparameters(ignore=["classifier", "optimizer", "scheduler"], logger=False)
         self.settings = self.hparams
-        self.networks = nn.ModuleDict()
         self.sizes: list[int] | None = None
+        self.learned: Learned | None = None
         self._evaluated: list[Tensor] = []
-        self.learned: dict[str, Any] = {}
         if classifier is not None:
             self.adopt(classifier)
 
     def adopt(self, classifier: nn.Module) -> None:
-        averaged = copy.deepcopy(classifier).requires_grad_(False).eval()
-        self.networks.update({"trained": classifier, "averaged": averaged})
+        self.network.adopt(classifier, keeps_best=False)
 
     def _build(self, sizes: list[int]) -> None:
         with torch.random.fork_rng(devices=[]):
@@ -92,28 +92,28 @@ class WeightedClassifierModule(BaseModule):
             self.adopt(classifier_network(sizes, self.settings.dropout))
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if not isinstance(data, LabelledDataModule):
-            if not self.networks and stage == "fit":
+            if not self.network.is_built and stage == "fit":
                 raise InputError("With your own loader, pass the network too: classifier=....")
             self.seed = torch.initial_seed() % 2**32
             return
         self.seed = data.seed
-        state = data.state_dict()
-        learned = {key: state[key] for key in ("schema", "classes", "images")}
-        if self.learned and any(self.learned[key] != value for key, value in learned.items()):
-            schema = Schema.from_json(self.learned["schema"])
-            data.follow(schema, self.learned["images"], self.learned["classes"])
-        self.learned = self.learned or learned
-        if not self.networks:
-            self._build([data.train.shape[1], *self.settings.hidden, len(data.classes)])
+        if self.learned and self.learned.to_json() != data.prepared.learned.to_json():
+            data.follow(self.learned)
+        prepared = data.prepared
+        self.learned = prepared.learned
+        if not self.network.is_built:
+            self._build([prepared.train[0].shape[1], *self.settings.hidden, len(prepared.classes)])
 
     def description(self) -> dict[str, Any]:
-        return {"sizes": self.sizes, "learned": self.learned}
+        return {"sizes": self.sizes} | (self.learned or Learned(None)).to_json()
 
     def rebuild(self, description: dict[str, Any]) -> None:
-        self.learned = description.get("learned") or self.learned
-        if not self.networks:
+        if description["schema"]:
+            self.learned = Learned.from_json(description)
+        if not self.network.is_built:
             if not description["sizes"]:
                 raise InputError(
                     "This checkpoint has your own classifier; pass one like it: classifier=...."
@@ -121,24 +121,20 @@ class WeightedClassifierModule(BaseModule):
             self._build(description["sizes"])
 
     def model(self) -> FittedClassifier:
-        """The averaged network with its schema and classes."""
-        if not self.learned:
+        """Return the averaged network with its schema and classes."""
+        learned = self.learned
+        if not (learned and learned.schema and learned.classes):
             raise InputError(
                 "This module was not trained on a DataModule of ddde.training; call it directly."
             )
-        schema = Schema.from_json(self.learned["schema"])
-        network = copy.deepcopy(self.networks["averaged"])
+        network = copy.deepcopy(self.network.averaged).cpu().eval()
         return FittedClassifier(
-            schema,
-            self.learned["classes"],
-            network.cpu().eval(),
-            self.sizes,
-            self.learned["images"],
+            learned.schema, learned.classes, network, self.sizes, learned.images
         )
 
     def forward(self, x: Tensor) -> Tensor:
         """Logits from the averaged parameters."""
-        return self.networks["averaged"].eval()(x)  # type: ignore[no-any-return]
+        return self.network.averaged.eval()(x)  # type: ignore[no-any-return]
 
     def probabilities(self, x: Tensor) -> Tensor:
         """p(y | x), (n, classes)."""
@@ -154,30 +150,21 @@ class WeightedClassifierModule(BaseModule):
             losses = losses + self.settings.confidence_penalty * (log_p.exp() * log_p).sum(1)
         return (losses if weights is None else weights.reshape(-1) * losses).mean()
 
-    def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
+    def loss(self, batch: tuple[Tensor, ...]) -> Loss:
         inputs, labels, *weights = batch
-        risk = self.risk(self.networks["trained"](inputs), labels, *weights)
-        self.log_training({"risk": risk})
-        return risk
+        risk = self.risk(self.network.trained(inputs), labels, *weights)
+        return Loss(risk, {"risk": risk})
+
+    def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
+        return self.run_step(self.loss, batch)
 
     def configure_optimizers(self) -> Any:
-        rate = self.settings.learning_rate
-        return self.optimisers(
-            [self.networks["trained"]], lambda groups: self.adam(groups[0], rate)
-        )
+        settings = self.settings
+        schedule = schedules.staircase(self.trainer, settings.decay, settings.decay_epochs)
+        return self.optimisation(self.adam(settings.learning_rate), schedule)
 
-    def learning_rates_now(self) -> list[float]:
-        return [self.settings.learning_rate * self.decayed()]
-
-    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
-        super().optimizer_step(*arguments, **options)
-        trained = self.networks["trained"]
-        averaged = self.networks["averaged"]
-        # A shorter memory at first, or a short run would be tested on its initial parameters.
-        average_into(
-            averaged, trained, min(1.0, max(1 - self.settings.polyak, 8 / (self.global_step + 1)))
-        )
-        copy_buffers(averaged, trained)
+    def configure_callbacks(self) -> list[Callback]:
+        return [Averaging(self.settings.polyak, buffers=True)]
 
     def predict_step(self, batch: tuple[Tensor, ...], batch_idx: int = 0) -> Tensor:
         return self(rows_of(batch)).argmax(1)  # type: ignore[no-any-return]
@@ -190,9 +177,7 @@ class WeightedClassifierModule(BaseModule):
     def _report(self, stage: str) -> None:
         wrong = torch.cat(self._evaluated)
         self._evaluated = []
-        self.log(
-            f"{stage}/error", gathered(self.trainer, wrong, self.evaluated_loader()).float().mean()
-        )
+        self.log(f"{stage}/error", gathered(self.trainer, wrong).float().mean())
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")

@@ -1,149 +1,106 @@
-"""Training a table's conditionals beside its density."""
+"""The LightningModule of a table's conditionals: each cell's distribution given any of the others."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+import copy
+from typing import Any
 
 import torch
+from lightning.pytorch import Callback
 from torch import Tensor
 
 from ddde.density import sizing
-from ddde.density.conditionals import Conditionals, Inputs, Targets, robust
-from ddde.density.features import FLOAT32_LIMIT, Layout
+from ddde.density.conditionals import Conditionals, robust
 from ddde.density.head_calibration import calibrate
-from ddde.training.averaging import UNCHECKED, AveragedNetwork
-from ddde.training.data.randomness import Draws, derived_seed
-from ddde.training.paired import PairedDataModule
+from ddde.density.soap import SHORT_MEMORY, Soap
+from ddde.preparation.prepared import PreparedTable
+from ddde.training import schedules
+from ddde.training.averaging import Averaging, KeepBest
+from ddde.training.base_module import BaseModule
+from ddde.training.captured_step import Loss
+from ddde.training.data.masked import Masked, MaskedHeldOut, held_out_for
 
-HELD_OUT_CELLS = 20_000
-# In nats over the whole table: what one column must gain from heeding another.
-PRICE = 12.0
-# Batches are prepared this many at once, and each mask then serves this many of them.
-PREPARED_TOGETHER = 16
-MASK_USES = 4
+# In nats over the whole table: what one column must gain from a link to another.
+LINK_PRICE = 12.0
+WEIGHT_DECAY = 0.2
 PATIENCE = 3
 
 
-def _shown(draws: Tensor) -> Tensor:
-    """Say which cells the network may see, (rows, cells), from uniforms (rows, cells + 1).
-
-    Most rows lose few cells, as most questions do, but some lose all and some none.
-    """
-    return draws[:, 1:] >= 1.1 * draws[:, :1] ** 2 - 0.05
-
-
-class Batch(NamedTuple):
-    """One training step's masked inputs, and the targets whose likelihood it maximises."""
-
-    inputs: Inputs
-    targets: Targets
-
-
-def _split(parts: Any, size: int, dim: int) -> list[Any]:
-    """A named tuple of tensors as one such tuple for every ``size`` rows."""
-    pieces = (_split(p, size, dim) if isinstance(p, tuple) else p.split(size, dim) for p in parts)
-    return [type(parts)(*each) for each in zip(*pieces, strict=True)]
-
-
-class MaskedBatches:
-    """Random rows with some cells hidden. A batch depends only on the seed, the rank and its number.
-
-    All the work that needs no weights is done for several batches at once, which costs little more
-    than for one. Inputs are exact; only the targets are spread over their resolution.
-    """
-
-    def __init__(self, network: Conditionals, rows: Tensor, seed: int, rank: int) -> None:
-        self.network = network
-        self.rows = rows.to(network.edges)
-        self.seed = seed
-        self.rank = rank
-        self.size = sizing.conditionals_batch(len(rows), network.cells)
-        self._prepared: dict[int, Batch] = {}
-
-    def __getitem__(self, number: int) -> Batch:
-        if number not in self._prepared:
-            first = number - number % PREPARED_TOGETHER
-            self._prepared = dict(enumerate(self._prepare(first), first))
-        return self._prepared[number]
-
-    @torch.no_grad()
-    def _prepare(self, first: int) -> list[Batch]:
-        network = self.network
-        count = self.size * PREPARED_TOGETHER
-        draws = Draws(derived_seed(self.seed, 3, first, self.rank), network.device)
-        x = self.rows[draws.evenly(len(self.rows), count)]
-        # Each pattern of hidden cells costs a matrix inverse, so it serves several batches.
-        shown = _shown(draws.uniform(count // MASK_USES, network.cells + 1)).repeat(MASK_USES, 1)
-        inputs = network.inputs(x, network.known(x) & shown)
-        targets = network.targets(network.layout.jitter(x, draws.uniform(*x.shape)))
-        return [*map(Batch, _split(inputs, self.size, 1), _split(targets, self.size, -1))]
-
-
-def _held_out(network: Conditionals, rows: Tensor) -> tuple[Tensor, Tensor, torch.Generator]:
-    """Rows, uniforms to spread them over their resolution, and a generator: the same every time."""
-    rows = rows[: max(HELD_OUT_CELLS // network.cells, 32)]
-    x = rows.clamp(-FLOAT32_LIMIT, FLOAT32_LIMIT).to(network.edges)
-    generator = torch.Generator().manual_seed(0)
-    return x, torch.rand(x.shape, generator=generator).to(x.device), generator
-
-
-@torch.no_grad()
-def _likelihood(network: Conditionals, rows: Tensor) -> Tensor:
-    """The mean robust log-likelihood of a cell."""
-    x, uniform, generator = _held_out(network, rows)
-    shown = _shown(torch.rand(len(x), network.cells + 1, generator=generator)).to(x.device)
-    outputs = network(x, network.known(x) & shown)
-    return robust(*network.log_probs(outputs, network.layout.jitter(x, uniform))).mean()
-
-
-class ConditionalsTraining(AveragedNetwork[Conditionals]):
-    """The conditionals under training. Whichever weights are chosen are calibrated on held-out rows."""
-
-    def __init__(self, network: Conditionals) -> None:
-        super().__init__(network, PATIENCE)
-        self.batches: MaskedBatches | None = None
-
-    @classmethod
-    def start(cls, data: PairedDataModule, critic: bool) -> Self:
-        """Start from Gaussian regressions, which stay unless training does better on the held-out rows."""
-        generator = torch.Generator().manual_seed(data.seed)
-        rows = len(data.train)
+def regressions(prepared: PreparedTable, critic: bool = True) -> Conditionals:
+    """Return conditionals sized to the rows, that start as their Gaussian regressions."""
+    rows = len(prepared.train)
+    generator = torch.Generator().manual_seed(prepared.seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(prepared.seed)
         network = Conditionals(
-            Layout(data.layout.features),
-            data.schema.missing_levels,
-            knots=sizing.KNOTS * critic,
+            prepared.layout,
+            prepared.schema.missing_levels,
+            knots=sizing.KNOTS if critic else 0,
             **sizing.conditionals_settings(rows),
         )
         chosen = torch.randperm(rows, generator=generator)[: sizing.INITIALISATION_ROWS]
-        network.initialise(data.train[chosen], generator)
-        return cls.of(network, data)
+        network.initialise(prepared.train[chosen], generator)
+    return network
 
-    @classmethod
-    def of(cls, network: Conditionals, data: PairedDataModule) -> Self:
-        calibrate(network, *_held_out(network, data.validation)[:2])
-        training = cls(network)
-        training.best_likelihood.copy_(_likelihood(network, data.validation))
-        return training
 
-    def objective(self, number: int) -> Tensor:
-        """Return the mean robust log-likelihood of a row's cells in one batch, less the price of the links.
+@torch.no_grad()
+def _likelihood(network: Conditionals, held_out: MaskedHeldOut) -> Tensor:
+    """Return the mean robust log-likelihood of a held-out cell."""
+    rows, uniform, shown = held_out
+    outputs = network(rows, network.known(rows) & shown)
+    return robust(*network.log_probs(outputs, network.layout.jitter(rows, uniform))).mean()
 
-        The price of the links between columns is set against the likelihood of the whole table.
-        """
-        assert self.batches is not None
-        batch = self.batches[number]
-        network = self.trained
+
+class ConditionalsModule(BaseModule):
+    """Maximises the likelihood of each cell given a random part of its row.
+
+    The weights that it starts from are kept unless training does better on the held-out rows.
+
+    Args:
+        network: The conditionals to start from.
+        refresh: The steps between updates of SOAP's eigenbases. With 0 the optimiser is AdamW.
+        capture: Whether one GPU replays the step as a CUDA graph.
+    """
+
+    monitored = "val/conditional_nll"
+    clip = 5.0
+    held_out_likelihood: Tensor
+
+    def __init__(
+        self, network: Conditionals, prepared: PreparedTable, refresh: int, capture: bool = True
+    ) -> None:
+        super().__init__(capture)
+        self.seed = prepared.seed
+        self.rows = len(prepared.train)
+        self.refresh = refresh
+        self._held_out = held_out_for(network, prepared.validation)
+        calibrate(network, self._held_out.rows, self._held_out.uniform)
+        self.network.adopt(network)
+        self.network.best_likelihood.copy_(_likelihood(network, self._held_out))
+
+    def loss(self, batch: Masked) -> Loss:
+        """Return minus the mean robust log-likelihood of a row's cells, plus the price of the links."""
+        network = self.network.trained
         right = network.log_likelihood(network.outputs(batch.inputs), batch.targets)
         likelihood = robust(right, batch.targets.wrong).sum() / right.shape[1]
-        return likelihood - PRICE / len(self.batches.rows) * network.complexity()
+        gain = likelihood - LINK_PRICE / self.rows * network.complexity()
+        return Loss(-gain, {"conditional_likelihood": gain})
 
-    def validate(self, held_out: Tensor, agreed: Callable[[bool], bool]) -> Tensor:
-        """Return the average's held-out likelihood, and keep and calibrate it if it is the best."""
-        likelihood = _likelihood(self.averaged, held_out)
-        if self.check(likelihood, agreed):
-            calibrate(self.best, *_held_out(self.best, held_out)[:2])
-        return likelihood
+    def training_step(self, batch: Masked, batch_idx: int) -> Tensor:
+        return self.run_step(self.loss, batch)
 
-    def finish(self, held_out: Tensor) -> None:
-        """Keep the best weights. Without validation that is the average, which has yet to be calibrated."""
-        if self.stale_checks == UNCHECKED:
-            calibrate(self.averaged, *_held_out(self.averaged, held_out)[:2])
+    def validation_step(self, batch: MaskedHeldOut, batch_idx: int) -> None:
+        self.held_out_likelihood = _likelihood(self.network.averaged, batch)
+        self.log(self.monitored, -self.held_out_likelihood, batch_size=1)
+
+    def configure_optimizers(self) -> Any:
+        rate = sizing.conditionals_rate(self.rows)
+        optimiser = Soap(self.trainable(), rate, WEIGHT_DECAY, SHORT_MEMORY, self.refresh)
+        return self.optimisation(optimiser, schedules.trapezoid(self.trainer))
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [Averaging(), KeepBest(PATIENCE)]
+
+    def finalise(self) -> Conditionals:
+        """Return the chosen weights on the CPU, calibrated on the held-out rows."""
+        network: Conditionals = copy.deepcopy(self.network.chosen).cpu().float()
+        calibrate(network, self._held_out.rows, self._held_out.uniform)
+        return network

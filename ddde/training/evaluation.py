@@ -1,74 +1,93 @@
-"""Validating, testing and predicting with a density: the work of ``DDDEModule`` that changes no weights."""
+"""Validating, testing and predicting with a density."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ddde.density.joint import JointDensity
 from ddde.training import finalising
-from ddde.training.data.batches import Blocks
-from ddde.training.data.custom_loaders import gathered, rows_of
+from ddde.training.data.batches import HeldOut
+from ddde.training.data.custom_loaders import LoaderDataModule, gathered, rows_of
+from ddde.training.density_module import DensityModule
 
-if TYPE_CHECKING:
-    from ddde.training.module import DDDEModule
+# During a fit, a joint critic's normaliser is estimated from this many points, and checked on rows.
+NORMALISER_POINTS = 4096
+NORMALISER_ROWS = 2048
 
 
-class Evaluation:
-    """Collects the log-densities of held-out rows, each counted once, and logs their mean."""
+class EvaluatedDensityModule(DensityModule):
+    """Logs the mean log-density of held-out rows, each counted once, in the user's units.
 
-    def __init__(self) -> None:
-        self._batches: list[Tensor] = []
+    Attributes:
+        held_out_likelihood: That mean in the last validation, or -inf if it was not normalised.
+    """
 
-    @staticmethod
-    def _is_standardised(module: "DDDEModule") -> bool:
-        """Say whether the batches come from a DataModule of this package."""
-        return isinstance(module.evaluated_loader(), Blocks)
+    monitored = "val/nll"
+    held_out_likelihood: Tensor
+    _evaluated: list[Tensor]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return log p(x) of rows (n, d) in the user's units, up to a constant if the density has a caveat."""
+        return self.model().log_prob_up_to_constant(x.reshape(len(x), -1))
 
     @torch.inference_mode(False)
-    def start(self, module: "DDDEModule") -> None:
+    def _normalise(self) -> None:
         """Normalise the density: roughly during a fit, and finally after it."""
-        if not module.is_fitting:
-            module.networks.finalise()[0].to(module.device)
-        elif isinstance(module.density, JointDensity):
-            on_data = finalising.evidence(module.density, None, module.data.validation[:2048])[0]
-            module.density.normalise(on_data, max_points=4096)
+        self._evaluated = []
+        if not self.is_fitting:
+            self.finalise().to(self.device)
+        elif isinstance(self.density, JointDensity):
+            rows = self.data.prepared.validation[:NORMALISER_ROWS]
+            on_data = finalising.evidence(self.density, None, rows)[0]
+            self.density.normalise(on_data, NORMALISER_POINTS)
 
-    def log_density(self, module: "DDDEModule", batch: Any) -> Tensor:
-        """Return log p in the user's units, up to a constant if the density has a caveat, (n,)."""
-        if not self._is_standardised(module):
-            return module.forward(rows_of(batch).double())
-        x, log_correction = batch
-        return module.density.log_prob(x).add(log_correction)
+    def on_validation_start(self) -> None:
+        self._normalise()
 
-    def add(self, module: "DDDEModule", batch: Any) -> None:
-        # The rows of a user's loader go along, since the density is finalised on them.
-        rows = (
-            []
-            if self._is_standardised(module)
-            else [rows_of(batch).reshape(len(rows_of(batch)), -1)]
-        )
-        self._batches.append(torch.column_stack([self.log_density(module, batch), *rows]))
+    on_test_start = on_predict_start = on_validation_start
 
-    def report(self, module: "DDDEModule", stage: str) -> Tensor:
-        """Log ``STAGE/nll`` and the normaliser's estimate, and return the mean log-density."""
-        found = gathered(module.trainer, torch.cat(self._batches), module.evaluated_loader())
-        self._batches = []
-        if module.is_fitting:
-            if not self._is_standardised(module) and not module.trainer.sanity_checking:
-                module.data.validate_on(found[:, 1:].cpu())
-            inside = found[:, 0] > -math.inf
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        if isinstance(batch, HeldOut):
+            return self.density.log_prob(batch.rows) + batch.log_correction
+        return self.forward(rows_of(batch).double())
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        columns = [self.predict_step(batch)]
+        if not isinstance(batch, HeldOut):
+            # The rows of a user's loader go along, since the density is finalised on them.
+            columns.append(rows_of(batch).reshape(len(columns[0]), -1))
+        self._evaluated.append(torch.column_stack(columns))
+
+    test_step = validation_step
+
+    def _report(self, stage: str, log_density: Tensor) -> None:
+        """Log ``STAGE/nll``, and a joint critic's normaliser."""
+        density = self.density
+        name = "unnormalised_score" if density.caveat else "nll"
+        self.log(f"{stage}/{name}", -log_density.mean())
+        if isinstance(density, JointDensity) and (estimate := density.normaliser):
+            self.log("normaliser/log_value", estimate.log_value)
+            self.log("normaliser/stderr", estimate.stderr)
+            self.log("normaliser/effective_size", estimate.effective_size)
+
+    def on_validation_epoch_end(self) -> None:
+        found = gathered(self.trainer, torch.cat(self._evaluated))
+        log_density = found[:, 0]
+        if self.is_fitting:
+            has_rows = isinstance(self.data, LoaderDataModule) and found.shape[1] > 1
+            if has_rows and not self.trainer.sanity_checking:
+                self.data.validate_on(found[:, 1:].cpu())
+            inside = log_density > -math.inf
             if not inside.all():
                 # The paper's box is fixed, so the same rows are left out after every epoch.
-                module.log("val/share_outside_box", 1 - inside.float().mean())
-                found = found[inside]
-        density = module.density
-        name = "unnormalised_score" if density.caveat else "nll"
-        metrics: dict[str, Any] = {f"{stage}/{name}": -found[:, 0].mean()}
-        if isinstance(density, JointDensity) and (estimate := density.normaliser):
-            metrics["normaliser/log_value"] = estimate.log_value
-            metrics["normaliser/stderr"] = estimate.stderr
-            metrics["normaliser/effective_size"] = estimate.effective_size
-        module.log_dict(metrics)
-        return found[:, 0].mean()
+                self.log("val/share_outside_box", 1 - inside.float().mean())
+                log_density = log_density[inside]
+        self._report("val", log_density)
+        self.held_out_likelihood = log_density.mean().float()
+        if self.density.caveat:
+            self.held_out_likelihood = torch.tensor(-math.inf)
+
+    def on_test_epoch_end(self) -> None:
+        self._report("test", gathered(self.trainer, torch.cat(self._evaluated))[:, 0])

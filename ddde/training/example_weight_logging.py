@@ -29,11 +29,13 @@ def log(
         shown = pa.table([*map(as_text, suspects[:SHOWN].columns)], suspects.column_names)
         logged["weights/lowest"] = wandb.Table(dataframe=shown.to_pandas().fillna(""))
     run.log(logged | {"trainer/global_step": 0})
-    if suspects is not None and data.image_shape:
+    if suspects is not None and data.prepared.image_shape:
         lowest = suspects[:SHOWN].to_pandas()
         title = "lowest weights, labelled " + " ".join(map(str, lowest["given_label"]))
         figures.save(
-            detection_plots.image_rows({title: data.values[lowest["row"] - 1]}, data.image_shape),
+            detection_plots.image_rows(
+                {title: data.prepared.values[lowest["row"] - 1]}, data.prepared.image_shape
+            ),
             plots / "lowest.png",
         )
         tracking.log_pictures(trainer, {"weights/lowest_images": plots / "lowest.png"})

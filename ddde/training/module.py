@@ -2,6 +2,9 @@
 
 A critic f is trained on the Donsker-Varadhan bound between the data and a reference q, which in the
 paper is uniform. At the optimum, p(x) = q(x) f(x) / E_q[f].
+
+This file has the training step. The base classes build the density from the rows, store it, and
+evaluate it, and they call nothing here but :meth:`DDDEModule.training_step` and the optimiser.
 """
 
 import math
@@ -14,22 +17,22 @@ from ddde.density.base import Density
 from ddde.density.bound import linearised_bound, log_mean, moving_average
 from ddde.density.custom import OwnDensity
 from ddde.density.joint import JointDensity
-from ddde.model.fitted import FittedModel
-from ddde.training import preparation, schedule
-from ddde.training.base_module import BaseModule, MakeOptimizer, MakeScheduler
-from ddde.training.data.custom_loaders import LoaderDataModule
-from ddde.training.evaluation import Evaluation
-from ddde.training.networks import Networks
+from ddde.training import schedules
+from ddde.training.base_module import MakeOptimizer, MakeScheduler
+from ddde.training.captured_step import Loss
+from ddde.training.data.batches import Paired
+from ddde.training.evaluation import EvaluatedDensityModule
+from ddde.training.methods import method_of
 from ddde.training.objectives import Objective
-from ddde.training.paired import PairedDataModule
 
 
-class DDDEModule(BaseModule):
+class DDDEModule(EvaluatedDensityModule):
     """Holds the critic and ``log_ema``, the logarithm of the moving average of E_q[f].
 
-    The networks are built from the rows when training starts. The ``paper`` method keeps its last
-    weights; the others keep the averaged weights with the best held-out likelihood. A table's
-    conditionals are trained in the same steps.
+    ``self.network.trained`` is the density under training, which is built from the rows when a fit
+    starts. It is a :class:`JointDensity`, with one critic over all columns, or a chain, with one for
+    each column. The ``paper`` method keeps its last weights. The others keep the averaged weights with
+    the best held-out likelihood, and stop when that no longer rises.
 
     Args:
         method: The reference under the critic; see docs/method.md.
@@ -49,10 +52,10 @@ class DDDEModule(BaseModule):
         density: Your own, over standardised rows, in place of the method's.
         optimizer: Makes your own from the parameters.
         scheduler: Makes your own from the optimiser. It steps after each epoch.
+        capture: Whether one GPU replays the step as a CUDA graph.
     """
 
     log_ema: Tensor
-    monitored = "val/nll"
 
     def __init__(
         self,
@@ -72,8 +75,10 @@ class DDDEModule(BaseModule):
         density: Density | None = None,
         optimizer: MakeOptimizer | None = None,
         scheduler: MakeScheduler | None = None,
+        capture: bool = True,
     ) -> None:
         super().__init__(
+            capture,
             objective=objective,
             critic=critic,
             density=density,
@@ -86,173 +91,88 @@ class DDDEModule(BaseModule):
         self.settings = self.hparams
         self.settings.critic = critic if isinstance(critic, str) else "own"
         self.settings.objective = objective if isinstance(objective, str) else "dv"
-        self.networks = Networks(preparation.method_of(self.settings, self.own), self.own)
+        self.method = method_of(self.settings, self.own)
+        self.clip = self.method.clip
         self.register_buffer("log_ema", torch.full((1,), -math.inf))
-        self.evaluation = Evaluation()
-        self.run_state: Any = None
 
     @property
     def critic(self) -> nn.Module:
         """The network that is trained."""
-        trained = self.networks.trained
+        trained: nn.Module = self.network.trained
         if isinstance(trained, OwnDensity):
             return trained.inner
         return trained.critic if isinstance(trained, JointDensity) else trained
 
+    def training_step(self, batch: Paired, batch_idx: int) -> Tensor:
+        """Minimise :meth:`loss` on one batch, by the usual backward pass, clipping and update.
+
+        On one GPU, ``run_step`` records all that once and replays it. So ``loss`` must not read a
+        tensor's value into Python, or use a Python number that changes. A subclass is never recorded.
+        """
+        return self.run_step(self.loss, batch)
+
+    def loss(self, batch: Paired) -> Loss:
+        """Return the scalar to minimise, and the values to log under ``train/``."""
+        rows, uniform = batch
+        density = self.network.trained
+        if "objective" in self.own:
+            logged = dict(self.own["objective"](self, density, rows, uniform))
+            gain = next(iter(logged.values()))
+        elif isinstance(density, JointDensity):
+            logged = self.bound(density, rows, uniform)
+            gain = logged["bound"]
+        else:
+            # A chain integrates E_q[f] exactly, one column at a time, so its bound is its likelihood.
+            # Its terms are (column orders, d, N_D).
+            gain = density.column_log_probs(rows).sum(1).mean()
+            logged = {"standardised_likelihood": gain}
+        return Loss(-gain, logged)
+
     def bound(self, density: JointDensity, rows: Tensor, uniform: Tensor) -> dict[str, Tensor]:
-        """Move the average a by Eq. 7, and return Eq. 6: mean(log f) - mean_q(f) / a - log a + 1.
+        """Move the average a by Eq. 7, and return Eq. 6 under "bound".
+
+        Eq. 7 is a = beta a + (1 - beta) mean_q(f), and no gradient passes through it.
+        Eq. 6 is mean_p(log f) - mean_q(f) / a - log a + 1.
+
+        ``density.log_f(x)`` gives log f of any standardised rows, (n,). It is differentiable in their
+        numbers, and a category's column, which holds the index of its level, gets no gradient.
 
         Args:
             rows: Standardised data, (N_D, d).
-            uniform: Uniforms, (N_U, d + 1), which the reference turns into its samples.
+            uniform: Uniforms, (N_U, d + 1). The last one chooses a mixture's component.
         """
-        log_f_data, log_f_reference = density.on_both(rows, density.reference.from_uniform(uniform))
-        log_mean_f = log_mean(log_f_reference)
+        drawn = density.reference.from_uniform(uniform)
+        # These are (N_D, heads) and (N_U, heads). Only a conditional critic has several heads.
+        log_f_data, log_f_drawn = density.on_both(rows, drawn)
+        log_mean_f = log_mean(log_f_drawn)
 
         over_ranks = log_mean_f.detach()
         if self.trainer.world_size > 1:
             over_ranks = log_mean(self.trainer.strategy.all_gather(over_ranks))
-        beta = self.settings.beta or self.networks.method.beta
+        beta = self.settings.beta or self.method.beta
         self.log_ema.copy_(moving_average(self.log_ema, over_ranks, beta))
         # Keeping a at 1 gives the f-divergence bound.
         log_a = torch.zeros_like(over_ranks) if self.settings.objective == "nwj" else self.log_ema
 
         if density.heads > 1:
-            # A conditional critic has one output and one average for each class.
+            # Each row takes the output and the average of its own class.
             head = density.head(rows)
             log_f_data = log_f_data.gather(1, head[:, None])[:, 0]
             log_mean_f = log_mean_f[head]
             log_a = log_a[head]
         return {"bound": linearised_bound(log_f_data, log_mean_f, log_a), "log_ema": self.log_ema}
 
-    def objective(self, rows: Tensor, uniform: Tensor) -> dict[str, Tensor]:
-        """Return the values to log, the first of which is maximised."""
-        density = self.networks.trained
-        if "objective" in self.own:
-            return dict(self.own["objective"](self, density, rows, uniform))
-        if isinstance(density, JointDensity):
-            return self.bound(density, rows, uniform)
-        # A chain integrates E_q[f] exactly, one column at a time, so its bound is its likelihood.
-        return {"standardised_likelihood": density.column_log_probs(rows).sum(1).mean()}
-
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        self.turn = schedule.Turn(self.trainer, self.networks)
-        density_step, conditionals_step = self.turn.steps
-        metrics = {}
-        gains = []
-        if density_step is not None:
-            if isinstance(self.data, LoaderDataModule):
-                batch = self.data.paired(batch, self.networks.trained.layout)
-            metrics = self.objective(*batch)
-            gains.append(next(iter(metrics.values())))
-        if self.networks.conditionals and conditionals_step is not None:
-            parts = self.trainer.accumulate_grad_batches
-            number = conditionals_step * parts + batch_idx % parts
-            gains.append(self.networks.conditionals.objective(number))
-            metrics["conditional_likelihood"] = gains[-1]
-        self.log_training(metrics)
-        return self.turn.loss(gains)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Return log p(x) of rows (n, d) in the user's units, up to a constant if the density has a caveat."""
-        return self.model().log_prob_up_to_constant(x.reshape(len(x), -1))
-
-    def model(self) -> FittedModel:
-        """Return the density with its schema: finalised, unless training is under way."""
-        return self.networks.model(final=not self.is_fitting)
-
-    @property
-    def density(self) -> Density:
-        """The finalised density if there is one, and otherwise the one that training stands at."""
-        return self.networks.final[0] if self.networks.final else self.networks.averaged.current
-
-    @property
-    def data(self) -> Any:
-        """The DataModule that it was last prepared on, which a module from a checkpoint lacks."""
-        return self.networks.data
-
-    @property
-    def is_fitting(self) -> bool:
-        state = self.run_state
-        return bool(state and state.fn == "fit" and state.status == "running")
-
-    # The rest hands Lightning's hooks to the helpers.
-
-    def prepare(self, data: PairedDataModule) -> None:
-        """Build the networks for these rows, unless there are some already."""
-        self.networks.prepare(data)
-        self.seed = data.seed
-        self._size_ema()
-
-    def _size_ema(self) -> None:
-        heads = getattr(self.networks.trained, "heads", 1)
-        if len(self.log_ema) != heads:
-            self.log_ema = self.log_ema.new_full((heads,), -math.inf)
-
-    def description(self) -> dict[str, Any]:
-        return self.networks.describe()
-
-    def rebuild(self, description: dict[str, Any]) -> None:
-        self.networks.rebuild(description)
-        self._size_ema()
-
-    def setup(self, stage: str) -> None:
-        self.run_state = self.trainer.state
-        preparation.set_up(self, stage)
-
     def configure_optimizers(self) -> Any:
-        def built_in(parameters: list[list[Tensor]]) -> torch.optim.Optimizer:
-            return self.networks.method.optimiser(self, self.networks.trained, parameters)
-
-        return self.optimisers([each.trained for each in self.networks.learners], built_in)
-
-    def learning_rates_now(self) -> list[float]:
-        method = self.networks.method
-        rates = method.rates(self.networks.trained, len(self.data.train))
-        share = method.rate_share(self) * (self.data.speed_up**0.5 if method.selects else 1)
-        return [rate * share for rate in rates[: len(self.networks.learners)]]
-
-    def on_fit_start(self) -> None:
-        self.trainer.should_stop = not any(schedule.learning(self.trainer, self.networks))
-
-    def on_train_start(self) -> None:
-        preparation.start_training(self)
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.turn.clip_gradients(
-            None if self.trainer.gradient_clip_val else self.networks.method.clip
-        )
-
-    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
-        super().optimizer_step(*arguments, **options)
-        self.turn.average()
-
-    def on_train_end(self) -> None:
-        if self.networks.conditionals:
-            self.networks.conditionals.finish(self.data.validation)
-
-    def on_validation_start(self) -> None:
-        self.evaluation.start(self)
-
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        self.evaluation.add(self, batch)
-
-    on_test_start = on_predict_start = on_validation_start
-    test_step = validation_step
-
-    def on_validation_epoch_end(self) -> None:
-        likelihood = self.evaluation.report(self, "val").float()
-        if self.is_fitting and not self.trainer.sanity_checking:
-            schedule.stop_early(self, self.networks, likelihood)
-
-    def on_test_epoch_end(self) -> None:
-        self.evaluation.report(self, "test")
-
-    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        return self.evaluation.log_density(self, batch)
-
-    @torch.inference_mode(False)
-    def teardown(self, stage: str) -> None:
-        if self.networks.final:
-            # Lightning moves the module back, but does not know of this part.
-            self.networks.final[0].cpu()
+        """The paper has Adam with a stepped rate. The others have SOAP, with a rate that falls to zero."""
+        settings = self.settings
+        density = self.network.trained
+        rate = settings.learning_rate or self.method.rate(density)
+        if settings.method == "paper":
+            optimiser = self.adam(rate, settings.weight_decay or 0.0)
+            schedule = schedules.staircase(self.trainer, settings.decay, settings.decay_epochs)
+        else:
+            # Several ranks take fewer steps on a larger batch, and so at a higher rate.
+            rate *= math.sqrt(self.data.speed_up)
+            optimiser = self.method.soap(density, self.trainable(), self.data.prepared, rate)
+            schedule = schedules.trapezoid(self.trainer)
+        return self.optimisation(optimiser, schedule)

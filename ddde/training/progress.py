@@ -27,7 +27,6 @@ class Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         shown = {k: f"{v:.3f}" for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
-        shown.pop("val/conditional_nll", None)
         if "val/nll" in shown:
             shown.pop("val/unnormalised_score", None)
         self.bar.set_postfix(shown if self.metrics else {}, refresh=False)

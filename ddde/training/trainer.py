@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import gettempdir
@@ -14,6 +14,7 @@ import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 
 from ddde import devices
 from ddde.density.row_blocks import fast_arithmetic
@@ -63,12 +64,21 @@ def on_device(device: torch.device) -> dict[str, Any]:
     return {"accelerator": device.type, "devices": [device.index] if device.type == "cuda" else 1}
 
 
-def quiet_trainer(epochs: int, checkpoint: Path | None = None, **options: Any) -> Trainer:
+def has_checkpointer(callbacks: Sequence[Any]) -> bool:
+    """Lightning refuses such a callback with checkpointing off, and adds its own if there is none."""
+    return any(isinstance(each, Checkpoint) for each in callbacks)
+
+
+def quiet_trainer(
+    epochs: int, checkpoint: Path | None = None, callbacks: Sequence[Any] = (), **options: Any
+) -> Trainer:
     """Make a Trainer for the current device, that writes no file but the ``checkpoint``."""
+    callbacks = [*callbacks, Resumable(checkpoint)] if checkpoint else [*callbacks]
     defaults: dict[str, Any] = TRAINER_DEFAULTS | {
         **on_device(devices.current()),
         "logger": False,
-        "callbacks": [Resumable(checkpoint)] if checkpoint else [],
+        "callbacks": callbacks,
+        "enable_checkpointing": has_checkpointer(callbacks),
         "enable_progress_bar": False,
         # Otherwise a surrounding SLURM or torchrun job would be taken for this fit's cluster.
         "plugins": [LightningEnvironment()],

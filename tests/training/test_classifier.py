@@ -10,9 +10,9 @@ from torch import nn
 
 import ddde
 from ddde.api import example_weights
+from ddde.preparation import class_labels
 from ddde.tasks.label_noise import asymmetric
-from ddde.training.data import class_labels
-from ddde.training.labelled_data import ImageSetDataModule
+from ddde.training.labelled_data import ImageSetDataModule, LabelledFilesDataModule
 from ddde.training.trainer import train_quietly
 from tests.samples import write_image_set, write_photos
 
@@ -41,7 +41,7 @@ def test_uniform_weights_reproduce_erm_exactly(tmp_path):
     plain.load_state_dict(network.state_dict())
     train_quietly(ddde.WeightedClassifierModule(network), data, 1)
     optimiser, batches = (
-        torch.optim.Adam(plain.parameters(), 1e-3, fused=True),
+        torch.optim.Adam(plain.parameters(), float(np.float32(1e-3)), fused=True),
         data.train_dataloader(),
     )
     for step in range(len(batches)):
@@ -67,18 +67,30 @@ def test_clean_labels_keep_their_weight():
 
 @pytest.mark.parametrize("kind", ["conditional", "unconditional"])
 def test_the_papers_densities_are_frozen_and_reusable(tmp_path, kind):
-    data = ImageSetDataModule(str(write_image_set(tmp_path / "set.npz")))
-    data.setup()
+    data = ImageSetDataModule(str(write_image_set(tmp_path / "set.npz"))).prepared
     settings = example_weights.Weighting(kind, density_steps=20)
     check = example_weights.log_weights(settings, data, keep=tmp_path / "density")
     np.testing.assert_array_equal(
         example_weights.log_weights(settings, data, tmp_path / "density").log_right, check.log_right
     )
-    example_weights.apply(settings, check, data)
-    assert data.weights.mean().item() == pytest.approx(1)
-    assert data.weights.std() > 0
+    weights = example_weights.weights_of(settings, check, data)
+    assert weights.mean().item() == pytest.approx(1)
+    assert weights.std() > 0
     if kind == "conditional":
-        assert data.weights[data.targets == 0].mean().item() == pytest.approx(1)
+        assert weights[data.train[1] == 0].mean().item() == pytest.approx(1)
+
+
+def test_no_entity_and_no_copy_is_on_both_sides_of_the_test_split():
+    rng = np.random.default_rng(0)
+    patient = rng.integers(150, size=900)
+    rows = pd.DataFrame({"patient_id": [f"P{each:04}" for each in patient], "ill": patient % 2})
+    rows["reading"] = (patient + rng.normal(size=900)).round(3)
+    for frame, key in ((rows, "patient_id"), (pd.concat([rows.iloc[:, 1:]] * 2), "reading")):
+        frame.to_csv("rows.csv", index=False)
+        trains = LabelledFilesDataModule("rows.csv", "ill").prepared.trains
+        assert 0.85 < trains.mean() < 0.95
+        sides = frame.assign(trains=trains).groupby([key, "ill"])["trains"].nunique()
+        assert (sides == 1).all()
 
 
 def test_a_noisy_table_from_the_command_line(cli):

@@ -1,17 +1,20 @@
 """What a Lightning user hands over is used, or refused by name."""
 
+import graphlib
 import subprocess
 import sys
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
+import grimp
 import lightning as L
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
+from lightning.pytorch.tuner import Tuner
 from scipy import stats
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -131,6 +134,7 @@ def test_an_own_early_stopping_has_the_last_word():
         (lambda: fitted(ddde.DDDEModule(), callbacks=[WeightAveraging()]), "WeightAveraging"),
         (lambda: trainer().fit(ddde.DDDEModule(), DataLoader([{"x": 1.0}] * 9)), "batch"),
         (lambda: fitted(ddde.WeightedClassifierModule()), "classifier"),
+        (lambda: fitted(ddde.DDDEModule(), precision="bf16-true"), "precision"),
     ],
 )
 def test_what_cannot_be_used_is_refused_by_name(attempt, named):
@@ -167,7 +171,7 @@ def test_own_parts_by_class_path(cli):
     cli("fit", "-o", "run", "--resume", "--trainer.max_epochs=3", wandb=True)
     saved = torch.load("run/checkpoints/last.ckpt")
     assert saved["optimizer_states"][0]["param_groups"][0]["lr"] == 0.0123
-    assert saved["state_dict"]["networks.density.trained.critic.0.weight"].shape == (5, 2)
+    assert saved["state_dict"]["network.trained.critic.0.weight"].shape == (5, 2)
     assert "test/nll" in pd.read_csv(next(Path("csv").rglob("metrics.csv")))
     assert list(Path("run").glob("wandb/offline-run-*"))
     assert cli("test", "run").startswith("test/nll")
@@ -301,9 +305,9 @@ def test_a_density_computes_on_its_own_device(method, monkeypatch):
     data.setup()
     module.prepare(data)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
-    networks = module.to("meta").networks
-    for part in filter(None, (*networks.density.children(), networks.reference)):
-        assert part.log_prob(data.validation.to("meta")).is_meta
+    module.to("meta")
+    for part in filter(None, (*module.network.children(), module.reference)):
+        assert part.log_prob(data.prepared.validation.to("meta")).is_meta
     assert torch.float64 not in {each.dtype for each in module.state_dict().values()}
 
 
@@ -312,28 +316,57 @@ def test_a_table_trains_at_any_precision(precision):
     shop().to_csv("shop.csv", index=False)
     module, run = ddde.DDDEModule(), quiet_trainer(2, precision=precision)
     run.fit(module, TableDataModule("shop.csv", steps_per_epoch=10))
-    price = ddde.DDDE()._adopt(module.model()).conditional({"weight": 22.0}, "price")
+    price = ddde.from_module(module).conditional({"weight": 22.0}, "price")
     assert price.mean()[0] == pytest.approx(44, abs=1.5)
 
 
-def test_a_network_rests_between_its_steps_and_when_done_unless_told_otherwise():
+def test_a_run_that_has_stopped_improving_goes_on_only_if_told_to():
+    frozen = partial(ddde.DDDEModule, "chain", hidden=[4], learning_rate=1e-30)
+    run = fitted(frozen(), 9)
+    run.save_checkpoint("last.ckpt")
+    assert run.current_epoch == 3
+    for options, epochs in (({}, 3), ({"min_epochs": 6}, 6)):
+        again = trainer(max_epochs=9, **options)
+        loaders = DataLoader(ROWS[:700], 32), DataLoader(ROWS[700:], 64)
+        again.fit(frozen(), *loaders, ckpt_path="last.ckpt")
+        assert again.current_epoch == epochs
+
+
+@pytest.mark.parametrize("method", ["auto", "mixture", "paper"])
+def test_a_second_fit_learns_the_new_rows(method):
+    module = ddde.DDDEModule(method, hidden=[32, 32], learning_rate=0.005)
+    fitted(module)
+    moved = ROWS + 6
+    trainer(max_epochs=8).fit(module, DataLoader(moved[:700], 32), DataLoader(moved[700:], 64))
+    truth = stats.norm(16, 2).logpdf(moved[700:]).sum(1).mean()
+    assert module(moved[700:]).mean().item() == pytest.approx(truth, abs=0.25)
+
+
+def test_the_rate_finder_goes_on_past_a_loss_of_zero(tmp_path):
+    torch.manual_seed(0)
+    tuner = Tuner(trainer(max_epochs=5, default_root_dir=tmp_path))
+    module = ddde.DDDEModule("paper", hidden=[32])
+    found = tuner.lr_find(module, DataLoader(ROWS, 50), num_training=60)
+    assert module.hparams.learning_rate == found.suggestion() > 0
+    assert found.results["lr"][-1] > 0.01
+
+
+def test_lightnings_own_checkpoints_can_be_asked_for(cli):
+    best = ("--trainer.callbacks.monitor=val/nll", "--trainer.callbacks.dirpath=best")
     shop().to_csv("shop.csv", index=False)
+    cli("fit", "shop.csv", *BRIEF, "--trainer.callbacks+=ModelCheckpoint", *best, "-o", "run")
+    [path] = Path("best").glob("*.ckpt")
+    np.testing.assert_allclose(
+        ddde.load(path).score_samples(shop()), ddde.load("run").score_samples(shop()), atol=1e-4
+    )
+    saved, whole = (ddde.load(name) for name in ("run", "run/checkpoints/last.ckpt"))
+    np.testing.assert_array_equal(
+        saved.conditional(shop(), "price").mean(), whole.conditional(shop(), "price").mean()
+    )
 
-    def steps_taken(stale=0, **options):
-        module, run = ddde.DDDEModule(hidden=[4]), quiet_trainer(1, **options)
-        data = TableDataModule("shop.csv")
-        data.setup()
-        module.prepare(data)
-        density = module.networks.density
-        density.load_state_dict(density.state_dict() | {"stale_checks": torch.tensor(stale)})
-        run.fit(module, data)
-        [optimiser] = run.optimizers
-        return [
-            optimiser.state[group["params"][0]].get("count", 0) for group in optimiser.param_groups
-        ]
 
-    full, few = steps_taken()
-    assert few == 1 < full
-    assert steps_taken(stale=9) == [0, 1]
-    assert steps_taken(stale=9, min_epochs=1) == [full, 1]
-    assert steps_taken(max_steps=3) == [3, 3]
+def test_no_files_of_the_training_package_import_each_other():
+    graph = grimp.build_graph("ddde", cache_dir=None)
+    names = graph.find_descendants("ddde.training")
+    imports = {name: graph.find_modules_directly_imported_by(name) & names for name in names}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == names

@@ -34,7 +34,6 @@ RUNS = {
         *SHORT,
     ),
     "auto": ("table.csv", *SHORT),
-    # With sized epochs the density rests at every other step.
     "mixture": ("table.csv", "--model.method=mixture", "--trainer.max_epochs=3"),
     "classifier": (
         "table.csv",

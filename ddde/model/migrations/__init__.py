@@ -4,15 +4,14 @@ Nothing outside this package asks which format something came from.
 """
 
 import copy
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from ddde.errors import InputError
-from ddde.model.migrations import early_series
-from ddde.model.migrations.formats import RENAMED_STATE, RENAMED_TENSORS, STEPS, Record
+from ddde.model.migrations import checkpoints, early_series
+from ddde.model.migrations.formats import NO_CONSTRAINTS, RENAMED_TENSORS, STEPS, Record
 
 FORMAT = max(STEPS)
 KEY = "ddde_format"
@@ -35,18 +34,9 @@ def upgraded(record: Record) -> Record:
     return record | {KEY: FORMAT}
 
 
-def _renamed(tensors: Mapping[str, Any], patterns: Mapping[str, str]) -> dict[str, Any]:
-    def new_name(name: str) -> str:
-        for pattern, replacement in patterns.items():
-            name = re.sub(pattern, replacement, name)
-        return name
-
-    return {new_name(name): tensor for name, tensor in tensors.items()}
-
-
 def upgraded_weights(tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Return a saved model's tensors under their current names, with any series in its current form."""
-    tensors = _renamed(tensors, RENAMED_TENSORS)
+    tensors = checkpoints.renamed(tensors, RENAMED_TENSORS)
     if not any(name.endswith(".step_unit") for name in tensors):
         return tensors
     names = [name for name in tensors if name.startswith(CONTEXT)]
@@ -59,8 +49,17 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Upgrade a Lightning checkpoint's description and state in place."""
     # A classifier's checkpoint of format 1 or 2 has its sizes at the top.
     description = checkpoint.get("ddde") or {"sizes": checkpoint.get("sizes")}
-    if KEY not in description:
-        checkpoint["state_dict"] = _renamed(checkpoint["state_dict"], RENAMED_STATE)
-        if learned := description.get("learned"):
-            description = description | {"learned": upgraded(learned)}
+    version = description.get(KEY, 1)
+    # Before format 7, a classifier kept what it had learned of its rows in a record of its own.
+    description = description | (description.get("learned") or {})
+    if version == 6:
+        description.setdefault("schema", None)
+        description.setdefault("constraints", NO_CONSTRAINTS)
     checkpoint["ddde"] = upgraded(description)
+    if version < FORMAT:
+        checkpoints.upgrade_state(checkpoint)
+
+
+def data_state(checkpoint: dict[str, Any], name: str) -> Record:
+    """Return the state of a checkpoint's DataModule. Format 2 kept the columns' units beside it."""
+    return dict(checkpoint.get(name, {})) | {"units": checkpoint.get("units") or {}}

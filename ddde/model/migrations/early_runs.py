@@ -1,21 +1,29 @@
-"""Reading the table of a run of format 1 or 2, whose checkpoint has no schema.
+"""Reading a run's data again, where an early format kept too little of how it was read.
 
-Its columns get the kinds that those releases gave them, and the checkpoint's digest confirms the result.
+A checkpoint of format 1 or 2 has no schema and no classes. Its columns and labels are read as those
+releases read them, and the checkpoint's digest confirms the result.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ddde.arrays import Array
 from ddde.io.arrow import name_key
 from ddde.io.cell_patterns import TIME
+from ddde.io.images import inspection_sets
 from ddde.io.tables import Chunk
 from ddde.schema import cells, kind_inference, reader
-from ddde.schema.columns import NumericColumn
-from ddde.schema.inference import Hints
+from ddde.schema.columns import CategoricalColumn, NumericColumn
+from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.notation import date_parsing, number_parsing
+from ddde.schema.schema import Schema
+from ddde.schema.variable_fitting import fit_category
 
 
 def _released_kind(name: str, values: Array, numeric_times: bool) -> str | None:
@@ -58,7 +66,7 @@ def _released_kind(name: str, values: Array, numeric_times: bool) -> str | None:
     )
 
 
-def released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> Hints:
+def _released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> Hints:
     """Hints that give the rows of an earlier run's checkpoint the kinds that they had in it."""
     stated = hints.stated(chunk.cells.column_names)
     found = reader.matched(chunk, [name for name, kind in stated.items() if kind is None])
@@ -94,3 +102,25 @@ def released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> 
         zoned=False,
         anonymous=False,
     )
+
+
+def parsed_again(
+    chunk: Chunk, hints: Hints, schema: Schema | None, units: dict[str, str] | None
+) -> ParsedTable:
+    """Read the rows by the run's schema, if it kept one."""
+    if schema is not None:
+        return ParsedTable.following(chunk, schema, hints.parse_options)
+    return ParsedTable.infer(chunk, _released_hints(chunk, hints, units))
+
+
+def classes_again(labels: pd.Series, missing: Sequence[str], kept: list[Any] | None) -> list[Any]:
+    """Return the run's classes. Formats 1 and 2 read labels as a category's levels, whatever their case."""
+    if kept:
+        return kept
+    parsed = CategoricalColumn("label", "category", [*missing]).parse(labels)
+    return fit_category("label", parsed.at(np.isfinite(parsed.values)), len(labels)).labels
+
+
+def image_root(path: Path, images: dict[str, Any]) -> Path:
+    """Return the folder that a run fitted. Before format 5, MVTec's layout was not known."""
+    return inspection_sets.to_fit(path) if "tiled" in images else path

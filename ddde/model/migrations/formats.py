@@ -12,6 +12,7 @@ from ddde.io.arrow import name_key
 from ddde.schema.columns import UNMODELLED
 
 Record = dict[str, Any]
+NO_CONSTRAINTS: Record = {"constraints": [], "marginals": [], "rules": ""}
 
 
 def to_2(record: Record) -> None:
@@ -120,8 +121,7 @@ def _schema_to_6(schema: Record) -> Record:
 
 def to_6(record: Record) -> None:
     """Format 6 moved the rules out of the schema, gave columns their notation, and renamed some keys."""
-    empty: Record = {"constraints": [], "marginals": [], "rules": ""}
-    record["constraints"] = _schema_to_6(record["schema"]) if record["schema"] else empty
+    record["constraints"] = _schema_to_6(record["schema"]) if record["schema"] else NO_CONSTRAINTS
     record["sample_critic"] = None
     if record["conditionals"]:
         _rename(record["conditionals"], "blanks", "missing_levels")
@@ -137,17 +137,27 @@ def to_6(record: Record) -> None:
         record["reference"] = parts.get("reference")
 
 
-STEPS = {2: to_2, 3: to_3, 4: to_4, 5: to_5, 6: to_6}
-# The tensors that format 6 renamed, in a model's weights and in a checkpoint's state.
+def to_7(record: Record) -> None:
+    """Format 7 split a classifier's rows by entity, and left out more of a table's rare values.
+
+    An earlier run's digests are of rows that had those values, and can no longer be taken again.
+    """
+    schema = record.get("schema")
+    is_manifest = "kind" in record
+    marks = record.setdefault("fingerprint", {}) if is_manifest else record
+    # A model of format 1 or 2 kept no digest at all.
+    marks["relearn"] = is_manifest and not marks
+    marks["grouped"] = False
+    if schema and schema["structure"]:
+        marks.pop("digest", None)
+        marks.pop("content", None)
+
+
+STEPS = {2: to_2, 3: to_3, 4: to_4, 5: to_5, 6: to_6, 7: to_7}
+# The tensors of a saved model that format 6 renamed.
 RENAMED_TENSORS = {
     r"^context\.habits\.": "context.baselines.",
     r"^(context\..*)\.strayed$": r"\1.deviations",
     r"^(context\..*)\.wander$": r"\1.diffusion",
     r"^context\.tails\.habit\.": "context.tails.baseline.",
-}
-RENAMED_STATE = {
-    r"^parts\.reference\.": "networks.reference.",
-    r"^parts\.": "networks.density.",
-    r"^(best_likelihood|stale_checks)$": r"networks.density.\1",
-    r"^conditionals\.": "networks.conditionals.",
 }

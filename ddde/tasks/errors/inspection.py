@@ -12,7 +12,7 @@ from ddde.constraints.base import Constraint
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import UNKNOWN, Field, Records, fields_of
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
-from ddde.model.fitted import FittedModel
+from ddde.model.table_model import TableModel
 from ddde.schema.columns import NumericColumn
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Category
@@ -40,7 +40,7 @@ class Inspection:
     constraints: ConstraintSet = field(default_factory=ConstraintSet)
     conditional_models: Sequence[ConditionalModel] = ()
     fold: Array | None = None
-    model: FittedModel | None = None
+    model: TableModel | None = None
     row_wise: bool = False
     seed: int = 0
     audited: Sequence[tuple[Constraint, Records]] = ()

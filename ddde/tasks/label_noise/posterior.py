@@ -102,7 +102,12 @@ def _posterior(log_density: Array, labels: Array, fits: Array, one_way: Array) -
 
 
 def check_labels(
-    schema: Schema, values: Array, labels: Array, fits: Array, seed: int
+    schema: Schema,
+    values: Array,
+    labels: Array,
+    fits: Array,
+    seed: int,
+    entities: Array | None = None,
 ) -> LabelCheck:
     """Judge every row's label by densities of the rows ``fits`` in other folds."""
     result = LabelCheck(np.zeros(len(labels)), labels.copy())
@@ -112,7 +117,9 @@ def check_labels(
     checked = np.isin(labels, large)
     index = np.searchsorted(large, labels[checked])
     fits = fits[checked]
-    fold = Splitter(len(index), np.random.default_rng(seed)).folds(FOLDS, 2 * index + fits)
+    keys = None if entities is None else entities[checked]
+    splitter = Splitter.of(values[checked], np.random.default_rng(seed), keys)
+    fold = splitter.folds(FOLDS, 2 * index + fits)
     with fast_arithmetic():
         layout, x = _reduced(schema, values[checked])
         densities = partial(_class_densities, layout, x, index, fits, fold=fold, seed=seed)

@@ -1,115 +1,74 @@
 """What the density's and the classifier's DataModules share."""
 
-import hashlib
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-import numpy as np
 from lightning.pytorch import LightningDataModule
-from torch import Tensor
 
-from ddde.arrays import Array
-from ddde.constraints.collection import ConstraintSet
 from ddde.errors import InputError
 from ddde.model import migrations
-from ddde.schema.schema import Schema
+from ddde.preparation.labels import PreparedLabels
+from ddde.preparation.learned import CHANGED, Learned
+from ddde.preparation.prepared import PreparedTable
 
-CHANGED = "The data has changed since this run read it. Use ddde score for new data."
+Prepared = TypeVar("Prepared", PreparedTable, PreparedLabels)
 
 
-class RowsDataModule(LightningDataModule):
-    """Holds its rows as tensors, loaded once. Its state is what it learned of them.
+class RowsDataModule(LightningDataModule, Generic[Prepared]):
+    """Prepares its rows once, and makes batches of them. Its state is what it learned of them.
 
     Attributes:
         private: Whether the rows are a user's own, and so stay out of W&B.
-        stored: The state of an earlier run, to read the rows by. Formats 1 and 2 kept no schema in it.
-        image_source: How image files became the rows.
+        read_by_one_rank: Whether the first rank reads the rows for all. A database may give each
+            reader another order, and ranks would then train on each other's held-out rows.
     """
 
     private = True
-    _content = ""
-    train: Tensor
-    schema: Schema
-    stored: dict[str, Any] | None = None
-    image_source: dict[str, Any] | None = None
+    read_by_one_rank = False
 
     def __init__(self, seed: int | None = None) -> None:
         super().__init__()
         self.seed = seed or 0
-        self._loaded = False
-        self.notes: list[str] = []
-        self.constraints = ConstraintSet()
+        self._prepared: Prepared | None = None
 
-    def load(self) -> None:
+    def load(self, learned: Learned | None) -> Prepared:
+        """Prepare the rows, as an earlier run did if it has ``learned`` how."""
         raise NotImplementedError
 
-    def setup(self, stage: str = "fit") -> None:
-        if not self._loaded:
-            self.notes = []
-            self.load()
-            self._loaded = True
-
     @property
-    def stored_schema(self) -> Schema | None:
-        stored = self.stored and self.stored.get("schema")
-        return Schema.from_json(stored) if stored else None
+    def prepared(self) -> Prepared:
+        if self._prepared is None:
+            self._prepared = self.load(None)
+        return self._prepared
 
-    def learned(self, learn: Callable[[], Schema]) -> Schema:
-        """The stored schema, or in a new run the one that ``learn`` gives."""
-        if (schema := self.stored_schema) is None:
-            return learn()
-        # Before format 3, nothing else told that a model's rows had changed.
-        if "content" not in (self.stored or {}) and learn().variables != schema.variables:
-            raise InputError(CHANGED)
-        return schema
+    def setup(self, stage: str = "fit") -> None:
+        trainer = self.trainer
+        shares = self.read_by_one_rank and trainer and trainer.state.status == "running"
+        if trainer and shares:
+            own = self.prepared if trainer.is_global_zero else None
+            self._prepared = trainer.strategy.broadcast(own)
+        else:
+            self._prepared = self.prepared
 
-    def follow(
-        self,
-        schema: Schema,
-        images: dict[str, Any] | None,
-        classes: Any = None,
-        constraints: ConstraintSet | None = None,
-    ) -> None:
-        """Read these rows as a module read the others that its density was built on."""
-        self.stored = {
-            "schema": schema.to_json(),
-            "images": images,
-            "classes": classes,
-            "constraints": (constraints or ConstraintSet()).to_json(),
-            "content": None,
-        }
-        self._loaded = False
-        self.setup()
-
-    def remember(self, *values: Array) -> None:
-        """Take the digest of every row. Rounding to float32 keeps it the same on other machines."""
-        digest = hashlib.sha256()
-        for part in values:
-            digest.update(part.clip(-1e38, 1e38).astype(np.float32).tobytes())
-        self._content = digest.hexdigest()
-
-    def fingerprint(self) -> dict[str, Any]:
-        """``rows`` and ``digest``, of some training rows, are all that earlier formats kept."""
-        probe = self.train[:: 1 + len(self.train) // 1000].contiguous().numpy()
-        digest = hashlib.sha256(probe.tobytes()).hexdigest()
-        return {"rows": len(self.train), "digest": digest, "content": self._content}
+    def follow(self, learned: Learned) -> None:
+        """Read the rows as others were read, on which a network was built."""
+        self._prepared = self.load(learned)
 
     def state_dict(self) -> dict[str, Any]:
-        learned = {
-            "schema": self.schema.to_json(),
-            "constraints": self.constraints.to_json(),
-            "images": self.image_source,
-        }
-        return migrations.stamped(self.fingerprint() | learned)
+        return migrations.stamped(self.prepared.fingerprint | self.prepared.learned.to_json())
 
     def _agrees(self, state: dict[str, Any]) -> bool:
-        return all(state.get(key, value) == value for key, value in self.fingerprint().items())
+        marks = self.prepared.fingerprint
+        if "digest" not in state:
+            # The number of training rows follows from the same split that a digest confirms.
+            marks = {key: value for key, value in marks.items() if key != "rows"}
+        return all(state.get(key, value) == value for key, value in marks.items())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Read the rows as that run did, and refuse them if they are not its rows."""
-        if not (self._loaded and self._agrees(state_dict)):
-            self.stored = migrations.upgraded(state_dict)
-            self._loaded = False
-            self.setup()
-        if not self._agrees(state_dict):
+        state = migrations.upgraded(state_dict)
+        learned = Learned.from_json(state)
+        is_read = self._prepared is not None and learned.schema in (None, self.prepared.schema)
+        if not (is_read and self._agrees(state)):
+            self.follow(learned)
+        if not self._agrees(state):
             raise InputError(CHANGED)

@@ -1,22 +1,23 @@
 """Rows from a user's own DataLoader or DataModule."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
+from ddde.density.features import Layout
 from ddde.errors import InputError
+from ddde.preparation.images import shared_unit_schema
+from ddde.preparation.learned import Learned, schema_for
+from ddde.preparation.prepared import PreparedTable
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import fit_number
 from ddde.structure import splits
-from ddde.training.data.batches import Blocks
-from ddde.training.data.options import FitOptions
-from ddde.training.image_data import shared_unit_schema
+from ddde.training.data.batches import Blocks, Paired
 from ddde.training.paired import PairedDataModule
 
 GATHERED_CELLS = 20_000_000
@@ -39,8 +40,11 @@ def _from_every_rank(trainer: Trainer, values: Tensor) -> Tensor:
     )
 
 
-def gathered(trainer: Trainer, values: Tensor, loader: Any) -> Tensor:
-    """A value for each evaluated row, once and on every rank, from this rank's values."""
+def gathered(trainer: Trainer, values: Tensor) -> Tensor:
+    """Return a value for each evaluated row, once and on every rank, from this rank's values."""
+    loader: Any = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+    if isinstance(loader, list | tuple) and len(loader) == 1:
+        loader = loader[0]
     if trainer.world_size == 1 or isinstance(loader, Blocks):
         return values
     sampler = getattr(loader, "sampler", None)
@@ -78,38 +82,42 @@ class LoaderDataModule(PairedDataModule):
             if count >= min(GATHERED_ROWS, GATHERED_CELLS // batches[0][0].numel()):
                 break
         self.rows = _from_every_rank(trainer, torch.cat(batches))
-        self.setup()
+        self._scaling = torch.empty(0)
 
-    def load(self) -> None:
-        self.__dict__.pop("_scaling", None)
+    def load(self, learned: Learned | None) -> PreparedTable:
         if not self.rows.isfinite().all() or len(self.rows) < splits.MIN_ROWS:
             raise InputError(
                 f"A DataLoader must give at least {splits.MIN_ROWS} rows, all of finite numbers."
             )
         values = self.rows.reshape(len(self.rows), -1).double().numpy()
-        if self.rows.ndim == 4:
-            self.options = FitOptions(images=True)
-            self.image_shape = tuple(self.rows.shape[1:])
-            schema = shared_unit_schema(values)
-        else:
-            schema = Schema.of_numbers(
-                [fit_number(str(i), c, False, False) for i, c in enumerate(values.T)]
+        are_images = self.rows.ndim == 4
+
+        def learn() -> Schema:
+            if are_images:
+                return shared_unit_schema(values)
+            return Schema.of_numbers(
+                [fit_number(str(i), each, False, False) for i, each in enumerate(values.T)]
             )
-        self.split(schema, values, values[:0], np.random.default_rng(self.seed))
+
+        schema = schema_for(learned, learn)
+        numbers: list[Any] = schema.variables
+        if len(numbers) != values.shape[1]:
+            raise InputError(
+                f"These rows have {values.shape[1]} numbers, and the module's had {len(numbers)}."
+            )
+        scaling = [(each.centre, each.scale) for each in numbers]
+        self._scaling = torch.tensor(scaling, dtype=torch.float64).T
+        more = {"source": "images", "image_shape": tuple(self.rows.shape[1:])} if are_images else {}
+        return PreparedTable.of_values(schema, values, self.seed, None, **more)
 
     def validate_on(self, rows: Tensor) -> None:
-        self.validation_values = rows[: splits.MAX_VALIDATION].double().numpy()
-        self.validation = self._held_out(self.validation_values)[0]
+        values = rows[: splits.MAX_VALIDATION].double().numpy()
+        self._prepared = replace(self.prepared, validation_values=values)
 
-    @cached_property
-    def _scaling(self) -> Tensor:
-        numbers: list[Any] = self.schema.variables
-        return torch.tensor([(each.centre, each.scale) for each in numbers], dtype=torch.float64).T
-
-    def paired(self, batch: Any, layout: Any) -> tuple[Tensor, Tensor]:
-        """A training batch: standardised rows, and twice as many uniforms."""
+    def paired(self, batch: Any, layout: Layout) -> Paired:
+        """Return a training batch: standardised rows, and twice as many uniforms."""
         rows = rows_of(batch)
         centre, scale = self._scaling.to(rows.device)
         x = ((rows.reshape(len(rows), -1) - centre) / scale).float()
-        uniform = torch.rand(2 * len(x) * self._needs_uniforms, x.shape[1] + 1, device=x.device)
-        return layout.jitter(x, torch.rand_like(x)), uniform
+        uniform = torch.rand(2 * len(x) * self.needs_uniforms, x.shape[1] + 1, device=x.device)
+        return Paired(layout.jitter(x, torch.rand_like(x)), uniform)

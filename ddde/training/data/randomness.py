@@ -9,6 +9,13 @@ def derived_seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
+def seed_device(seed: int, device: torch.device) -> None:
+    """Seed the default generators of the CPU and of this device, and leave other GPUs alone."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
 class Draws:
     """A stream of random numbers, to be used up before another is started.
 
@@ -20,7 +27,7 @@ class Draws:
         self.device = device
         self.generator = None
         if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+            seed_device(seed, device)
         else:
             self.generator = torch.Generator().manual_seed(seed)
 

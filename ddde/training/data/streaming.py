@@ -18,6 +18,7 @@ from ddde.io.tables import Chunk, Table
 from ddde.training.data.randomness import derived_seed
 
 BUFFER_CELLS = 20_000_000
+STREAMED_ROWS = 512
 EVEN = 0.7
 
 
@@ -28,7 +29,7 @@ class Stream:
     dataset: Dataset
     rows_of: Callable[[Chunk], Tensor]
     seed: int
-    size: int = 512
+    size: int = STREAMED_ROWS
     rank: int = 0
     world: int = 1
 

@@ -48,9 +48,11 @@ def test_a_released_checkpoint_opens():
     for path in FORMATS.glob("*/last.ckpt"):
         module = ddde.DDDEModule.load_from_checkpoint(path, weights_only=True)
         stored = torch.load(path, weights_only=True)
-        count = len(stored["state_dict"])
+        names = list(stored["state_dict"])
         migrations.upgrade_checkpoint(stored)
-        assert len(module.state_dict()) == count
+        conditionals = sum(name.startswith(("conditionals.", "networks.conditionals.")) for name in names)
+        assert len(module.state_dict()) == len(names) - conditionals
+        assert (module.finished.conditionals is not None) == (int(path.parent.name) >= 4)
         torch.testing.assert_close(module.state_dict(), stored["state_dict"], check_dtype=False)
 
 

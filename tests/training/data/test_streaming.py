@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import ddde
-from ddde.training import table_data
+from ddde.preparation import reading
 from ddde.training.data import streaming
 from ddde.training.table_data import TableDataModule
 from tests.samples import BRIEF, shop
@@ -20,17 +20,16 @@ def parts(monkeypatch):
         rows[1000 * number :][:1000].to_parquet(
             f"parts/{number}.parquet", index=False, row_group_size=250
         )
-    monkeypatch.setattr(table_data, "MAX_CELLS", 5000)
+    monkeypatch.setattr(reading, "MAX_CELLS", 5000)
     monkeypatch.setattr(streaming, "BUFFER_CELLS", 5000)
 
 
 @pytest.mark.parametrize("world", [1, 2, 20])
 def test_ranks_stream_every_row_that_is_not_held_out_and_share_none(parts, world):
-    data = TableDataModule("parts", stream=True)
-    data.setup()
+    data = TableDataModule("parts", stream=True).prepared
     seen = []
     for rank in range(world):
-        stream = streaming.Stream(data.stream.dataset, data.stream.rows_of, 0, 32, rank, world)
+        stream = streaming.Stream(*data.streamed, 0, 32, rank, world)
         seen.append(
             {tuple(row) for step in range(stream.steps) for row in stream.rows(step).tolist()}
         )

@@ -125,7 +125,7 @@ class JointDensityDetector(ListingDetector):
 
     def find(self) -> Iterator[Suspect]:
         model = self.inspection.model
-        if model is None or model.conditionals:
+        if not isinstance(model, FittedModel) or model.conditionals:
             return
         values = self.inspection.values
         suspects = _most_surprising(model, values)

@@ -9,8 +9,6 @@ import pandas as pd
 from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.schema import cells
-from ddde.schema.columns import CategoricalColumn
-from ddde.schema.variable_fitting import fit_category
 
 UNLABELLED = -1
 
@@ -35,12 +33,6 @@ def found_in(labels: pd.Series, missing: Sequence[str]) -> list[Any]:
             f"There are {len(table)} classes in {len(labels)} rows; is that the label?"
         )
     return [*map(cells.label_of, table.sort_values(["rarity", "key", "text"])["label"])]
-
-
-def as_released(labels: pd.Series, missing: Sequence[str]) -> list[Any]:
-    """Formats 1 and 2 read labels as a category's levels, whatever their case."""
-    parsed = CategoricalColumn("label", "category", [*missing]).parse(labels)
-    return fit_category("label", parsed.at(np.isfinite(parsed.values)), len(labels)).labels
 
 
 def positions(labels: pd.Series, classes: list[Any], missing: Sequence[str]) -> Array:

@@ -8,10 +8,19 @@ from ddde.arrays import Array
 from ddde.density import em
 from ddde.density.features import Layout
 from ddde.density.row_blocks import in_blocks
+from ddde.errors import InputError
 from ddde.model.smoothed_mixtures import RIDGE, SmoothedMixtures
 
 # Losing a few normal rows costs the fit little, while anomalies left in would be learnt as normal.
 MARGIN = 1.5
+MOST_CONTAMINATION = 0.3
+
+
+def check_share(contamination: float) -> None:
+    if not 0 <= contamination <= MOST_CONTAMINATION:
+        raise InputError(
+            f"contamination is a share up to {MOST_CONTAMINATION}, such as 0.03; got {contamination:g}."
+        )
 
 
 def likely_normal(layout: Layout, rows: Array, share: float, seed: int) -> Array:

@@ -11,6 +11,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.fitted import standardised
+from ddde.preparation.prepared import IndexedRows
 from ddde.schema import reader, support
 from ddde.schema.columns import Column, DatetimeColumn, as_modelled
 from ddde.schema.inference import ParsedTable
@@ -22,7 +23,6 @@ from ddde.structure import duplicates, series, splits
 from ddde.structure.profile import Profile
 from ddde.structure.row_index import NO_KEY, RowIndex, RowIndexer, owners_of
 from ddde.structure.row_order import RowOrder
-from ddde.training.paired import IndexedRows
 
 # What comes this often among the later rows, and never before, is a change and no anomaly.
 RECURRING_ROWS = 5

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ddde.arrays import Array
+from ddde.io.images.image_files import ImageFolder
 from ddde.io.images.patches import Seen
 
 MAX_PATCHES = 25_000
@@ -20,6 +21,7 @@ class Photos:
     patches: Array
     owners: Array
     again: Callable[[Array], Iterator[Seen]]
+    folder: ImageFolder | None = None
 
     @classmethod
     def of(

@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 
 from ddde import devices
+from ddde.api import capture_trial
 from ddde.api.checking import check
 from ddde.api.estimators import AnomalyDetector, estimator_of
 from ddde.api.fitting import fit_quietly
@@ -27,6 +28,8 @@ ROWS = 2000
 SCORED_ROWS = 50_000
 PLANTED = 20
 RANKS_TIMEOUT = 240
+# A GPU adds gradients up in no fixed order, so even two eager fits part by a little.
+CAPTURE_TOLERANCE = 0.25
 
 
 class Job(NamedTuple):
@@ -40,7 +43,7 @@ class Job(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """``speed`` is the CPU's time over this one's."""
+    """``speed`` is the CPU's time over this one's or, for a captured step, an eager step's."""
 
     job: str
     where: str
@@ -168,6 +171,20 @@ def _attempt(job: Job, where: str, reference: Outcome | None) -> Outcome:
     return Outcome(job.name, where, job.measure, value, seconds, speed, fault)
 
 
+def _captured(name: str, fit: capture_trial.Fit, where: str) -> Outcome:
+    trials = []
+
+    def difference() -> float:
+        trials.append(capture_trial.trial(fit))
+        return trials[0].difference
+
+    job = Job(
+        f"captured step of the {name}", "weights apart", difference, 0, (0, CAPTURE_TOLERANCE)
+    )
+    outcome = _attempt(job, where, None)
+    return outcome._replace(seconds=trials[0].seconds, speed=trials[0].speed) if trials else outcome
+
+
 def run(working: Sequence[torch.device]) -> Iterator[Outcome]:
     """Yield each job's outcome. The CPU must come first. Of many GPUs, all but the first only fit a table."""
     with TemporaryDirectory() as scratch:
@@ -179,6 +196,11 @@ def run(working: Sequence[torch.device]) -> Iterator[Outcome]:
                 with devices.using(device):
                     outcome = _attempt(job, str(device), on_cpu.get(job.name))
                 on_cpu.setdefault(job.name, outcome)
+                yield outcome
+        for card in working[1:2]:
+            for name, each in capture_trial.fits_of(jobs.path, "kind").items():
+                with devices.using(card):
+                    outcome = _captured(name, each, str(card))
                 yield outcome
         if torch.distributed.is_available():
             accelerator = "cuda" if len(working) > 2 else "cpu"

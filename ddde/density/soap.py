@@ -34,6 +34,8 @@ class Soap(torch.optim.Optimizer):
         defaults = {"lr": lr, "weight_decay": weight_decay, "betas": betas, "refresh": refresh}
         super().__init__([{"params": list(parameters), "count": 0}], defaults)
         self._factors: list[Tensor] = []
+        # A graph goes on writing these gradients after validation has taken them from the parameters.
+        self._seen: list[tuple[dict[str, Any], Tensor]] = []
 
     @property
     def _stepped(self) -> list[Any]:
@@ -68,7 +70,8 @@ class Soap(torch.optim.Optimizer):
         gradients = [_as_matrices(each.grad) for each in parameters]
         weights = [*map(_as_matrices, parameters)]
         states = [self.state[each] for each in parameters]
-        for state, gradient in zip(states, gradients, strict=True):
+        self._seen = [*zip(states, gradients, strict=True)]
+        for state, gradient in self._seen:
             if not state:
                 state.update(_initial_state(gradient, group["refresh"] > 0))
 
@@ -99,11 +102,11 @@ class Soap(torch.optim.Optimizer):
         if not group["refresh"]:
             return
         is_due = count % group["refresh"] == 0 or count in EARLY_REFRESHES
-        for parameter in self._stepped:
+        for state, gradient in self._seen:
             if count % 2 == 0:
-                _observe(self.state[parameter], _as_matrices(parameter.grad))
+                _observe(state, gradient)
             if is_due:
-                _refresh(self.state[parameter])
+                _refresh(state)
 
 
 def _as_matrices(x: Tensor) -> Tensor:

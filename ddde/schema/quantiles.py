@@ -58,6 +58,30 @@ def exposed(ordered: Array) -> Array:
     return np.asarray(far if (rare & ~far).sum() >= COMMON else rare)
 
 
+def standing_apart(values: Array, owners: Array) -> Array:
+    """Say which rows have a value that only its own individual's other values would hide, (n,).
+
+    This is :func:`exposed`, with each individual counted once, by its most extreme value.
+    """
+    known = np.isfinite(values)
+    if pd.Index(owners).is_unique or not known.any():
+        return np.zeros(len(values), bool)
+    rows = pd.DataFrame({"value": values, "owner": owners})[known]
+    is_rare = rows.groupby("value")["owner"].transform("nunique") < COMMON
+    each = rows.groupby("owner")["value"]
+    is_high = rows["value"] > _reach(np.sort(each.max()))
+    is_low = -rows["value"] > _reach(np.sort(-each.min()))
+    is_far = is_rare & (is_high | is_low)
+    found = np.zeros(len(values), bool)
+    found[known] = is_far if rows["owner"][is_rare & ~is_far].nunique() >= COMMON else is_rare
+    return found
+
+
+def ranked(values: Array, owners: Array) -> Array:
+    """Return the values that a statistic may rest on, ascending, and each once for each individual."""
+    return np.sort(once_each(np.where(standing_apart(values, owners), np.nan, values), owners))
+
+
 def smoothed(ordered: Array) -> Array:
     """Replace each of some ascending values that is not common by a mean of five such values around it.
 

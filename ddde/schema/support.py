@@ -12,7 +12,15 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.schema.quantiles import COMMON, exposed, once_each, repeats, smoothed
+from ddde.schema.quantiles import (
+    COMMON,
+    exposed,
+    once_each,
+    ranked,
+    repeats,
+    smoothed,
+    standing_apart,
+)
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import fit_number
 from ddde.schema.variables import Category, Constant, Number, Variable
@@ -55,17 +63,19 @@ def _category(variable: Category, values: Array, owners: Array) -> Category | No
 
 def shared_values(values: Array, owners: Array) -> Array:
     """Return, for each row, a value that is no one's own, (n,). With too few individuals all are missing."""
-    ordered = np.sort(once_each(values, owners))
+    ordered = ranked(values, owners)
     found = np.where(np.isinf(values), values, np.nan)
     if not exposed(ordered).all():
         known = np.isfinite(values)
-        found[known] = smoothed(ordered)[np.searchsorted(ordered, values[known])]
+        places = np.searchsorted(ordered, values[known]).clip(max=len(ordered) - 1)
+        found[known] = smoothed(ordered)[places]
     return found
 
 
 def _are_exposed(values: Array, owners: Array) -> Array:
-    ordered = np.sort(once_each(values, owners))
-    return np.isin(values, ordered[exposed(ordered)])
+    apart = standing_apart(values, owners)
+    ordered = np.sort(once_each(values[~apart], owners[~apart]))
+    return np.asarray(apart | np.isin(values, ordered[exposed(ordered)]))
 
 
 def fit_shared(variable: Variable, values: Array, owners: Array) -> Number | Constant | None:

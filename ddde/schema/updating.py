@@ -10,7 +10,7 @@ from ddde.arrays import Array
 from ddde.schema import personal_data, support
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import CategoricalColumn
-from ddde.schema.quantiles import COMMON, once_each, smoothed
+from ddde.schema.quantiles import COMMON, once_each, ranked, smoothed
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import MAX_LEVELS
 from ddde.schema.variables import Category, Constant, Number, Variable
@@ -44,7 +44,7 @@ def _category(old: Category, column: CategoricalColumn, parsed: Parsed, owners: 
 
 
 def _number(old: Number, values: Array, owners: Array) -> Number:
-    known = np.sort(once_each(values, owners))
+    known = ranked(values, owners)
     new = replace(old)
     if np.isnan(values).sum() >= RECURRING and None not in old.atoms:
         new.atoms = [*old.atoms, None]

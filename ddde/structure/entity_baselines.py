@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from ddde.arrays import Array
-from ddde.schema.quantiles import once_each, shared_quantiles
+from ddde.schema.quantiles import COMMON, once_each, ranked, shared_quantiles
 from ddde.structure.row_index import NO_KEY, owners_of
 
 # Of an entity with fewer rows only the digest is kept: their mean would be little but the rows.
@@ -52,7 +52,9 @@ class EntityBaselines:
         variables = np.array([*numbers, *levels], int)
         quantiles = np.full((len(variables), len(LEVELS)), np.nan)
         for row, column in zip(quantiles, values[:, numbers].T, strict=False):
-            known = once_each(column, owners_of(entities))
+            owners = owners_of(entities)
+            # A few machines that a user names as entities are no individuals.
+            known = (ranked if len(np.unique(owners)) >= COMMON else once_each)(column, owners)
             row[:] = shared_quantiles(known, LEVELS) if len(known) else 0
         empty = np.zeros(0)
         baselines = cls(empty, variables, quantiles, empty, empty, empty, empty).of(

@@ -25,6 +25,7 @@ from ddde.training.handover import Handover
 from ddde.training.schedules import Schedule
 
 DIVERGED_LOSS = 1e8
+GRAPH_DEVICE = "cuda"
 GRADIENT_HOOKS = (
     "on_before_zero_grad",
     "on_before_backward",
@@ -47,7 +48,7 @@ class BaseModule(LightningModule):
         own: The objects that the user gave, by argument. A checkpoint holds only their names.
         monitored: The metric that a scheduler such as ``ReduceLROnPlateau`` follows.
         clip: The largest norm of a gradient, unless the Trainer sets its own.
-        step_note: On a GPU, whether the last fit's step was captured, or why not.
+        was_captured, step_note: Whether the last fit's step was captured and, on a GPU, a sentence on why.
     """
 
     settings: Any
@@ -60,6 +61,7 @@ class BaseModule(LightningModule):
         self.network: AveragedNetwork[Any] = AveragedNetwork()
         self.capture = capture
         self.seed = 0
+        self.was_captured = False
         self.step_note: str | None = None
         self.handover = Handover()
         self.register_load_state_dict_pre_hook(_receive)  # type: ignore[no-untyped-call]
@@ -103,7 +105,7 @@ class BaseModule(LightningModule):
         )
         causes = {
             "capture is off": not self.capture,
-            "it has your own parts": self.own or not type(self).__module__.startswith("ddde."),
+            "it has your own parts": self.has_own_parts,
             "its batches may vary in shape": not isinstance(loader, StepBatches) or self.streams,
             "it runs under DDP": trainer.strategy.launcher or trainer.world_size > 1,
             "gradients are accumulated": trainer.accumulate_grad_batches > 1,
@@ -114,13 +116,19 @@ class BaseModule(LightningModule):
         return next((cause for cause, holds in causes.items() if holds), None)
 
     @property
+    def has_own_parts(self) -> bool:
+        """Whether any of the step is a user's code, which may do what a graph cannot replay."""
+        return bool(self.own) or not type(self).__module__.startswith("ddde.")
+
+    @property
     def streams(self) -> bool:
         """Whether batches come from a table that memory does not hold."""
         return False
 
     def on_train_start(self) -> None:
         self._captured = None
-        if self.device.type != "cuda":
+        self.was_captured = False
+        if self.device.type != GRAPH_DEVICE:
             return
         if cause := self._eager_because():
             self.step_note = f"The step ran eagerly, because {cause}."
@@ -131,6 +139,7 @@ class BaseModule(LightningModule):
         if self._captured and self._captured.fault:
             self.step_note = f"The step ran eagerly, because capture failed: {self._captured.fault}"
         elif self._captured:
+            self.was_captured = True
             self.step_note = "The step was replayed as a CUDA graph."
         self._captured = None
 

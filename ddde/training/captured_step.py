@@ -125,6 +125,8 @@ class CapturedStep:
             )
         else:
             self._graph = graph
+            # Lightning drops the gradients before it validates, and the graph still needs their memory.
+            self._gradients = [each.grad for each in self._group["params"]]
 
     def _replayed(self, graph: torch.cuda.CUDAGraph, batch: Any) -> Loss:
         torch._foreach_copy_(self._batch, _tensors(batch))

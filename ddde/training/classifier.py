@@ -62,8 +62,7 @@ class WeightedClassifierModule(BaseModule):
         scheduler: MakeScheduler | None = None,
         capture: bool = True,
     ) -> None:
-        # The user's own network may do what a graph cannot replay.
-        super().__init__(capture and classifier is None, optimizer=optimizer, scheduler=scheduler)
+        super().__init__(capture, optimizer=optimizer, scheduler=scheduler)
         if optimizer is not None and learning_rate != LEARNING_RATE:
             raise InputError(
                 "learning_rate has no effect beside your own optimizer; give only one of them."
@@ -81,6 +80,10 @@ class WeightedClassifierModule(BaseModule):
         self._evaluated: list[Tensor] = []
         if classifier is not None:
             self.adopt(classifier)
+
+    @property
+    def has_own_parts(self) -> bool:
+        return super().has_own_parts or self.sizes is None
 
     def adopt(self, classifier: nn.Module) -> None:
         self.network.adopt(classifier, keeps_best=False)

@@ -317,6 +317,15 @@ def test_a_guessed_encoding_is_right_and_named(encoding, words):
     assert f"Read as {encoding}" in table.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1251", "Москва"), ("gbk", "北京"), ("cp1252", "El Nuevo Día"), ("cp1252", "21°C")],
+)
+def test_many_plain_columns_do_not_hide_an_encoding(encoding, word):
+    rows = pd.DataFrame(np.arange(3600).reshape(300, 12) * 1.37).add_prefix("x").assign(name=word)
+    assert {*frame_of(read(rows.to_csv(index=False).encode(encoding)))["name"]} == {word}
+
+
 def test_a_cell_that_names_a_charset_is_only_a_cell():
     table = read("town,type\nMálaga,text/html; charset=ISO-8859-1\nLeón,x\n")
     assert frame_of(table)["town"].tolist() == ["Málaga", "León"]

@@ -185,3 +185,18 @@ def test_exposed_values_have_no_effect_on_the_smoothed_ones(numbers, count, own)
     usual = np.sort(np.array([*numbers, *[0, 1, 2, 3] * 5], float))
     found = smoothed(np.append(usual, own + np.arange(count)))
     np.testing.assert_array_equal(found, np.append(usual, [3] * count))
+
+
+@pytest.mark.parametrize("others", ["two prices", "spread"])
+def test_an_individual_does_not_hide_among_their_own_rows(others, few_steps):
+    rng = np.random.default_rng(0)
+    table = planted(rng, [], 600, True, False)
+    table["fee"] = (
+        rng.choice([0.0, 10.0], 600) if others == "two prices" else table["spend"][::-1].values
+    )
+    table.loc[table["customer_id"] == "C1009", "fee"] = 7101.5 + np.arange(6)
+    for seed in range(3):
+        ddde.AnomalyDetector(seed, entity="customer_id").fit(table).save("model")
+        numbers = numbers_in("model")[0]
+        assert not ((numbers > 7101) & (numbers < 7107)).any()
+        assert not ddde.load("model").sample(2000)["fee"].between(7000, 7200).any()

@@ -222,10 +222,11 @@ class Formula(Constraint):
             return []
         target, *terms = map(sql.name, self.fields)
         right = self._right_side(terms, "*")
-        if not self.product and all(map(sql.is_rounded, self.fields)):
+        if not self.product and all(map(sql.grid, self.fields)):
             return [f"{target} = {right}"]
-        if self._grid:
-            return [f"{target} = round({right}, {round(-np.log10(self._grid))})"]
+        places = round(-np.log10(self._grid)) if self._grid else 0
+        if np.allclose([self._grid, sql.grid(self.target)], 10.0**-places, atol=0):
+            return [f"{target} = round({right}, {places})"]
         return [f"abs({target} - ({right})) <= {self.tolerance:g} + 0.000001 * abs({target})"]
 
     def _right_side(self, terms: list[str], times: str) -> str:

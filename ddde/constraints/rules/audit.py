@@ -18,7 +18,7 @@ from ddde.io.arrow import name_key
 from ddde.io.tables import Chunk
 from ddde.schema import reader
 from ddde.schema.cells import column_named
-from ddde.schema.columns import UNMODELLED, CategoricalColumn, Column, NumericColumn
+from ddde.schema.columns import UNMODELLED, CategoricalColumn, Column, DatetimeColumn, NumericColumn
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 
@@ -60,12 +60,9 @@ class Breaches:
         ]
 
 
-def _holds_long_ids(column: Column, written: pd.Series) -> bool:
-    """Say whether a column of whole numbers has some that floats would round into each other."""
-    if not isinstance(column, NumericColumn):
-        return False
-    values = column.parse(written).values
-    long = written[np.isfinite(values) & (np.abs(values) >= EXACT)]
+def _holds_long_ids(written: pd.Series) -> bool:
+    """Say whether a column has whole numbers that floats would round into each other."""
+    long = written[pd.to_numeric(written.astype("str"), errors="coerce").abs() >= EXACT]
     return bool(len(long) and long.astype("str").str.fullmatch(r"\s*\d+\s*").all())
 
 
@@ -103,7 +100,11 @@ class Audit:
             inferred = ParsedTable.infer(Chunk(sample.cells.select(others), sample.rows), plain)
             columns |= {column.name: column for column in inferred.columns}
         for name, column in columns.items():
-            if column.kind in UNMODELLED or _holds_long_ids(column, found[name]):
+            # Rising ids pass for nanoseconds, which they are only if a rule sets them against a time.
+            may_be_ids = isinstance(column, NumericColumn) or (
+                isinstance(column, DatetimeColumn) and not self._quoted(name)
+            )
+            if column.kind in UNMODELLED or (may_be_ids and _holds_long_ids(found[name])):
                 column = CategoricalColumn(name, "category", column.missing_markers)
             # A marker such as NA that a rule quotes for this column is a value.
             if isinstance(column, CategoricalColumn):

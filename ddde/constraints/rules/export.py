@@ -40,10 +40,12 @@ class Notation:
     def name(self, name: str) -> str:
         return quoted_name(name)
 
-    def is_rounded(self, name: str) -> bool:
-        """Say whether a number is recorded to a fixed decimal, so that sums of it are exact."""
+    def grid(self, name: str) -> float:
+        """Return the step to which a number is recorded, or 0 if it has none."""
         variable = self.records.variable(name)
-        return isinstance(variable, Number) and bool(variable.whole or variable.grid)
+        if not isinstance(variable, Number):
+            return 0.0
+        return variable.grid or float(variable.whole)
 
     def value(self, name: str, value: float) -> str:
         variable = self.records.variable(name)

@@ -145,7 +145,7 @@ class Rules:
     @cached_property
     def _withdrawn(self) -> set[frozenset[str]]:
         found = set()
-        for line in re.findall(r"(?m)^[ \t]*#[ \t]*([^#\s].*)", self.text):
+        for line in re.findall(r"(?m)^[ \t]*#[ \t]*(- .*|[^#\s].*:.*)", self.text):
             for section in SECTIONS:
                 # A comment is more often prose than a rule of this section.
                 with suppress(InputError):
@@ -170,6 +170,13 @@ class Rules:
             raise self._refuse(node, f"{what} must be one value{hint}")
         if self.text[node.start_mark.index] == "!":
             raise self._refuse(node, "YAML would drop this !; write NOT, or put quotes round it")
+        if not node.style and re.search(
+            r"\n\s*- ", self.text[node.start_mark.index : node.end_mark.index]
+        ):
+            raise self._refuse(
+                node,
+                "rules cannot be chained, and YAML would join the next line to this one; indent both alike",
+            )
         return str(node.value)
 
     def _items(self, node: yaml.Node) -> list[yaml.Node]:

@@ -14,6 +14,7 @@ from ddde.schema import cells
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn
 from ddde.schema.notation import units
+from ddde.schema.time_features import DAY
 from ddde.schema.variables import Category
 
 View = Literal["number", "time", "instant", "key", "text", "missing"]
@@ -50,6 +51,9 @@ class Operand:
         if isinstance(variable := records.variable(name), Category):
             values = np.where(values < 0, UNKNOWN, values)
             return cls(column, Parsed(values, None, variable.levels, variable.labels))
+        if getattr(column, "day", None):
+            # A model holds a time of day joined to its date, and a rule speaks of the cell.
+            values = np.where(np.isfinite(values), np.nan_to_num(values) % DAY, values)
         source = records.schema.source_formats.get(name)
         return cls(column, Parsed(values), None, source.held if source else "")
 

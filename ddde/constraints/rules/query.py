@@ -239,8 +239,14 @@ class Query:
         return f"({' or '.join(self._comparison('=', node, each) for each in options)})"
 
     def _comparison(self, sign: str, left: Any, right: Any) -> str:
-        kind = self._common([left, right])
         names = names_in(left) + names_in(right)
+        fills_blanks = left.find(exp.Coalesce, exp.Is) or right.find(exp.Coalesce, exp.Is)
+        for name in () if fills_blanks else names:
+            missing = self.operands[name].missing
+            # A column that is blank throughout shows no type, and needs none.
+            if len(missing) and missing.all():
+                return f"nullif({self._view(name, 'missing')}, true)"
+        kind = self._common([left, right])
         if sign in ("=", "<>") and self._are_texts([left, right]):
             return f"({f' {sign} '.join(self._texts([left, right]))})"
         if kind == "text" and len(names) > 1 and all(self.operands[n].is_words for n in names):

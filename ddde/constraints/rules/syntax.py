@@ -36,9 +36,10 @@ def _check(node: Any) -> None:
         )
     if isinstance(node, exp.Null) and not isinstance(node.parent, exp.Is):
         raise InputError("a comparison with null is never false; write IS NULL or IS NOT NULL")
-    if isinstance(node, (*COMPARISONS, exp.Between, exp.In)) and isinstance(
-        node.parent, COMPARISONS
-    ):
+    is_test = isinstance(node, TESTS)
+    is_compared = isinstance(node.parent, (*COMPARISONS, exp.Between, exp.In))
+    is_null_test = isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
+    if (is_test and is_compared) or (is_null_test and isinstance(node.this.unnest(), TESTS)):
         raise InputError("comparisons cannot be chained; join them with AND, or use BETWEEN")
     if isinstance(node, PATTERNS) and not (
         isinstance(node.this, exp.Column) and node.expression.is_string

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ddde.arrays import Array
 from ddde.io.arrow import name_key
+from ddde.schema.kind_inference import named_as_id
 from ddde.tasks.errors.cell_table import CellTable
 
 # A row of more cells than this is known by one token for them all.
@@ -31,7 +32,8 @@ class Fingerprints:
     """The tokens of one table's cells."""
 
     def __init__(self, table: CellTable) -> None:
-        self.table = table
+        self._checked = len(table.columns)
+        self.table = table.including(table.table.column_names)
         self._tokens: dict[int, Array] = {}
 
     def tokens(self, column: int) -> Array:
@@ -47,37 +49,43 @@ class Fingerprints:
         return self._tokens[column]
 
     def _numbers_the_rows(self, column: int) -> bool:
-        """A column that runs 0, 1, 2 or 1, 2, 3 may be made afresh with every export."""
-        cells = self.table.cells[self.table.columns[column].name]
-        first = cells[:100].astype("str").str.strip().tolist()
-        return any(first == [*map(str, range(start, start + len(first)))] for start in (0, 1))
+        """A column that runs 0, 1, 2 or 1, 2, 3 may be made afresh with every export, unless it is named as an id."""
+        name = self.table.columns[column].name
+        first = self.table.cells[name][:100].astype("str").str.strip().tolist()
+        counts_up = any(first == [*map(str, range(start, start + len(first)))] for start in (0, 1))
+        return counts_up and not named_as_id(name)
+
+    def _is_unique(self, column: int) -> bool:
+        counts = self.table.vocabulary(column).counts
+        return bool(counts.max() == 1 and not counts[0])
 
     @cached_property
     def _lasting(self) -> list[int]:
-        """The columns whose cells stay with their row, the most distinctive first."""
+        """The columns whose cells stay with their row, the most distinctive first. An ignored one must be unique."""
         columns = [c for c in range(len(self.table.columns)) if not self._numbers_the_rows(c)]
+        columns = [c for c in columns if c < self._checked or self._is_unique(c)]
         return sorted(columns, key=lambda column: -len(self.table.vocabulary(column).keys))
 
     @cached_property
-    def _key(self) -> list[int]:
-        """The columns of a unique key, if there is one.
+    def _ids(self) -> list[int]:
+        texts = (c for c in self._lasting if self.table.columns[c].kind in ("id", "text"))
+        return [*filter(self._is_unique, texts)]
 
-        An id may be unique only within one load, as a worker's is in a week's timesheet. So the key
-        takes in what tells loads apart: the dates, and the columns that are the same in every row.
+    @cached_property
+    def _key(self) -> list[int]:
+        """The unique ids, with what tells loads apart: the dates, and columns that never vary.
+
+        An id may be unique only within one load, as a worker's is in a week's timesheet.
         """
         table = self.table
         counts = {column: table.vocabulary(column).counts for column in self._lasting}
-        ids = [
-            c for c in counts if table.columns[c].kind in ("id", "text") and counts[c].max() == 1
-        ]
-        ids = [column for column in ids if not counts[column][0]]
         dates = [c for c in counts if table.columns[c].kind == "timestamp"]
         constants = [c for c in counts if counts[c][1:].max(initial=0) == len(table)]
-        return [*dict.fromkeys([ids[0], *dates, *constants])] if ids else []
+        return [*dict.fromkeys([*self._ids, *dates, *constants])]
 
     def _identifying(self, column: int) -> list[int]:
         """List the columns by which the row of a cell in this column is known."""
-        known_by = self._key if self._key and column != self._key[0] else self._lasting
+        known_by = self._key if {*self._ids} - {column} else self._lasting
         others = [each for each in known_by if each != column]
         return others if len(others) <= MOST_TOKENS else [WHOLE_ROW]
 

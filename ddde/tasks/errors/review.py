@@ -132,7 +132,11 @@ class Review:
         mark = own.decimal or "."
         other = "," if mark == "." else "."
         bare = number_parsing.bare(typed, own.missing_markers, own.unit, own.negative)
-        if number_parsing.unclear(bare, other)[0] and f"1{other}23" not in usual:
+        may_group = number_parsing.unclear(bare, other)[0] and f"1{other}23" not in usual
+        if number_parsing.unclear(bare, mark)[0]:
+            values = self.table.parsed[own.name].values
+            may_group |= np.allclose(values, values.round(2), rtol=0, atol=1e-6, equal_nan=True)
+        if may_group:
             raise InputError(
                 f"{about} could have a decimal mark or group thousands; write it like {usual}."
             )

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ddde
-from tests.samples import BRIEF, loans, quick_detector
+from tests.samples import BRIEF, loans, quick_detector, shop
 
 RULES = """\
 columns:
@@ -235,3 +235,15 @@ def test_a_rule_that_is_commented_out_is_not_cited(cli):
         Path("rules.yaml").write_text(rules)
         reasons = ddde.check(rows, "model", rules="rules.yaml")["reason"]
         assert reasons.str.contains("total = amount + fee", regex=False).any() == is_cited
+
+
+def test_a_rule_on_a_time_of_day_is_not_set_against_its_date(cli):
+    rng = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01 10:00") + pd.to_timedelta(rng.integers(90, size=300), "D")
+    times += pd.to_timedelta(rng.integers(600, size=300), "min")
+    rows = shop(300).assign(Date=times.strftime("%Y-%m-%d"), Time=times.strftime("%H:%M"))
+    rows.to_csv("rows.csv", index=False)
+    Path("rules.yaml").write_text("rules:\n  - Time between '10:00' and '21:00'\n")
+    cli("fit", "rows.csv", "--rules", "rules.yaml", "-o", "run", *BRIEF)
+    cli("check", "rows.csv", "--model", "run", "-o", "cells.csv")
+    assert "between" not in Path("cells.csv").read_text()

@@ -146,6 +146,8 @@ DAYS = {
         ({"id": [f"123456789012345678{i}" for i in (8, 9)]}, "id = 1234567890123456789", [0]),
         ({"took": ["25:00:00", "30:00:00", "26:10:00"]}, "took <= interval '26 hours'", [1, 2]),
         (FLIGHTS, "left_at <= landed_at and left_at >= '2025-01-01'", [1]),
+        ({"gone": ["", ""], "n": [1, -1]}, "gone <= '2024-01-01' and n > 0", [1]),
+        ({"gone": ["", ""], "day": ["2024-01-01"] * 2}, "day - gone < 3", []),
         ({"born": ["1990-05-01", "2190-05-01"]}, "born <= current_date", [1]),
     ],
 )
@@ -158,6 +160,7 @@ def test_cells_are_read_as_people_write_them(rows, sql, expected):
     [
         (["A1", "a1", "A1", "", ""], {"unique": True}, [2]),
         ([1234567890123456000 + i for i in (1, 2, 3, 2)], {"unique": True}, [3]),
+        ([1_700_000_000_000_000_000 + i for i in range(300)], {"unique": True}, []),
         (["A1", "", "n/a"], {"required": True}, [1, 2]),
         (["EU", "NA", "XX", ""], {"enum": ["EU", "NA"], "required": True}, [2, 3]),
         (["02134", "2134", "94110-1"], {"pattern": "[0-9]{5}"}, [1, 2]),

@@ -81,3 +81,12 @@ def test_a_sum_of_unrounded_numbers_is_written_with_its_tolerance(cli, order):
     assert breaking(rows, "rules.yaml") == []
     rows.loc[7, "height"] += 1
     assert breaking(rows, "rules.yaml")
+
+
+def test_a_product_that_is_not_rounded_to_its_tolerance_keeps_its_own_rule(cli):
+    rng = np.random.default_rng(0)
+    tax = (rng.uniform(10, 100, 500).round(2) * rng.integers(1, 11, 500) / 20).round(4)
+    pd.DataFrame({"tax": tax, "total": (21 * tax).round(4)}).to_csv("rows.csv", index=False)
+    cli("rules", "rows.csv", "-o", "rules.yaml")
+    assert "21" in Path("rules.yaml").read_text() or "0.0476" in Path("rules.yaml").read_text()
+    cli("check", "rows.csv", "--rules", "rules.yaml", "--fail-on", "rule", "-o", "cells.csv")

@@ -28,6 +28,8 @@ from tests.samples import loans
         ("columns:\n\tfee: {}\n", 2, "not YAML"),
         ("rules:\n  - 0 <= fee <= 9\n", 2, "cannot be chained"),
         ("rules:\n  - fee > 0\n    - amount > 0\n", 2, "cannot be chained"),
+        ("rules:\n  - fee = amount\n    - fee is not null\n", 2, "indent both alike"),
+        ("rules:\n  - fee > 0 is not null\n", 2, "cannot be chained"),
         ("rules:\n  - fee = 1 or 2\n", 2, "2 is no condition"),
         ("rules:\n  - fee > 0 -- positive\n    and fee < 5\n", 2, "start a comment with #"),
         ("rules:\n  - ! fee > 0\n", 2, "write NOT"),

@@ -31,7 +31,7 @@ def test_released_models_keep_their_log_densities_and_their_calibration(
     out = tmp_path / "out.csv"
     cli("predict", folder, "photos" if folder.name == "images" else "rows.csv", "-o", out)
     expected = pd.read_csv(folder / "expected.csv")
-    has_commas = folder.parent.name in "346"
+    has_commas = folder.parent.name in "3467"
     found = pd.read_csv(out, decimal="," if has_commas else ".")[list(expected)]
     # Scores and reasons may improve, as long as the p-values still mean what they did.
     free = ["score", "p_value", "column", "expected"] if "column" in expected else []
@@ -50,7 +50,9 @@ def test_a_released_checkpoint_opens():
         stored = torch.load(path, weights_only=True)
         names = list(stored["state_dict"])
         migrations.upgrade_checkpoint(stored)
-        conditionals = sum(name.startswith(("conditionals.", "networks.conditionals.")) for name in names)
+        conditionals = sum(
+            name.startswith(("conditionals.", "networks.conditionals.")) for name in names
+        )
         assert len(module.state_dict()) == len(names) - conditionals
         assert (module.finished.conditionals is not None) == (int(path.parent.name) >= 4)
         torch.testing.assert_close(module.state_dict(), stored["state_dict"], check_dtype=False)

@@ -80,6 +80,27 @@ def test_a_correction_follows_its_row_but_not_into_the_next_week(cli, count, wid
     assert mended(cli, timesheet(10, count, width), decisions).at[4, "hours"] == ""
 
 
+@pytest.mark.parametrize("case", ["counts up", "ignored", "after another unique column"])
+def test_a_correction_stays_with_its_own_id(cli, case):
+    Path("rules.yaml").write_text("columns: {hours: {required: true}}")
+    first = timesheet(9, 24).assign(
+        staff_id=range(1, 25) if case == "counts up" else lambda t: t["staff_id"]
+    )
+    second = first.assign(hours=np.roll(first["hours"], 3))
+    if case == "after another unique column":
+        first.insert(0, "desk_id", [f"D{i:03}" for i in range(24)])
+        second = first.assign(staff_id=[f"E{500 + i}" for i in range(24)])
+    ignored = ("--ignore", "staff_id") if case == "ignored" else ()
+    first.to_csv("first.csv", index=False)
+    second.to_csv("second.csv", index=False)
+    cli("check", "first.csv", "--rules", "rules.yaml", "-o", "cells.csv", *ignored)
+    found = pd.read_csv("cells.csv", dtype="str").query("column == 'hours' and row == '5'")
+    found.assign(verdict="wrong", suggestion="12").to_csv("decisions.csv", index=False)
+    for name, count in (("first.csv", 1), ("second.csv", 0)):
+        cli("check", name, "--decisions", "decisions.csv", "--repaired", "copy.csv", *ignored)
+        assert (pd.read_csv("copy.csv")["hours"] == 12).sum() == count
+
+
 def test_a_line_by_number_applies_only_to_the_table_that_was_reviewed(cli):
     rows = timesheet(9, 24)
     added = pd.DataFrame({"row": [7], "column": "hours", "suggestion": "20", "verdict": "wrong"})
@@ -101,6 +122,7 @@ def test_a_copied_line_does_not_mend_the_row_that_it_came_from(cli):
     ("cells", "typed", "written", "refusal"),
     [
         (["41000", "38500"], "52,000", None, "write it like 1234.5"),
+        (["41000", "38500"], "52.000", None, "write it like 1234.5"),
         (["41,000.50", "38,500.25"], "52,000", "52,000.00", None),
         (["41,5", "38,25"], "52.000", None, "write it like 1234,5"),
         (["41,5", "38,25"], "52.5", "52,5", None),

@@ -319,7 +319,12 @@ def test_a_guessed_encoding_is_right_and_named(encoding, words):
 
 @pytest.mark.parametrize(
     ("encoding", "word"),
-    [("cp1251", "Москва"), ("gbk", "北京"), ("cp1252", "El Nuevo Día"), ("cp1252", "21°C")],
+    [
+        ("cp1251", "Москва"),
+        ("gbk", "北京 上海 广州"),
+        ("cp1252", "El Nuevo Día"),
+        ("cp1252", "21°C"),
+    ],
 )
 def test_many_plain_columns_do_not_hide_an_encoding(encoding, word):
     rows = pd.DataFrame(np.arange(3600).reshape(300, 12) * 1.37).add_prefix("x").assign(name=word)

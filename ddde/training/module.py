@@ -30,9 +30,17 @@ class DDDEModule(EvaluatedDensityModule):
     """Holds the critic and ``log_ema``, the logarithm of the moving average of E_q[f].
 
     ``self.network.trained`` is the density under training, which is built from the rows when a fit
-    starts. It is a :class:`JointDensity`, with one critic over all columns, or a chain, with one for
-    each column. The ``paper`` method keeps its last weights. The others keep the averaged weights with
-    the best held-out likelihood, and stop when that no longer rises.
+    starts. Either kind has ``log_prob(x)``, which is differentiable in standardised rows x.
+
+    - ``paper`` and ``mixture`` build a :class:`JointDensity`, with one critic ``log_f`` over all columns.
+    - ``chain``, and ``auto`` unless the rows are very few or very wide, build a chain. It has a small
+      critic for each column and no single ``log_f``, so a term on its slope takes ``log_prob``.
+
+    The ``paper`` method keeps its last weights. For the others, the ``Averaging`` callback follows the
+    weights in a frozen copy, and ``KeepBest`` keeps the average with the best held-out likelihood and
+    stops when that no longer rises. Without a validation loader, the last average is kept.
+
+    A plain loader of (n, d) tensors is standardised and paired with uniforms before it reaches the step.
 
     Args:
         method: The reference under the critic; see docs/method.md.
@@ -112,7 +120,10 @@ class DDDEModule(EvaluatedDensityModule):
         return self.run_step(self.loss, batch)
 
     def loss(self, batch: Paired) -> Loss:
-        """Return the scalar to minimise, and the values to log under ``train/``."""
+        """Return the pair of the scalar to minimise, and the values to log under ``train/``.
+
+        To add a term, override this and start from ``value, logged = super().loss(batch)``.
+        """
         rows, uniform = batch
         density = self.network.trained
         if "objective" in self.own:

@@ -21,6 +21,7 @@ from ddde.errors import InputError
 from ddde.io.files import locked
 from ddde.model import calibration, folder
 from ddde.model.fitted import FittedModel
+from ddde.model.log_density import FittedDistribution, LogDensity
 from ddde.preparation.table import Purpose
 from ddde.schema.cells import ParseOptions
 from ddde.schema.columns import NumericColumn
@@ -85,6 +86,19 @@ class DensityEstimator(TableEstimator[FittedModel]):
                 "log_prob needs a model of numbers alone; use score_samples for a table."
             )
         return self.model_.log_prob_up_to_constant(x.flatten(1) if x.ndim > 2 else x)
+
+    def to_module(self) -> LogDensity:
+        """Return an ``nn.Module`` from rows (..., columns) in the data's units to log p (...).
+
+        The model must be of numbers alone. The module has its own weights, so it can be moved and exported.
+        """
+        check_is_fitted(self)
+        return LogDensity(self.model_)
+
+    def distribution(self) -> FittedDistribution:
+        """Return a ``torch.distributions.Distribution`` over rows, for a model of numbers alone."""
+        check_is_fitted(self)
+        return FittedDistribution(self.model_)
 
     def unnormalised_log_score(self, X: Any) -> Array:
         """The log-density up to a constant, for a ``paper`` model that could not be normalised."""

@@ -51,11 +51,7 @@ def fit(
         The model on the first rank, and None on the others.
     """
     train_density(module, data, trainer, checkpoint)
-    if not trainer.is_global_zero:
-        return None
-    # A resumed run's conditionals go on from a checkpoint of their own.
-    module.finished.conditionals = None
-    return assemble(module, data)
+    return assemble(module, data) if trainer.is_global_zero else None
 
 
 def fit_quietly(

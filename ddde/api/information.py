@@ -170,9 +170,9 @@ def _stderr(on_p: Array, on_q: Array) -> float:
 def _parts(rows: Array, fold: int, seed: int) -> list[Array]:
     """Return one fold's training, validation and scored rows."""
     rng = np.random.default_rng(seed)
-    scored = Splitter(len(rows), rng).folds(FOLDS) == fold
+    scored = Splitter.of(rows, rng).folds(FOLDS) == fold
     rest = rows[~scored]
-    train, validation = Splitter(len(rest), rng).holdout(len(rest) // 5)
+    train, validation = Splitter.of(rest, rng).holdout(len(rest) // 5)
     return [rest[train], rest[validation], rows[scored]]
 
 

@@ -42,7 +42,11 @@ def checked_array(X: Any, **rules: Any) -> Array:
 
 def flat_rows(X: Any) -> Array:
     """Rows (n, d) from an array or a tensor of any shape, such as images."""
-    return checked_array(np.reshape(plain_array(X), (len(X), -1)), ensure_all_finite=False)
+    try:
+        rows = np.reshape(plain_array(X), (len(X), -1))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X must be rows of equal length, and at least one: {error}") from error
+    return checked_array(rows, ensure_all_finite=False)
 
 
 def array_cells(rows: Array, names: list[str] | None = None) -> pa.Table:

@@ -17,10 +17,11 @@ BENCHMARKS = (
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
     "wild", "oddbench", "series", "skab", "synthetic", "defects", "information", "scale", "speed",
 )  # fmt: skip
-LIGHTNING_COMMANDS = ("fit", "validate", "test", "predict")
-WITHOUT_DEVICE = ("rules", "example", "dashboard")
+LIGHTNING_COMMANDS = ("fit", "sweep", "validate", "test", "predict")
+WITHOUT_DEVICE = ("rules", "export", "example", "dashboard")
 USAGES = {
     "fit": "%(prog)s [DATA] [-c CONFIG] [-o DIR] [options]",
+    "sweep": "%(prog)s [DATA] [-c CONFIG] --seeds N [--vary KEY=A,B] -o DIR",
     "score": "%(prog)s DIR DATA [-o OUT] [options]",
     "sample": "%(prog)s DIR [DATA] [-n N] [-o OUT] [options]",
     "check": "%(prog)s DATA [--model DIR] [-o CELLS] [options]",
@@ -124,6 +125,43 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--print-config", action="store_true", help=argparse.SUPPRESS)
     parser.description = None
     parser.epilog = "DATA is a table or images. Keys of --print_config work: --trainer.devices 2."
+
+
+def _varied(text: str) -> tuple[str, list[str]]:
+    key, _, listed = text.partition("=")
+    # A comma inside brackets belongs to a list, as in model.hidden=[64,64],[128].
+    values = re.findall(r"\[.*?\]|[^,\s][^,]*", listed)
+    if not values or "." not in key:
+        raise argparse.ArgumentTypeError("write KEY=A,B, such as model.objective=dv,nwj")
+    return key.lstrip("-"), [*dict.fromkeys(values)]
+
+
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    _fit(parser)
+    add = parser.add_argument
+    add(
+        "--seeds",
+        type=int,
+        required=True,
+        metavar="N",
+        help="fit each setting with seeds 0 to N - 1",
+    )
+    add(
+        "--vary",
+        action="extend",
+        nargs="+",
+        type=_varied,
+        metavar="KEY=A,B",
+        help="a config key's values",
+    )
+    add("--jobs", type=int, metavar="N", help="fits at once (default: one for each GPU or core)")
+    parser.epilog = "The other options are those of ddde fit. Run it again to carry on."
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="the folder of a model of numbers")
+    add("-o", "--out", type=Path, required=True, metavar="FILE", help="a .pt2 or an .onnx file")
 
 
 def _evaluate(parser: argparse.ArgumentParser, predicts: bool = False) -> None:
@@ -317,12 +355,14 @@ def _dashboard(parser: argparse.ArgumentParser) -> None:
 
 COMMANDS: dict[str, tuple[str, Any, str]] = {
     "fit": ("fit:fit", _fit, "fit a density, a detector or a classifier"),
+    "sweep": ("sweep:sweep", _sweep, "fit a grid of settings over seeds"),
     "score": ("score:score", _score, "add densities, p-values and reasons to a file"),
     "update": ("update:update", _update, "take later rows into a model"),
     "check": ("cells:check", _check, "list a table's wrong cells, and repair them"),
     "rules": ("rules:rules", _rules, "write the rules that a table or a model keeps"),
     "fill": ("cells:fill", _fill, "fill a table's blanks, or predict a column"),
     "sample": ("sample:sample", _sample, "draw rows from a model"),
+    "export": ("export:export", _export, "write a density as a .pt2 or .onnx program"),
     "plot": ("plot:plot", _plot, "draw a model's density"),
     "compare": ("plot:compare", _compare, "set DDDE beside classical estimators on a file"),
     "validate": ("evaluate:evaluate", _evaluate, "measure a run on its validation rows"),

@@ -146,6 +146,7 @@ def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFo
         folder.clear(
             keep_density=reused is not None and Path(reused).resolve() == folder.root.resolve()
         )
+    folder.metrics.unlink(missing_ok=True)
     with replacing(folder.config) as scratch:
         scratch.write_text(_as_yaml(experiment), "utf-8")
     if job := slurm.job_id():
@@ -224,6 +225,7 @@ def _run(options: Namespace, held: ExitStack) -> None:
             fit_classifier.finish(experiment, folder)
         else:
             fit_results.finish_density(experiment, model, folder, watchers)
+        fit_results.write_metrics(experiment, folder)
         fit_results.finish_tracking(experiment, folder)
 
 

@@ -1,5 +1,6 @@
 """What ``ddde fit`` prints and saves around the training itself."""
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from ddde.cli import fit_photos
 from ddde.cli.lightning_cli import Experiment
 from ddde.cli.run_folder import RunFolder
 from ddde.density.joint import JointDensity
+from ddde.io.files import replacing
 from ddde.model import folder as model_folder
 from ddde.model.calibration import DEFAULT_RATE
 from ddde.model.fitted import FittedModel
@@ -62,7 +64,14 @@ def _test_metrics(model: FittedModel, data: Any) -> dict[str, float]:
             f"from an effective {estimate.effective_size:,.0f} of {estimate.points:,} points"
         )
     print(f"Test NLL: {mean:.3f} ± {stderr:.3f} nats on {len(inside):,} rows")
-    return {"test/nll": mean, "test/nll_stderr": stderr}
+    metrics = {"test/nll": mean, "test/nll_stderr": stderr}
+    if truth := getattr(data, "truth", None):
+        true_nll = -truth.score_samples(data.prepared.test_values).mean()
+        print(
+            f"True NLL: {true_nll:.3f}, so the KL divergence from the truth is {mean - true_nll:.3f}"
+        )
+        metrics |= {"test/true_nll": true_nll, "test/kl": mean - true_nll}
+    return metrics
 
 
 def finish_density(
@@ -78,6 +87,7 @@ def finish_density(
     for watcher in watchers:
         watcher.report(experiment.trainer, model, data, FINAL)
         if (value := getattr(watcher, "value", None)) is not None:
+            experiment.metrics["test/auroc"] = value
             print(
                 "There is no AUROC: the test rows have only one kind of label."
                 if math.isnan(value)
@@ -87,6 +97,14 @@ def finish_density(
         fit_photos.show(experiment, model, watchers[0])
     if model.calibration and (shortfall := model.calibration.shortfall(DEFAULT_RATE)):
         print(f"Scoring will give p-values but no flags by default: {shortfall}.")
+
+
+def write_metrics(experiment: Experiment, folder: RunFolder) -> None:
+    """Save the final metrics. JSON has no NaN, so one that is undefined is null."""
+    metrics = {name: float(value) for name, value in experiment.metrics.items()}
+    plain = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+    with replacing(folder.metrics) as scratch:
+        scratch.write_text(json.dumps(plain, indent=2) + "\n")
 
 
 def finish_tracking(experiment: Experiment, folder: RunFolder) -> None:

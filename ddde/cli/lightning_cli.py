@@ -72,6 +72,7 @@ class Experiment(LightningCLI):
     ) -> None:
         """``root`` is where a fit's files go."""
         self.root = root
+        self.metrics: dict[str, float] = {}
         set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
         files = [f"--config={path}" for path in configs]
         try:
@@ -159,6 +160,8 @@ class Experiment(LightningCLI):
         )
 
     def log(self, metrics: dict[str, float]) -> None:
+        """Send final metrics to the loggers, and keep them for ``metrics.json``."""
+        self.metrics |= metrics
         for logger in self.trainer.loggers:
             logger.log_metrics(metrics, self.trainer.global_step)
             logger.save()

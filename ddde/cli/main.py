@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -17,7 +17,8 @@ from ddde.io.locations import without_secrets
 
 
 def _on_device(options: Namespace) -> AbstractContextManager[Any]:
-    if "device" not in options:
+    # A sweep gives each of its fits a device, and uses none itself.
+    if "device" not in options or options.run.startswith("sweep"):
         return nullcontext()
     from ddde import devices
 
@@ -36,10 +37,19 @@ def main(args: Sequence[str] | None = None) -> int:
         # A column's name must not stop a command under an ASCII locale.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    return run_command(partial(_parsed, args))
+
+
+def _parsed(args: Sequence[str] | None) -> Namespace:
+    # Lightning starts further ranks from sys.argv, and W&B may record it.
+    sys.argv[1:] = [*map(without_secrets, sys.argv[1:])]
+    return parse(sys.argv[1:] if args is None else [*map(without_secrets, args)])
+
+
+def run_command(read_options: Callable[[], Namespace]) -> int:
+    """Run the command that the options name, and return its exit status."""
     try:
-        # Lightning starts further ranks from sys.argv, and W&B may record it.
-        sys.argv[1:] = [*map(without_secrets, sys.argv[1:])]
-        options = parse(sys.argv[1:] if args is None else [*map(without_secrets, args)])
+        options = read_options()
         module, function = options.run.split(":")
         if refuse_early := getattr(imports.load("ddde.cli.preflight"), function, None):
             refuse_early(options)

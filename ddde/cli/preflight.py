@@ -10,11 +10,11 @@ from ddde.cli import ranks, slurm
 from ddde.cli.options import check_has_rules, check_picture, check_report, hints_of, table_of
 from ddde.cli.run_folder import RunFolder
 from ddde.constraints.rules import audit_of
-from ddde.errors import InputError
+from ddde.errors import InputError, check_positive
 from ddde.io import output
 from ddde.io.files import check_destination, check_writable
 from ddde.io.images.image_files import SUFFIXES, holds_images
-from ddde.io.tables import check_exists
+from ddde.io.tables import STANDARD_INPUT, check_exists
 from ddde.model import manifest
 from ddde.model.calibration import check_rate
 from ddde.schema.cells import find_column
@@ -91,6 +91,34 @@ def fit(options: Namespace) -> None:
     configured = any(setting.startswith("--data") for setting in options.settings)
     if not (goes_on or configured or holds_images(options.data)):
         _open(options, options.label, options.time_split, options.entity)
+
+
+def sweep(options: Namespace) -> None:
+    if options.out is None:
+        raise InputError("A sweep needs a folder: -o DIR.")
+    check_positive(seeds=options.seeds, jobs=options.jobs)
+    for name in options.config or ():
+        config_path(name)
+    if not (options.data or options.config):
+        raise InputError("Give a file or folder to fit, or a config: ddde sweep -c paper/gmm.")
+    if str(options.data) == STANDARD_INPUT:
+        raise InputError("Several fits cannot share standard input; give a file.")
+    if options.data:
+        check_exists(options.data)
+    varied = [f"--{key}={value}" for key, values in options.vary or () for value in values]
+    for setting in (*options.settings, *varied):
+        if setting.startswith(("--seed_everything", "--data.seed")):
+            raise InputError(f"{setting} cannot be used, since --seeds decides the seeds.")
+        if setting.startswith(("--trainer.devices", "--trainer.num_nodes")):
+            raise InputError(f"{setting} cannot be used, since each fit of a sweep has one device.")
+    check_writable(options.out / "summary.csv")
+
+
+def export(options: Namespace) -> None:
+    manifest.require_model(options.folder)
+    if options.out.suffix.lower() not in (".pt2", ".onnx"):
+        raise InputError(f"{options.out}: name the file with .pt2 or .onnx.")
+    check_destination(options.out)
 
 
 def evaluate(options: Namespace) -> None:

@@ -71,6 +71,11 @@ class RunFolder:
         return self.root / "checkpoints" / "density.ckpt"
 
     @property
+    def metrics(self) -> Path:
+        """It is written last, so a run that has one is finished."""
+        return self.root / "metrics.json"
+
+    @property
     def plots(self) -> Path:
         return self.root / "plots"
 
@@ -101,6 +106,7 @@ class RunFolder:
             self.config,
             self.checkpoint,
             self.checkpoint.with_name("conditionals.ckpt"),
+            self.metrics,
             self.job,
             self.root / "wandb-id",
             *_model_in(self.root),

@@ -139,14 +139,14 @@ class ChainDensity(Density):
         if layout.total_levels:
             inputs = torch.cat([inputs, layout.one_hot(x).T.expand(members, -1, -1)], 1)
         hidden = self.trunk(inputs)
-        by_column = x.new_zeros(members, len(layout), len(x))
+        by_column = x.new_zeros(members, len(layout), x.shape[0])
         if len(layout.numeric):
             outputs = self.numbers(hidden).float().unflatten(1, (self.per_column, -1))
             centre = centre + self.spread * self.skip(residual).float()
             by_column[:, layout.numeric] = self._number_log_probs(x, values, outputs, centre)
         if layout.total_levels:
             f = self.levels(hidden).float().clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
-            total = f.new_zeros(members, len(layout.categorical), len(x))
+            total = f.new_zeros(members, len(layout.categorical), x.shape[0])
             total = total.index_add(1, layout.level_owner, f)
             chosen = f.gather(1, layout.level_index(x).T.expand(members, -1, -1))
             by_column[:, layout.categorical] = (chosen / total).log().to(x.dtype)

@@ -40,7 +40,7 @@ def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
 
 def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
     """torch.searchsorted(right=True), as a bisection without branches, which is twice as fast on a CPU."""
-    if x.numel() < FEW_POINTS or not x.is_cpu:
+    if not torch.compiler.is_exporting() and (x.numel() < FEW_POINTS or not x.is_cpu):
         return torch.searchsorted(edges.contiguous(), x.contiguous(), right=True)
     powers = edges.shape[1].bit_length()
     edges = pad(edges, (0, 2**powers - edges.shape[1]), value=torch.inf)
@@ -113,7 +113,9 @@ class Histogram(NamedTuple):
             return Points(*(part[None, None] for part in self.points(x)))
         half = step * whole / 2
         both = self.points(torch.cat([x - half, x + half], 1))
-        return Points(*(torch.stack(part.chunk(2, 1))[:, None] for part in both))
+        return Points(
+            *(part.unflatten(1, (2, -1)).transpose(0, 1).contiguous()[:, None] for part in both)
+        )
 
     def quantile(self, u: Tensor) -> Tensor:
         position = u * (self.edges.shape[1] - 1)

@@ -36,12 +36,13 @@ class Feature:
 
 
 class Layout(nn.Module):
-    """A list of features as index tensors."""
+    """A list of features as index tensors. ``counts`` are positions among the numbers."""
 
     numeric: Tensor
     categorical: Tensor
     step: Tensor
     whole: Tensor
+    counts: Tensor
     gate: Tensor
     level_owner: Tensor
     level_start: Tensor
@@ -56,6 +57,7 @@ class Layout(nn.Module):
             "categorical": (levels > 0).nonzero()[:, 0],
             "step": torch.tensor([f.step for f in features], dtype=torch.float32),
             "whole": torch.tensor([f.whole for f in features]),
+            "counts": torch.tensor([f.whole for f in features if not f.levels]).nonzero().flatten(),
             "gate": torch.tensor([f.gate for f in features]),
             "level_owner": torch.arange(len(sizes)).repeat_interleave(sizes),
             "level_start": sizes.cumsum(0) - sizes,
@@ -99,7 +101,7 @@ class Layout(nn.Module):
     def one_hot(self, x: Tensor) -> Tensor:
         """All categories' indicators side by side, (n, levels); zeros for an unseen level."""
         seen = (~x[:, self.categorical].isnan()).float()
-        return seen.new_zeros(len(x), self.total_levels).scatter_(1, self.level_index(x), seen)
+        return seen.new_zeros(x.shape[0], self.total_levels).scatter_(1, self.level_index(x), seen)
 
     def network_inputs(self, x: Tensor) -> Tensor:
         """Numbers, cut at ten standard deviations, then indicators, for a plain network."""

@@ -31,8 +31,13 @@ def _forget_factor(mixture: "GaussianMixture", _: object) -> None:
 
 
 class GaussianMixture(Reference):
-    """``components`` Gaussians, then the heavy-tailed component of :mod:`ddde.density.tails`."""
+    """``components`` Gaussians, then the heavy-tailed component of :mod:`ddde.density.tails`.
 
+    Attributes:
+        looks_for_missing: Whether rows without a NaN take a quicker path, which cannot be traced.
+    """
+
+    looks_for_missing = True
     log_weight: Tensor
     mean: Tensor
     whiten: Tensor
@@ -59,11 +64,12 @@ class GaussianMixture(Reference):
         precision = self.whiten.diagonal(dim1=1, dim2=2)[..., None]
         numbers = torch.addcmul(precision.log() - LOG_SQRT_TWO_PI, z, z, value=-0.5)
         if layout.has_counts:
-            near = -z[:, whole].abs().double()
-            half = (precision * step)[:, whole].double() / 2
+            counts = layout.counts
+            near = -z[:, counts].abs().double()
+            half = (precision * step)[:, counts].double() / 2
             upper = log_ndtr(near + half)
             cell = upper + (-(log_ndtr(near - half) - upper).clamp_max(-1e-300).expm1()).log()
-            numbers[:, whole] = (cell - step[whole].log()).float()
+            numbers[:, counts] = (cell - step[counts].log()).float()
         broad = tails.log_prob(values, step, whole[:, None] if layout.has_counts else None)
         numbers = torch.cat([numbers, broad[None].float()])
         active = layout.active(x).T
@@ -86,7 +92,8 @@ class GaussianMixture(Reference):
         return _log_sum(self.log_weight + torch.cat([each, broad])).to(x.dtype)
 
     def log_prob(self, x: Tensor) -> Tensor:
-        if not (self.layout.total_levels or self.layout.has_counts or x.isnan().any()):
+        is_plain = not (self.layout.total_levels or self.layout.has_counts)
+        if is_plain and self.looks_for_missing and not x.isnan().any():
             return self._plain_log_prob(x)
         numbers, levels = self._component_log_probs(x)
         return _log_sum(self.log_weight + numbers.sum(1) + levels.sum(1)).to(x.dtype)

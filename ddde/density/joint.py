@@ -134,11 +134,11 @@ class JointDensity(Density):
             inputs = inputs.view(-1, *shape)
         y = self.critic(inputs).float()
         if self.settings["critic"]:
-            if y.numel() != len(x) * self.heads:
+            if y.numel() != x.shape[0] * self.heads:
                 raise InputError(
                     f"critic must give {self.heads} output a row; it gave {tuple(y.shape)}."
                 )
-            y = y.reshape(len(x), self.heads)
+            y = y.reshape(x.shape[0], self.heads)
         if on_box:
             return log_elu_plus_one(y, self.epsilon)
         return LOG_CRITIC_BOUND * (y / LOG_CRITIC_BOUND).tanh()  # type: ignore[no-any-return]
@@ -154,7 +154,7 @@ class JointDensity(Density):
 
     def head(self, x: Tensor) -> Tensor:
         """The critic's output that belongs to each row, (n,)."""
-        return x[:, -1].long() if self.heads > 1 else x.new_zeros(len(x), dtype=torch.long)
+        return x[:, -1].long() if self.heads > 1 else x.new_zeros(x.shape[0], dtype=torch.long)
 
     def log_f(self, x: Tensor) -> Tensor:
         return self.log_critics(x).gather(1, self.head(x)[:, None])[:, 0]

@@ -34,8 +34,6 @@ class Soap(torch.optim.Optimizer):
         defaults = {"lr": lr, "weight_decay": weight_decay, "betas": betas, "refresh": refresh}
         super().__init__([{"params": list(parameters), "count": 0}], defaults)
         self._factors: list[Tensor] = []
-        # A graph goes on writing these gradients after validation has taken them from the parameters.
-        self._seen: list[tuple[dict[str, Any], Tensor]] = []
 
     @property
     def _stepped(self) -> list[Any]:
@@ -70,8 +68,7 @@ class Soap(torch.optim.Optimizer):
         gradients = [_as_matrices(each.grad) for each in parameters]
         weights = [*map(_as_matrices, parameters)]
         states = [self.state[each] for each in parameters]
-        self._seen = [*zip(states, gradients, strict=True)]
-        for state, gradient in self._seen:
+        for state, gradient in zip(states, gradients, strict=True):
             if not state:
                 state.update(_initial_state(gradient, group["refresh"] > 0))
 
@@ -102,15 +99,15 @@ class Soap(torch.optim.Optimizer):
         if not group["refresh"]:
             return
         is_due = count % group["refresh"] == 0 or count in EARLY_REFRESHES
-        for state, gradient in self._seen:
+        for parameter in self._stepped:
             if count % 2 == 0:
-                _observe(state, gradient)
+                _observe(self.state[parameter], _as_matrices(parameter.grad))
             if is_due:
-                _refresh(state)
+                _refresh(self.state[parameter])
 
 
 def _as_matrices(x: Tensor) -> Tensor:
-    return x.view(1, len(x), -1) if x.dim() < 3 else x
+    return x if x.dim() == 3 else x.view(1, x.shape[0] if x.dim() else 1, -1)
 
 
 def _initial_state(gradient: Tensor, rotates: bool) -> dict[str, Tensor]:

@@ -61,7 +61,8 @@ class TableModel:
     def conditional_model(self) -> ConditionalModel:
         if self.conditionals is None:
             raise InputError(
-                "This model has no conditionals: it was saved before ddde 0.4, or not fitted on a table. "
-                "It must be fitted again, with ddde fit DATA or an estimator's fit, to answer this."
+                "This model has no conditionals: it is not of a table, or was saved before ddde 0.4, or is a "
+                "checkpoint of the density alone. It must be fitted again, with ddde fit DATA or an "
+                "estimator's fit, or finished by ddde.from_module(module, datamodule), to answer this."
             )
         return ConditionalModel(self.schema, self.conditionals)

@@ -95,6 +95,20 @@ def plane(model: FittedModel, values: Array | None, unit_square: bool = False) -
     return figure
 
 
+def beside_truth(model: FittedModel, truth: Callable[[Array], Array]) -> Figure:
+    """A toy's learned and true contours on the unit square, with one scale if the density is normalised."""
+    figure, [[left, right]] = grid(1, 2, (4.8, 4.5))
+    extent = [(0.0, 1.0)] * 2
+    true = contours(right, truth, extent, size=100)
+    top = None if model.density.caveat else true.levels[-1]
+    contours(left, model.log_density_up_to_constant, extent, top, size=100)
+    learned = "Learned, unnormalised" if model.density.caveat else "Learned"
+    for axes, title in ((left, learned), (right, "True")):
+        axes.set(title=title, xlabel="x₁", ylabel="x₂", xlim=extent[0], ylim=extent[1])
+    figure.colorbar(true, label="log density", format="{x:z.1f}")
+    return figure
+
+
 def _curve(model: FittedModel, values: Array | None) -> Figure:
     figure, [[axes]] = grid(1, 1, (7, 4))
     extent = extent_of(model.schema.variables[0])

@@ -88,13 +88,28 @@ class Splitter:
         is_small = np.bincount(group)[group] <= max(0.75 * size, 1)
         return np.where(is_small, np.unique(group, return_index=True)[1][group], first)
 
-    def _dealt(self, count: int, strata: Array) -> Array:
-        """Deal each stratum's groups of rows out in turn. A group's stratum is that of its first row."""
-        leaders, follows = np.unique(self._leaders(self.rows // count), return_inverse=True)
+    def _in_turn(self, count: int, strata: Array, leader: Array) -> Array:
+        """Deal each stratum's groups out in turn. A group's stratum is that of its first row."""
+        leaders, follows = np.unique(leader, return_inverse=True)
         order = self.rng.permutation(len(leaders))
         shuffled = pd.Series(strata[leaders][order])
         turn = shuffled.groupby(shuffled).cumcount().to_numpy()
-        return np.asarray(turn[order.argsort()][follows] % count)
+        groups = shuffled.groupby(shuffled).transform("size").to_numpy()
+        rows = shuffled.map(pd.Series(strata).value_counts()).to_numpy()
+        # Rows enough for every fold, in too few groups, are spread as far as the last fold.
+        spread = (turn + 1) * count // groups - 1
+        fold = np.where((groups < count) & (rows >= count), spread, turn % count)
+        return np.asarray(fold[order.argsort()][follows])
+
+    def _dealt(self, count: int, strata: Array) -> Array:
+        """Deal whole groups, but deal by row any stratum that would then lie in one fold."""
+        rows = np.arange(self.rows)
+        leader = self._leaders(self.rows // count)
+        fold = self._in_turn(count, strata, leader)
+        is_stuck = pd.Series(fold).groupby(strata).transform("nunique").to_numpy() == 1
+        if (leader == rows).all() or not is_stuck.any():
+            return fold
+        return np.where(is_stuck, self._in_turn(count, strata, rows), fold)
 
     def _random_ranks(self, size: int) -> Array:
         """Draw a uniform for each row, shared by the rows that stay together in parts of this size."""

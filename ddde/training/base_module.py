@@ -23,6 +23,7 @@ from ddde.training.data.batches import StepBatches
 from ddde.training.data.randomness import derived_seed, seed_device
 from ddde.training.handover import Handover
 from ddde.training.schedules import Schedule
+from ddde.training.training_log import RunningMeans
 
 DIVERGED_LOSS = 1e8
 GRAPH_DEVICE = "cuda"
@@ -66,6 +67,7 @@ class BaseModule(LightningModule):
         self.handover = Handover()
         self.register_load_state_dict_pre_hook(_receive)  # type: ignore[no-untyped-call]
         self._captured: CapturedStep | None = None
+        self._means = RunningMeans()
         self._lacking: list[str] = []
         self._seeks_rate = False
 
@@ -86,9 +88,9 @@ class BaseModule(LightningModule):
     # The step.
 
     def run_step(self, loss: Callable[[Any], Loss], batch: Any) -> Tensor:
-        """Log the batch's loss and return it. A captured step has by then also updated the weights."""
+        """Return the batch's loss. A captured step has by then also updated the weights."""
         value, logged = self._captured(loss, batch) if self._captured else loss(batch)
-        self._log_training(logged)
+        self._means.add(logged)
         if self._seeks_rate:
             # Lightning's search ends once the loss is four times its best, and so needs a positive one.
             value = value + (softplus(value) - value).detach()
@@ -127,6 +129,7 @@ class BaseModule(LightningModule):
 
     def on_train_start(self) -> None:
         self._captured = None
+        self._means = RunningMeans()
         self.was_captured = False
         if self.device.type != GRAPH_DEVICE:
             return
@@ -177,17 +180,30 @@ class BaseModule(LightningModule):
         else:
             optimizer.step(closure=optimizer_closure)
 
-    def _log_training(self, logged: dict[str, Tensor]) -> None:
+    def on_validation_model_zero_grad(self) -> None:
+        # A graph goes on writing to the gradients that it recorded.
+        if not self._captured:
+            super().on_validation_model_zero_grad()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._log_training()
+        self._refuse_divergence(outputs, batch_idx)
+
+    def _log_training(self) -> None:
         """Logging costs as much as a small step, so it waits until a logger or a monitor will look."""
         trainer: Any = self.trainer
         every = trainer.log_every_n_steps
-        is_due = every and (self.global_step + 1) % every == 0
-        if trainer.training and (is_due or self.global_step == 0 or trainer.is_last_batch):
-            means = {f"train/{name}": value.mean() for name, value in logged.items()}
-            self.log_dict(means, batch_size=1, sync_dist=True)
+        is_due = every and self.global_step % every == 0
+        if not (is_due or self.global_step == 1 or trainer.is_last_batch):
+            return
+        gradients = [each.grad for each in self.trainable() if each.grad is not None]
+        values = self._means.take() | {"gradient_norm": nn.utils.get_total_norm(gradients)}
+        named = {f"train/{name}": value for name, value in values.items()}
+        self.log_dict(named, batch_size=1, sync_dist=True)
+        self.log("train/learning_rate", trainer.optimizers[0].param_groups[0]["lr"], batch_size=1)
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        """Refuse a fit that has diverged. Looking waits for the device, so it is done once an epoch."""
+    def _refuse_divergence(self, outputs: Any, batch_idx: int) -> None:
+        """Looking at the loss waits for the device, so it is done once an epoch."""
         trainer = self.trainer
         ends_epoch = batch_idx + 1 == trainer.num_training_batches
         if self._seeks_rate or not (ends_epoch or self.global_step == trainer.max_steps):

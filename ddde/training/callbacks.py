@@ -77,9 +77,11 @@ class ContourCallback(Periodic):
         if density_plots.is_planar(model.schema):
             prepared = data.prepared
             path = self.folder / f"contour-{stage}.png"
-            figures.save(
-                density_plots.plane(model, prepared.validation_values, prepared.unit_cube), path
-            )
+            if truth := getattr(data, "truth", None):
+                figure = density_plots.beside_truth(model, truth.score_samples)
+            else:
+                figure = density_plots.plane(model, prepared.validation_values, prepared.unit_cube)
+            figures.save(figure, path)
             self.publish(trainer, data, {"contour": path})
 
 

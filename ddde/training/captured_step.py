@@ -115,7 +115,12 @@ class CapturedStep:
         self._batch = _tensors(fixed)
         self.optimiser.zero_grad()
         try:
-            with self._capturable_update() as update, torch.cuda.graph(graph, stream=self._stream):
+            # If capture fails, the graph's own context does not give the stream back.
+            with (
+                torch.cuda.stream(self._stream),
+                self._capturable_update() as update,
+                torch.cuda.graph(graph, stream=self._stream),
+            ):
                 self._loss = self._step(loss, fixed, update)
         except RuntimeError as error:
             self.fault = str(error).splitlines()[0]
@@ -125,8 +130,6 @@ class CapturedStep:
             )
         else:
             self._graph = graph
-            # Lightning drops the gradients before it validates, and the graph still needs their memory.
-            self._gradients = [each.grad for each in self._group["params"]]
 
     def _replayed(self, graph: torch.cuda.CUDAGraph, batch: Any) -> Loss:
         torch._foreach_copy_(self._batch, _tensors(batch))

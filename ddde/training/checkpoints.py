@@ -19,6 +19,7 @@ from ddde.model import migrations
 
 # Ranks compare their stop flags this often; each comparison waits for every device.
 AGREE_EVERY = 10
+STOPPED_EARLY = "stopped_early"
 # The checkpoint of a table's second stage, which lies beside the first one's.
 CONDITIONALS = "conditionals.ckpt"
 
@@ -58,6 +59,17 @@ class Resumable(Checkpoint):
         self.path = path
         self.also = also
         self.signal = 0
+        self._had_stopped = False
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
+        checkpoint[STOPPED_EARLY] = bool(trainer.should_stop)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
+        self._had_stopped = checkpoint.get(STOPPED_EARLY, False)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning's EarlyStopping would take one more epoch before it stopped the run again.
+        trainer.should_stop |= self._had_stopped
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         def note(number: int, frame: FrameType | None) -> None:

@@ -1,7 +1,7 @@
 """The classifier of Eq. 10: a risk in which each example counts by its frozen weight."""
 
 import copy
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback
@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
-from ddde.errors import InputError, check_positive, check_shares
+from ddde.errors import InputError, check_choice, check_positive, check_shares
 from ddde.model.fitted_classifier import FittedClassifier, classifier_network
 from ddde.preparation.learned import Learned
 from ddde.training import schedules
 from ddde.training.averaging import Averaging
 from ddde.training.base_module import BaseModule, MakeOptimizer, MakeScheduler
 from ddde.training.captured_step import Loss
-from ddde.training.data.custom_loaders import gathered, rows_of
+from ddde.training.data.custom_loaders import first_batches, gathered, labelled, rows_of
+from ddde.training.data.vicinity import Vicinity
 from ddde.training.labelled_data import LabelledDataModule
 
 LEARNING_RATE = 1e-3
@@ -41,6 +42,9 @@ class WeightedClassifierModule(BaseModule):
         polyak: The memory of the averaged parameters.
         optimizer: Makes your own from the parameters, in place of Adam.
         scheduler: Makes your own from the optimiser. It steps after each epoch.
+        local_spread, isotropic_spread: Train on draws from a density around each example, with these
+            spreads towards its class's neighbours and in every direction; see docs/classifier.md.
+        schedule: ``trapezoid`` lets the rate fall to zero over the fit, in place of ``decay``.
         capture: Whether one GPU replays the step as a CUDA graph.
     """
 
@@ -60,6 +64,9 @@ class WeightedClassifierModule(BaseModule):
         polyak: float = 0.999,
         optimizer: MakeOptimizer | None = None,
         scheduler: MakeScheduler | None = None,
+        local_spread: float = 0.0,
+        isotropic_spread: float = 0.0,
+        schedule: Literal["staircase", "trapezoid"] = "staircase",
         capture: bool = True,
     ) -> None:
         super().__init__(capture, optimizer=optimizer, scheduler=scheduler)
@@ -73,11 +80,15 @@ class WeightedClassifierModule(BaseModule):
         check_shares(
             dropout=dropout, label_smoothing=label_smoothing, adam_betas=adam_betas, polyak=polyak
         )
+        check_choice("schedule", schedule, ("staircase", "trapezoid"))
+        if not (local_spread >= 0 and isotropic_spread >= 0):
+            raise InputError("local_spread and isotropic_spread cannot be negative.")
         self.save_hyperparameters(ignore=["classifier", "optimizer", "scheduler"], logger=False)
         self.settings = self.hparams
         self.sizes: list[int] | None = None
         self.learned: Learned | None = None
         self._evaluated: list[Tensor] = []
+        self._vicinity: Vicinity | None = None
         if classifier is not None:
             self.adopt(classifier)
 
@@ -97,18 +108,43 @@ class WeightedClassifierModule(BaseModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
+        spreads = self.settings.local_spread, self.settings.isotropic_spread
+        self._vicinity = None
         if not isinstance(data, LabelledDataModule):
             if not self.network.is_built and stage == "fit":
                 raise InputError("With your own loader, pass the network too: classifier=....")
             self.seed = torch.initial_seed() % 2**32
+            if stage == "fit" and any(spreads):
+                self._vicinity = self._around_loader(*spreads)
             return
         self.seed = data.seed
+        data.spreads = spreads
         if self.learned and self.learned.to_json() != data.prepared.learned.to_json():
             data.follow(self.learned)
         prepared = data.prepared
         self.learned = prepared.learned
         if not self.network.is_built:
             self._build([prepared.train[0].shape[1], *self.settings.hidden, len(prepared.classes)])
+
+    def _around_loader(self, local: float, isotropic: float) -> Vicinity:
+        """Return the density around the first rows of a user's own loader."""
+        batches = [labelled(batch)[:2] for batch in first_batches(self.trainer)]
+        device = self.trainer.strategy.root_device
+        pool, labels = (
+            torch.cat(parts).detach().to(device) for parts in zip(*batches, strict=True)
+        )
+        if not pool.is_floating_point():
+            raise InputError(
+                f"Draws around an example need floating-point inputs; got {pool.dtype}."
+            )
+        return Vicinity(pool, labels, local, isotropic)
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self._vicinity is None or not self.trainer.training:
+            return batch
+        inputs, labels, *weights = labelled(batch)
+        neighbours = self._vicinity.neighbours(inputs, labels)
+        return self._vicinity.drawn(inputs, neighbours), labels, *weights
 
     def description(self) -> dict[str, Any]:
         return {"sizes": self.sizes} | (self.learned or Learned(None)).to_json()
@@ -154,7 +190,7 @@ class WeightedClassifierModule(BaseModule):
         return (losses if weights is None else weights.reshape(-1) * losses).mean()
 
     def loss(self, batch: tuple[Tensor, ...]) -> Loss:
-        inputs, labels, *weights = batch
+        inputs, labels, *weights = labelled(batch)
         risk = self.risk(self.network.trained(inputs), labels, *weights)
         return Loss(risk, {"risk": risk})
 
@@ -163,7 +199,10 @@ class WeightedClassifierModule(BaseModule):
 
     def configure_optimizers(self) -> Any:
         settings = self.settings
-        schedule = schedules.staircase(self.trainer, settings.decay, settings.decay_epochs)
+        if settings.schedule == "trapezoid":
+            schedule = schedules.trapezoid(self.trainer)
+        else:
+            schedule = schedules.staircase(self.trainer, settings.decay, settings.decay_epochs)
         return self.optimisation(self.adam(settings.learning_rate), schedule)
 
     def configure_callbacks(self) -> list[Callback]:
@@ -173,7 +212,7 @@ class WeightedClassifierModule(BaseModule):
         return self(rows_of(batch)).argmax(1)  # type: ignore[no-any-return]
 
     def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
-        self._evaluated.append(self.predict_step(batch) != batch[1])
+        self._evaluated.append(self.predict_step(batch) != labelled(batch)[1])
 
     test_step = validation_step
 

@@ -11,6 +11,7 @@ SECTIONS = {
         ["train/bound", "train/log_ema", "train/standardised_likelihood", "val/nll"],
         ["contour"],
     ),
+    "Optimiser": (["train/learning_rate", "train/gradient_norm"], []),
     "Normaliser": (["normaliser/log_value", "normaliser/stderr", "normaliser/effective_size"], []),
     "Anomalies": (["test/density_auroc", "test/auroc"], ["roc", "scores", "extremes"]),
     "Classifier": (

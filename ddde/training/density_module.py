@@ -280,8 +280,9 @@ class DensityModule(BaseModule):
         # An optimiser may already hold these parameters, so they stay if they fit.
         if not self.network.is_built or _shape_of(self._networks()) != _shape_of(description):
             trained = catalogue.build(description["density"], layout, self.own_network)
+            # DDP needs the same buffers on every rank, and a started reference has its own layout.
             stored = description["reference"]
-            self.adopt(Start(trained, stored and catalogue.build(stored, layout)))
+            self.adopt(Start(trained, stored and catalogue.build(stored, Layout(layout.features))))
         self.needs_training = description["needs_training"]
         self._fitted_on = description.get("fitted_on", "other rows")
         self.finished = Finished(held_out=description.get("held_out"))

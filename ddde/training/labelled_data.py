@@ -20,6 +20,8 @@ from ddde.preparation.learned import Learned
 from ddde.schema.inference import Hints
 from ddde.training.data.base import RowsDataModule
 from ddde.training.data.batches import Blocks, ShuffledRows, StepBatches
+from ddde.training.data.randomness import derived_seed, seed_device
+from ddde.training.data.vicinity import Vicinity
 
 MIN_STEPS = 25
 
@@ -41,9 +43,11 @@ class LabelledDataModule(RowsDataModule[PreparedLabels]):
 
     Attributes:
         weights: One for each training row. Until they are set, they are equal.
+        spreads: Set by the module. Unless both are 0, inputs are drawn from a :class:`Vicinity`.
     """
 
     weights: Tensor | None = None
+    spreads = (0.0, 0.0)
 
     def __init__(self, batch_size: int = 100, seed: int | None = None) -> None:
         super().__init__(seed)
@@ -62,9 +66,17 @@ class LabelledDataModule(RowsDataModule[PreparedLabels]):
         size = min(self.batch_size, rows)
         shuffled = ShuffledRows(trainer, rows, size, self.seed)
 
+        vicinity = Vicinity(parts[0], parts[1], *self.spreads) if any(self.spreads) else None
+        neighbours = vicinity.neighbours(parts[0], parts[1]) if vicinity else parts[1]
+
         def build(first: int) -> list[Weighted]:
             index = shuffled.following(first)
-            return [*map(Weighted, *(each[index] for each in parts))]
+            inputs, *others = (each[index] for each in parts)
+            if vicinity:
+                seed_device(derived_seed(self.seed, 1, first, trainer.global_rank), inputs.device)
+                drawn = vicinity.drawn(inputs.flatten(0, 1), neighbours[index.flatten()])
+                inputs = drawn.view(inputs.shape)
+            return [*map(Weighted, inputs, *others)]
 
         return StepBatches(build, trainer, max(rows // (size * trainer.world_size), MIN_STEPS))
 

@@ -5,15 +5,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import ddde
 from ddde.api import example_weights
 from ddde.preparation import class_labels
 from ddde.tasks.label_noise import asymmetric
+from ddde.training.data.vicinity import Vicinity
 from ddde.training.labelled_data import ImageSetDataModule, LabelledFilesDataModule
-from ddde.training.trainer import train_quietly
+from ddde.training.trainer import quiet_trainer, train_quietly
 from tests.samples import write_image_set, write_photos
 
 
@@ -91,6 +94,72 @@ def test_no_entity_and_no_copy_is_on_both_sides_of_the_test_split():
         assert 0.85 < trains.mean() < 0.95
         sides = frame.assign(trains=trains).groupby([key, "ill"])["trains"].nunique()
         assert (sides == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_of_few_entities_are_both_trained_and_tested(seed):
+    rng = np.random.default_rng(seed)
+    patient = np.arange(800) // 20
+    label = np.select([patient == 0, patient < 3], [4, 5], patient % 4)
+    rows = pd.DataFrame({"patient_id": [f"P{each:04}" for each in patient], "label": label})
+    rows.assign(x=rng.normal(3 * label), y=rng.normal(size=800)).to_csv("rows.csv", index=False)
+    data = LabelledFilesDataModule("rows.csv", "label", seed=seed).prepared
+    assert {*data.labels[data.trains]} == {*data.labels[~data.trains]} == {*range(6)}
+    assert data.trains.mean() > 0.8
+    check = example_weights.log_weights(example_weights.Weighting(), data)
+    assert np.exp(check.log_right).mean() > 0.8
+
+
+@pytest.mark.parametrize("kind", ["conditional", "unconditional"])
+def test_the_papers_weights_fall_with_the_distance_from_a_class(kind):
+    rows, labels, _, _ = blobs([200, 200], noise=0)
+    weights = ddde.density_weights(rows, labels, 0, kind=kind, density_steps=200)
+    distance = np.linalg.norm(rows - 4 * np.eye(4)[(labels == "dog") * 1], axis=1)
+    assert weights.mean() == pytest.approx(1)
+    assert spearmanr(weights, distance).statistic < -0.6
+
+
+@pytest.mark.parametrize(
+    ("attempt", "named"),
+    [
+        (lambda: ddde.density_weights(np.eye(9), range(9), kind="joint"), "kind"),
+        (lambda: ddde.density_weights([[1, 2], [3]], [0, 1]), "equal length"),
+        (lambda: ddde.density_weights(None, None), "equal length"),
+        (lambda: ddde.WeightedClassifierModule(nn.Linear(1, 2)).loss({"x": 0, "y": 1}), "batch"),
+        (lambda: ddde.WeightedClassifierModule(local_spread=-1), "local_spread"),
+    ],
+)
+def test_bad_input_is_refused_by_name(attempt, named):
+    with pytest.raises(ddde.InputError, match=named):
+        attempt()
+
+
+def test_vicinal_draws_have_the_covariance_of_their_formula():
+    torch.manual_seed(0)
+    pool = torch.randn(60, 3) * torch.tensor([3.0, 1.0, 0.0])
+    labels = torch.arange(60) % 2
+    vicinity = Vicinity(pool, labels, 0.8, 0.5)
+    [near] = vicinity.neighbours(pool[:1], labels[:1])
+    assert near.tolist() == (2 * (pool[::2] - pool[0]).norm(dim=1).argsort()[1:17]).tolist()
+    drawn = vicinity.drawn(pool[:1].repeat(40_000, 1), near.repeat(40_000, 1))
+    steps = pool[near] - pool[0]
+    expected = 0.8**2 * steps.T @ steps / 16 + 0.5**2 * torch.eye(3)
+    torch.testing.assert_close(drawn.T.cov(), expected, rtol=0.05, atol=0.05)
+    torch.testing.assert_close(drawn.mean(0), pool[0], rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize("own_loader", [False, True])
+def test_only_training_sees_vicinal_draws(tmp_path, own_loader):
+    data = ImageSetDataModule(str(write_image_set(tmp_path / "set.npz")), validation_rows=8)
+    network = nn.Linear(144, 2)
+    seen = {True: [], False: []}
+    network.register_forward_pre_hook(lambda net, inputs: seen[net.training].append(inputs[0]))
+    module = ddde.WeightedClassifierModule(network, local_spread=0.8, isotropic_spread=0.5)
+    splits = data.prepared.train, data.prepared.validation
+    loaders = [DataLoader(TensorDataset(*each), 16) for each in splits] if own_loader else [data]
+    quiet_trainer(1).fit(module, *loaders)
+    assert torch.cat(seen[True]).abs().max() > 1.5
+    assert torch.equal(torch.cat(seen[False]), splits[1][0])
 
 
 def test_a_noisy_table_from_the_command_line(cli):

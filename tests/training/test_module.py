@@ -370,3 +370,36 @@ def test_no_files_of_the_training_package_import_each_other():
     names = graph.find_descendants("ddde.training")
     imports = {name: graph.find_modules_directly_imported_by(name) & names for name in names}
     assert set(graphlib.TopologicalSorter(imports).static_order()) == names
+
+
+def test_a_run_that_an_own_callback_stopped_is_not_trained_again_on_resuming(cli):
+    shop().to_csv("shop.csv", index=False)
+    stop = ("--trainer.callbacks.monitor=val/nll", "--trainer.callbacks.min_delta=99")
+    epochs = ("--data.steps_per_epoch=3", "--trainer.max_epochs=9")
+    cli("fit", "shop.csv", *epochs, "--trainer.callbacks+=EarlyStopping", *stop, "-o", "run")
+    weights = Path("run/weights.safetensors").read_bytes()
+    cli("fit", "-o", "run", "--resume")
+    assert Path("run/weights.safetensors").read_bytes() == weights
+
+
+def test_an_own_convolutional_critic_trains_under_soap():
+    layers = torch.nn.Conv2d(1, 2, 3), torch.nn.Flatten(), torch.nn.Linear(8, 1)
+    before = layers[0].weight.clone()
+    images = torch.randn(90, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+    module = ddde.DDDEModule(critic=torch.nn.Sequential(*layers))
+    trainer(max_epochs=1).fit(module, DataLoader(images, 15))
+    assert not torch.equal(layers[0].weight, before)
+
+
+def test_the_logged_bound_is_the_mean_since_the_last_one():
+    class Seen(L.Callback):
+        def on_train_batch_end(self, trainer, module, outputs, *_):
+            bounds.append(-outputs["loss"].item())
+
+    bounds = []
+    run = trainer(max_epochs=1, callbacks=[Seen()], log_every_n_steps=5)
+    run.fit(ddde.DDDEModule("paper", hidden=[4]), ToyDataModule(steps_per_epoch=10))
+    logged = {name: value.item() for name, value in run.callback_metrics.items()}
+    assert logged["train/bound"] == pytest.approx(np.mean(bounds[5:]), abs=1e-6)
+    assert logged["train/gradient_norm"] > 0
+    assert 0 < logged["train/learning_rate"] <= 1.001e-3

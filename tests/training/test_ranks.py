@@ -87,7 +87,7 @@ def check_ranks_agree(cli, name):
         assert first["metrics"][key].item() == pytest.approx(float(value), abs=noise + 1e-6)
 
 
-@pytest.mark.parametrize("name", ["paper", slow("classifier"), slow("auto"), slow("mixture")])
+@pytest.mark.parametrize("name", ["paper", slow("classifier"), "auto", slow("mixture")])
 def test_two_devices(cli, name):
     # 333 rows leave odd numbers of them to validate on.
     table = (

@@ -1,6 +1,6 @@
 """Rows from a user's own DataLoader or DataModule."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,6 +34,15 @@ def rows_of(batch: Any) -> Tensor:
     return rows
 
 
+def labelled(batch: Any) -> Sequence[Tensor]:
+    """Return a classifier's batch, which must be inputs, labels and perhaps weights."""
+    if not (isinstance(batch, list | tuple) and len(batch) in (2, 3)):
+        raise InputError(
+            f"A classifier's batch must be (inputs, labels) or (inputs, labels, weights); got {type(batch).__name__}."
+        )
+    return batch
+
+
 def _from_every_rank(trainer: Trainer, values: Tensor) -> Tensor:
     return torch.cat(
         [trainer.strategy.broadcast(values, rank).cpu() for rank in range(trainer.world_size)]
@@ -65,22 +74,27 @@ def _apart(loader: Any) -> Any:
     )
 
 
+def first_batches(trainer: Trainer) -> Iterator[Any]:
+    """Yield as many batches of the training loader as memory should hold, and take none from training."""
+    trainer.fit_loop.setup_data()
+    loader = trainer.train_dataloader
+    if not isinstance(loader, Iterable) or isinstance(loader, Iterator | dict):
+        raise InputError("train_dataloaders must be one loader that can be gone through again.")
+    count = 0
+    for batch in _apart(loader):
+        rows = rows_of(batch)
+        yield batch
+        count += len(rows)
+        if count >= min(GATHERED_ROWS, GATHERED_CELLS // rows[0].numel()):
+            return
+
+
 class LoaderDataModule(PairedDataModule):
     """The first rows of a loader, to size and start a density on. Training still uses the loader."""
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(seed=torch.initial_seed() % 2**32)
-        trainer.fit_loop.setup_data()
-        loader = trainer.train_dataloader
-        if not isinstance(loader, Iterable) or isinstance(loader, Iterator | dict):
-            raise InputError("train_dataloaders must be one loader that can be gone through again.")
-        batches = []
-        count = 0
-        for batch in _apart(loader):
-            batches.append(rows_of(batch).detach().cpu())
-            count += len(batches[-1])
-            if count >= min(GATHERED_ROWS, GATHERED_CELLS // batches[0][0].numel()):
-                break
+        batches = [rows_of(batch).detach().cpu() for batch in first_batches(trainer)]
         self.rows = _from_every_rank(trainer, torch.cat(batches))
         self._scaling = torch.empty(0)
 

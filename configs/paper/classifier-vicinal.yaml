@@ -1,0 +1,17 @@
+# Table 1's network, trained on draws from a density around each image. This departs from the paper.
+weights:
+  kind: none
+model:
+  hidden: [1024, 1024]
+  local_spread: 0.8
+  isotropic_spread: 0.5
+  label_smoothing: 0.1
+  learning_rate: 1.5e-3
+  schedule: trapezoid
+data:
+  class_path: ddde.training.labelled_data.ImageSetDataModule
+  init_args:
+    name: mnist
+    batch_size: 250
+trainer:
+  max_epochs: 160

@@ -102,7 +102,7 @@ def _share(text: str) -> float:
         raise argparse.ArgumentTypeError("write a share, such as 0.01 or 1%") from None
 
 
-def _fit(parser: argparse.ArgumentParser) -> None:
+def _fit(parser: argparse.ArgumentParser, describes_all: bool = True) -> None:
     add = parser.add_argument
     add("data", nargs="?", type=location, metavar="DATA", help=argparse.SUPPRESS)
     add("-c", "--config", action="append", help="a shipped config's name, or a YAML file")
@@ -114,13 +114,17 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     either.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
     _columns(parser)
     _stated_rules(parser)
+
+    def detail(flag: str, **settings: Any) -> None:
+        add(flag, **settings | ({} if describes_all else {"help": argparse.SUPPRESS}))
+
     add("--label", metavar="COLUMN", help="logs AUROC, or is -c classifier's target")
-    add("--contamination", type=_share, metavar="SHARE", help="the share of anomalies in DATA")
-    add("--time-split", metavar="COLUMN", help="the column that orders the rows")
-    add("--entity", metavar="COLUMN", help="the column that says whose row it is")
-    add("--rows", choices=ROWS, metavar="HOW", help=", ".join(ROWS))
-    add("--backbone", metavar="NAME", help="for images: a timm model, or pixels")
-    add("--weights", metavar="FILE", help="a local weights file for the backbone")
+    detail("--contamination", type=_share, metavar="SHARE", help="the share of anomalies in DATA")
+    detail("--time-split", metavar="COLUMN", help="the column that orders the rows")
+    detail("--entity", metavar="COLUMN", help="the column that says whose row it is")
+    detail("--rows", choices=ROWS, metavar="HOW", help=", ".join(ROWS))
+    detail("--backbone", metavar="NAME", help="for images: a timm model, or pixels")
+    detail("--weights", metavar="FILE", help="a local weights file for the backbone")
     add("--print_config", action="store_true", help=argparse.SUPPRESS)
     add("--print-config", action="store_true", help=argparse.SUPPRESS)
     parser.description = None
@@ -137,7 +141,7 @@ def _varied(text: str) -> tuple[str, list[str]]:
 
 
 def _sweep(parser: argparse.ArgumentParser) -> None:
-    _fit(parser)
+    _fit(parser, describes_all=False)
     add = parser.add_argument
     add(
         "--seeds",

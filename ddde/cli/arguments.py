@@ -116,7 +116,8 @@ def _fit(parser: argparse.ArgumentParser, describes_all: bool = True) -> None:
     _stated_rules(parser)
 
     def detail(flag: str, **settings: Any) -> None:
-        add(flag, **settings | ({} if describes_all else {"help": argparse.SUPPRESS}))
+        settings["help"] = settings["help"] if describes_all else argparse.SUPPRESS
+        add(flag, **settings)
 
     add("--label", metavar="COLUMN", help="logs AUROC, or is -c classifier's target")
     detail("--contamination", type=_share, metavar="SHARE", help="the share of anomalies in DATA")

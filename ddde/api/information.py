@@ -2,45 +2,50 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
+from scipy import stats
 from torch import Tensor
 
-from ddde.api.conditional_fitting import fit_folds
 from ddde.api.fitting import fit_quietly
 from ddde.api.inputs import plain_array, seed_from
 from ddde.arrays import Array
 from ddde.density.bound import log_mean
-from ddde.density.conditionals import Outputs
+from ddde.density.dependence import DependenceCritic
 from ddde.density.ratio import LogRatio
 from ddde.density.row_blocks import in_blocks
-from ddde.density.sizing import EPOCHS, FOR_INFORMATION
+from ddde.density.sizing import EPOCHS
 from ddde.errors import InputError, counted
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Table
-from ddde.model.conditional_model import ConditionalModel
 from ddde.model.fitted import standardised
 from ddde.preparation.prepared import PreparedTable
 from ddde.schema.columns import UNMODELLED
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
-from ddde.schema.variables import Number
+from ddde.schema.variables import Category, Number
 from ddde.structure.splits import Splitter
+from ddde.training.data.randomness import seeded
+from ddde.training.dependence import fit_dependence
 from ddde.training.methods import Start
 from ddde.training.module import DDDEModule
 from ddde.training.paired import PreparedDataModule
+from ddde.training.parallel_fits import in_processes
 from ddde.training.trainer import train_quietly
 
 FOLDS = 3
 MIN_ROWS = 30
-# The share of a conditional that is left to values it does not expect.
-WILD = 1e-3
+# Mutual information is read from at most this many rows, whose sampling error is below 0.005 nats.
+MOST_PAIRS = 100_000
+REFERENCE_ROWS = 10_000
+SCORED_TOGETHER = 1024
 # N reference rows can show about log N nats; this close to it, the bound has stopped following.
 SATURATION_MARGIN = 3.0
 
@@ -141,8 +146,7 @@ def _critics(schema: Schema, p: list[Array], q: list[Array], seed: int) -> list[
     prepared = PreparedTable.of(schema, p[0], p[1], p[1][:0], seed)
     data = PreparedDataModule(prepared, batch_size=512, uniform_size=1024, steps_per_epoch=40)
     q_train, q_stop = (standardised(schema, rows) for rows in q)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         untrained = LogRatio(prepared.layout, prepared.train, q_train, prepared.validation, q_stop)
     module = DDDEModule("mixture")
     module.adopt(Start(copy.deepcopy(untrained)))
@@ -167,13 +171,13 @@ def _stderr(on_p: Array, on_q: Array) -> float:
     return math.sqrt(on_p.var() / len(on_p) + on_q.var() / len(on_q))
 
 
-def _parts(rows: Array, fold: int, seed: int) -> list[Array]:
-    """Return one fold's training, validation and scored rows."""
+def _split(rows: Array, fold: int, seed: int) -> list[Array]:
+    """Return the positions of one fold's training, validation and scored rows."""
     rng = np.random.default_rng(seed)
     scored = Splitter.of(rows, rng).folds(FOLDS) == fold
-    rest = rows[~scored]
-    train, validation = Splitter.of(rest, rng).holdout(len(rest) // 5)
-    return [rest[train], rest[validation], rows[scored]]
+    rest = np.flatnonzero(~scored)
+    train, validation = Splitter.of(rows[rest], rng).holdout(len(rest) // 5)
+    return [rest[train], rest[validation], np.flatnonzero(scored)]
 
 
 def _bound(pairs: Iterable[tuple[Array, Array]]) -> Array:
@@ -210,8 +214,8 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     (p, q) = np.split(values, [len(first)])
     results = []
     for fold in range(FOLDS):
-        p_parts = _parts(p, fold, seed)
-        q_parts = _parts(q, fold, seed)
+        p_parts = [p[part] for part in _split(p, fold, seed)]
+        q_parts = [q[part] for part in _split(q, fold, seed)]
         scored = [torch.as_tensor(schema.encode(parts[2]).x) for parts in (p_parts, q_parts)]
         critics = _critics(schema, p_parts[:2], q_parts[:2], seed + fold)
         results.append([_held_out(critic, *scored) for critic in critics])
@@ -225,47 +229,66 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     return Estimate(min(value, math.log(len(q))), _stderr(on_p, on_q), _near_ceiling(value, len(q)))
 
 
-def _log_prob(
-    conditional_model: ConditionalModel, x: Tensor, targets: Tensor, cell: int, hidden: list[int]
-) -> Array:
-    """log p(the cell's target | the cells that are not hidden), (n,)."""
-    network = conditional_model.network
-    mask = torch.zeros(len(x), conditional_model.network.cells, dtype=torch.bool)
-    mask[:, hidden] = True
+def _copula_features(schema: Schema, values: Array, argument: str) -> Tensor:
+    """Return one argument's numbers as normal scores, and its levels and gaps as centred indicators.
 
-    def pick(outputs: Outputs, _: Tensor, rows: Tensor) -> Tensor:
-        right, wrong = network.log_probs(outputs, targets[rows].to(network.device))
-        return torch.logaddexp(right, wrong + math.log(WILD))[:, cell]
+    A rising map of a column leaves its ranks, and so the estimate, as they are.
+    """
+    features = [np.zeros((len(values), 0))]
+    for variable, column in zip(schema.variables, values.T, strict=True):
+        if not variable.column.startswith(f"{argument}: "):
+            continue
+        if isinstance(variable, Category):
+            features.append(pd.get_dummies(column, dummy_na=True).to_numpy(np.float32))
+            continue
+        missing = np.isnan(column)
+        ranks = stats.rankdata(column, nan_policy="omit")
+        scores = stats.norm.ppf(ranks / (np.count_nonzero(~missing) + 1))
+        features.append(np.column_stack([np.nan_to_num(scores), missing]))
+    joined = np.concatenate(features, axis=1, dtype=np.float32)
+    joined = joined[:, np.ptp(joined, axis=0) > 0]
+    return torch.as_tensor(joined - joined.mean(0))
 
-    return torch.cat(conditional_model.passes(x, pick, mask))[: len(x)].cpu().numpy()
+
+@torch.no_grad()
+def _scored(critic: DependenceCritic, x: Tensor, y: Tensor, rows: Array, others: Array) -> Array:
+    """Return the rows' log-ratios, with their own block and the ``others`` as the reference."""
+    terms = []
+    for start in range(0, len(rows), SCORED_TOGETHER):
+        block = rows[start : start + SCORED_TOGETHER]
+        reference = np.concatenate([block, others[:REFERENCE_ROWS]])
+        terms.append(critic.guarded_log_ratios(x[block], y[reference]))
+    return torch.cat(terms).double().numpy()
+
+
+def _pointwise_information(x: Tensor, y: Tensor, values: Array, seed: int) -> Array:
+    """Return log p(y | x) / p(y) for each row, (n,), from a critic that has not seen it."""
+    terms = np.zeros(len(x))
+    if not (x.shape[1] and y.shape[1]):
+        return terms
+    folds = [_split(values, fold, seed) for fold in range(FOLDS)]
+    fits: list[Callable[[], DependenceCritic]] = [
+        partial(fit_dependence, (x[train], y[train]), (x[validation], y[validation]), seed)
+        for train, validation, _ in folds
+    ]
+    for critic, (train, validation, scored) in zip(in_processes(fits), folds, strict=True):
+        terms[scored] = _scored(critic, x, y, scored, np.concatenate([validation, train]))
+    return terms
 
 
 def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any = None) -> Estimate:
-    """I(X; Y | given) = E[log p(y | x, given) - log p(y | given)], under held-out conditionals.
+    """Return I(X; Y) = E[log p(y | x) / p(y)] under held-out critics, which is a lower bound.
 
-    Of X and Y, the one with fewer columns is predicted, a column at a time.
+    With ``given``, it is the difference I(X, given; Y) - I(given; Y) of two such bounds.
     """
     arguments = {"X": X, "Y": Y} | ({} if given is None else {"given": given})
-    schema, values = _read({name: _cells(each) for name, each in arguments.items()}, atoms=True)
+    schema, values = _read({name: _cells(each) for name, each in arguments.items()}, atoms=False)
     if not schema.features:
         return NOTHING
     seed = seed_from(random_state)
-    fold, conditional_models = fit_folds(schema, values, FOLDS, seed, FOR_INFORMATION)
-    names = [schema.variables[index].column for index in conditional_models[0].variables]
-    sides = ([cell for cell, name in enumerate(names) if name.startswith(side)] for side in "YX")
-    predicted, other = sorted(sides, key=len)
-    gain = np.zeros(len(values))
-    generator = torch.Generator().manual_seed(seed)
-    for k, conditional_model in enumerate(conditional_models):
-        x = torch.as_tensor(schema.encode(values[fold == k]).x)
-        targets = conditional_model.network.layout.jitter(
-            x, torch.rand(x.shape, generator=generator)
-        )
-        for place, cell in enumerate(predicted):
-            informed, alone = (
-                _log_prob(conditional_model, x, targets, cell, predicted[place:] + more)
-                for more in ([], other)
-            )
-            gain[fold == k] += informed - alone
-    found = _mean(gain)
-    return Estimate(max(found.value, 0.0), found.stderr, _near_ceiling(found.value, len(gain)))
+    values = np.random.default_rng(seed).permutation(values)[:MOST_PAIRS]
+    x, y, z = (_copula_features(schema, values, name) for name in ("X", "Y", "given"))
+    with_x = _pointwise_information(torch.cat([x, z], 1), y, values, seed)
+    found = _mean(with_x - _pointwise_information(z, y, values, seed))
+    is_saturated = _near_ceiling(float(with_x.mean()), min(len(values), REFERENCE_ROWS))
+    return Estimate(max(found.value, 0.0), found.stderr, is_saturated)

@@ -21,6 +21,7 @@ from ddde.preparation.photo_features import Photos
 from ddde.preparation.prepared import PreparedTable
 from ddde.structure.duplicates import groups_of
 from ddde.structure.splits import Splitter
+from ddde.training.data.randomness import seeded
 from ddde.training.methods import Start
 from ddde.training.module import DDDEModule
 from ddde.training.paired import PreparedDataModule
@@ -39,8 +40,7 @@ PATCHES_A_COMPONENT = 200
 
 
 def _with_critic(prepared: PreparedTable, reference: GaussianMixture) -> Density:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(prepared.seed)
+    with seeded(prepared.seed):
         joint = JointDensity(reference.layout, reference, sizing.JOINT_HIDDEN)
     module = DDDEModule("mixture")
     module.adopt(Start(joint))

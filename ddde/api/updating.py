@@ -18,6 +18,7 @@ from ddde.model.fitted import FittedModel, layout_of
 from ddde.preparation.prepared import PreparedTable
 from ddde.preparation.update import prepare_update
 from ddde.schema.cells import ParseOptions
+from ddde.training.data.randomness import seeded
 from ddde.training.methods import Start
 from ddde.training.module import DDDEModule
 from ddde.training.paired import PreparedDataModule
@@ -59,8 +60,7 @@ def _continued(
     earlier: FittedModel, module: DDDEModule, prepared: PreparedTable, **options: Any
 ) -> FittedModel:
     generator = torch.Generator().manual_seed(prepared.seed)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(prepared.seed)
+    with seeded(prepared.seed):
         if start := _carried_chain(earlier.density, prepared, generator):
             module.adopt(start)
         conditionals = _carried_conditionals(earlier.conditional_model.network, prepared, generator)

@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ import pandas as pd
 import yaml
 
 import ddde
+from ddde.benchmarks import command_timing
 from ddde.errors import InputError
 from ddde.io.files import replacing
 from ddde.training.configs import config_path
@@ -30,6 +31,10 @@ def code_digest() -> str:
         *config_path("table").parent.rglob("*.yaml"),
     ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ",".join(map(str, values))
 
 
 @dataclass
@@ -100,6 +105,27 @@ class Bench:
 
         return self.cell(surviving, **key)
 
+    def sweep(
+        self,
+        name: str,
+        arguments: Sequence[object],
+        settings: Mapping[str, object],
+        varied: Mapping[str, Sequence[object]],
+        seeds: Sequence[int],
+    ) -> pd.DataFrame:
+        """Run ``ddde sweep``, and return each fit's varied values, seed, folder and metrics."""
+        out = self.folder / "fits" / code_digest()[:8] / name
+        command = ["sweep", *arguments, "-o", out, "--seeds", _listed(seeds) + ","]
+        command += [f"--{key}={value}" for key, value in settings.items()]
+        command += [f"--vary={key}={_listed(values)}" for key, values in varied.items()]
+        print(f"running {name}", file=sys.stderr, flush=True)
+        command_timing.python("-m", "ddde", *command, "--wandb.enabled=false")
+        fits = pd.read_csv(out / "fits.csv")
+        for fit in fits.to_dict("records"):
+            key = {"set": name} | {key: fit.pop(key) for key in [*varied, "seed"]}
+            self.records.append((key, fit))
+        return fits.assign(folder=[out / folder for folder in fits["folder"]])
+
     def show(self, title: str, table: pd.DataFrame, digits: int = 2) -> None:
         """Print a table as Markdown, and keep it for the report file and W&B."""
         self.tables[title] = table
@@ -117,7 +143,7 @@ def recipe(name: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
 
 
 def with_error(
-    cells: Sequence[dict[str, Any]], by: str | list[str], value: str, digits: int = 2
+    cells: Sequence[dict[str, Any]] | pd.DataFrame, by: str | list[str], value: str, digits: int = 2
 ) -> pd.Series:
     """The mean ± standard error over seeds, as text."""
     summary = pd.DataFrame(cells).groupby(by, sort=False)[value].agg(["mean", "sem"])

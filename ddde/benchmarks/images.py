@@ -4,13 +4,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 
 from ddde.api.fitting import fit_quietly
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
-from ddde.benchmarks.one_class import by_class, cifar, knn_scores, source
+from ddde.benchmarks.one_class import cifar, knn_scores, source
 from ddde.density.joint import JointDensity
 from ddde.io.images import image_sets
 from ddde.io.images.backbone import Backbone
@@ -76,5 +77,6 @@ def run(bench: Bench) -> None:
             for seed in bench.seeds(1 if bench.quick else 3)
             for digit in range(10)
         ]
-        methods = tuple(key for key in cells[0] if key not in ("set", "digit", "seed"))
-        bench.show(f"{name} AUROC, %", by_class(cells, methods), 1)
+        table = pd.DataFrame(cells).drop(columns=["set", "seed"]).groupby("digit").mean()
+        table.loc["mean"] = table.mean()
+        bench.show(f"{name} AUROC, %", table.rename_axis("class"), 1)

@@ -1,4 +1,4 @@
-"""``ddde benchmark information``: the three measures on Gaussians with known answers."""
+"""``ddde benchmark information``: the three measures on Gaussians, and on "Beyond Normal" (Czyż et al.)."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 
 from ddde.api import information
 from ddde.baselines import Gaussian
-from ddde.benchmarks.bench import Bench, with_error
+from ddde.benchmarks.bench import Bench, timed, with_error
 
 # A measure, the dimension of its rows (of X and Y together for information), its true value and its rows.
 CASES = (
@@ -46,7 +46,30 @@ def _measure(measure: str, dimension: int, truth: float, rows: int, seed: int) -
     return {"value": result.value, "stderr": result.stderr}
 
 
+def _beyond_normal(bench: Bench) -> None:
+    """Set DDDE beside the estimates that ``tools/beyond_normal.py`` stored with each task."""
+    folder = bench.data_root / "beyond-normal"
+
+    def measure(task: str, seed: int) -> dict[str, Any]:
+        with np.load(folder / f"{task}.npz") as file:
+            estimate, seconds = timed(information.mutual_information, file["x"], file["y"], seed)
+            stored = {name: float(file[name]) for name in ("truth", "KSG", "CCA")}
+        return stored | {"DDDE": estimate.value, "stderr": estimate.stderr, "seconds": seconds}
+
+    tasks = sorted(path.stem for path in folder.glob("*.npz"))
+    if not tasks:
+        return
+    cells = [bench.cell(measure, task=task, seed=bench.seeds(1)[0]) for task in tasks]
+    table = pd.DataFrame(cells).set_index("task").drop(columns="seed")
+    bench.show("Beyond Normal, nats", table, 3)
+    errors = table[["DDDE", "KSG", "CCA"]].sub(table["truth"], axis=0).abs()
+    parts = {"all": errors, "tuning half": errors[::2], "other half": errors[1::2]}
+    means = pd.DataFrame({name: part.mean() for name, part in parts.items()})
+    bench.show("Mean absolute error, nats", means.T, 3)
+
+
 def run(bench: Bench) -> None:
+    _beyond_normal(bench)
     cells = [
         bench.cell(
             _measure, measure=measure, dimension=dimension, truth=truth, rows=rows, seed=seed

@@ -14,10 +14,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from ddde.api import example_weights
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
-from ddde.benchmarks.classifier_training import error, trained
 from ddde.preparation.labels import PreparedLabels
 from ddde.training.callbacks import auroc
+from ddde.training.classifier import WeightedClassifierModule, error_rate
 from ddde.training.labelled_data import ImageSetDataModule, LabelledDataModule
+from ddde.training.trainer import train_quietly
 
 METHODS = ("ERM", "ERM, stopped early", "cleanlab", "DDDE weights")
 EPOCHS = 24
@@ -54,13 +55,22 @@ class _Fold(LabelledDataModule):
         self._prepared = prepared
 
 
+def _trained(
+    data: LabelledDataModule, epochs: int, stops: bool = False
+) -> WeightedClassifierModule:
+    module = WeightedClassifierModule()
+    options = {"callbacks": [_StopEarly()]} if stops else {"limit_val_batches": 0}
+    train_quietly(module, data, epochs, **options)
+    return module.cpu()
+
+
 def _out_of_fold(data: ImageSetDataModule) -> Array:
     labelled = data.prepared
     fold = np.arange(len(labelled.labels)) % CLEANLAB_FOLDS
     probabilities = np.empty((len(fold), len(labelled.classes)))
     for held in range(CLEANLAB_FOLDS):
         part = _Fold(replace(labelled, trains=fold != held))
-        module = trained({}, part, CLEANLAB_EPOCHS)
+        module = _trained(part, CLEANLAB_EPOCHS)
         probabilities[fold == held] = module(part.prepared.validation[0]).softmax(1).numpy()
     return probabilities
 
@@ -85,9 +95,10 @@ def run(bench: Bench) -> None:
             data.weights = torch.as_tensor(
                 ~find_label_issues(labelled.labels, probabilities, n_jobs=1)
             ).float()
-        module = trained({}, data, EPOCHS, **{"callbacks": [_StopEarly()]} if stops else {})
+        module = _trained(data, EPOCHS, stops)
+        inputs, labels = labelled.test
         return {
-            "error": error(module, labelled.test),
+            "error": 100 * error_rate(module(inputs), labels),
             "auroc": np.nan if suspicion is None else auroc(suspicion, labelled.flipped),
         }
 

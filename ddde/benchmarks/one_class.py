@@ -5,12 +5,10 @@ from typing import Any
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
-from ddde.api.fitting import fit_quietly
 from ddde.arrays import Array
-from ddde.benchmarks.bench import Bench, means, recipe
+from ddde.benchmarks.bench import Bench
 from ddde.training.callbacks import auroc
 from ddde.training.image_data import OneClassDataModule
-from ddde.training.module import DDDEModule
 
 SUBSET = "cifar10-subset"
 # Quoted from Table 2 of Park and Pardalos; their CIFAR-10 is the whole set.
@@ -25,7 +23,8 @@ PUBLISHED = pd.DataFrame(
 )
 QUICK_EPOCHS = 4
 # How data and uniform images pass through BatchNorm, which the paper does not say.
-BATCHES = ("one batch", "two batches")
+BATCHES = {False: "one batch", True: "two batches"}
+CLASSES = range(10)
 
 
 def source(bench: Bench, name: str) -> str:
@@ -43,61 +42,43 @@ def knn_scores(train: Array, test: Array) -> Array:
     return NearestNeighbors(n_neighbors=2).fit(train).kneighbors(test)[0].mean(1)  # type: ignore[no-any-return]
 
 
-def quick_schedule(colour: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Changes to the module's and the DataModule's arguments: fewer, smaller and larger steps."""
-    batches = (
-        {"batch_size": 16, "uniform_size": 32, "steps_per_epoch": 50}
-        if colour
-        else {"batch_size": 50, "uniform_size": 125, "steps_per_epoch": 375}
-    )
-    return {"decay_epochs": 3, "learning_rate": 2e-4}, batches
+def _quick_settings(colour: bool) -> dict[str, Any]:
+    """Return the changes to a config for fewer, smaller and larger steps."""
+    rows, uniform, steps = (16, 32, 200) if colour else (50, 125, 1500)
+    return {
+        "data.batch_size": rows,
+        "data.uniform_size": uniform,
+        "data.steps_per_epoch": steps // QUICK_EPOCHS,
+        "model.decay_epochs": 3,
+        "model.learning_rate": 2e-4,
+        "trainer.max_epochs": QUICK_EPOCHS,
+    }
 
 
 def run(bench: Bench) -> None:
-    def measure(set: str, digit: int, batches: str, seed: int) -> dict[str, Any]:
-        settings, arguments, trainer = recipe(f"paper/one-class-{set.removesuffix('-subset')}")
-        arguments |= {
-            "name": source(bench, set),
-            "root": str(bench.data_root),
-            "normal_class": digit,
-            "seed": seed,
-        }
-        if bench.quick:
-            module_changes, data_changes = quick_schedule("cifar" in set)
-            settings = settings | module_changes
-            arguments = arguments | data_changes
-        settings["separate_batches"] = batches == BATCHES[1]
-        data = OneClassDataModule(**arguments)
-        model = fit_quietly(
-            DDDEModule(**settings),
-            data,
-            QUICK_EPOCHS if bench.quick else trainer["max_epochs"],
-            limit_val_batches=0,
-        )
-        assert data.prepared.monitored is not None
-        rows, odd = data.prepared.monitored
-        return {
-            batches: 100 * auroc(model.evaluate(rows)[1], odd),
-            "kNN": 100 * auroc(knn_scores(data.prepared.train.numpy(), rows), odd),
-        }
+    def nearest_neighbours(set: str, digit: int, method: str) -> dict[str, Any]:
+        prepared = OneClassDataModule(source(bench, set), str(bench.data_root), digit).prepared
+        assert prepared.monitored is not None
+        rows, odd = prepared.monitored
+        return {"auroc": auroc(knn_scores(prepared.train.numpy(), rows), odd)}
 
     for name in bench.sets(["mnist", "fashion-mnist", cifar(bench)]):
-        cells = [
-            bench.cell(measure, set=name, digit=digit, batches=BATCHES[0], seed=seed)
-            | bench.cell(measure, set=name, digit=digit, batches=BATCHES[1], seed=seed)
-            for seed in bench.seeds(1 if bench.quick else 10)
-            for digit in range(10)
+        settings = {"data.name": source(bench, name), "data.root": bench.data_root}
+        fits = bench.sweep(
+            name,
+            ["-c", f"paper/one-class-{name.removesuffix('-subset')}"],
+            settings | (_quick_settings("cifar" in name) if bench.quick else {}),
+            {"data.normal_class": CLASSES, "model.separate_batches": list(BATCHES)},
+            bench.seeds(1 if bench.quick else 10),
+        )
+        table = fits.pivot_table("test/auroc", "data.normal_class", "model.separate_batches")
+        table = table.rename(columns=BATCHES).rename_axis("class")
+        table["kNN"] = [
+            bench.cell(nearest_neighbours, set=name, digit=digit, method="kNN")["auroc"]
+            for digit in CLASSES
         ]
-        table = by_class(cells, (*BATCHES, "kNN"))
         # The paper's reference is uniform, so without its critic every image ties.
-        bench.show(f"{name} AUROC, %", table.assign(**{"no critic": 50.0}), 1)
+        table["no critic"] = 0.5
+        table.loc["mean"] = table.mean()
+        bench.show(f"{name} AUROC, %", 100 * table, 1)
     bench.show("Published AUROC, %, quoted", PUBLISHED, 1)
-
-
-def by_class(cells: list[dict[str, Any]], methods: tuple[str, ...]) -> pd.DataFrame:
-    long = [
-        {"class": cell["digit"], "method": method, "auroc": cell[method]}
-        for cell in cells
-        for method in methods
-    ]
-    return means(long, "class", "auroc")

@@ -1,18 +1,16 @@
 """``ddde benchmark toys``: the paper's Figs. 1 and 2, and test NLL beside the truth and KDE."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from ddde.api.fitting import fit_quietly
 from ddde.arrays import Array
 from ddde.baselines import KDE
 from ddde.benchmarks.bench import Bench, recipe, with_error
 from ddde.model import folder
 from ddde.reports import figures
 from ddde.reports.density_plots import contours
-from ddde.training.module import DDDEModule
 from ddde.training.paired import ToyDataModule
 
 FIGURE_1 = ("correlated", "moons", "circles")
@@ -24,20 +22,10 @@ GRIDS = {
 
 
 def _estimators(
-    bench: Bench, name: str, seed: int
+    name: str, seed: int, run: Path
 ) -> tuple[ToyDataModule, dict[str, Callable[[Array], Array]]]:
-    model, arguments, trainer = recipe(f"paper/{name}")
-    data = ToyDataModule(**arguments, seed=seed)
-    saved = bench.folder / "models" / f"{name}-{seed}"
-
-    def train(**_: Any) -> dict[str, Any]:
-        folder.save(
-            fit_quietly(DDDEModule(**model), data, trainer["max_epochs"], limit_val_batches=0),
-            saved,
-        )
-        return {}
-
-    bench.cell(train, set=name, seed=seed)
+    """Return a run's rows, and the log-densities of the truth, of KDE on those rows and of its model."""
+    data = ToyDataModule(**recipe(f"paper/{name}")[1], seed=seed)
     kernels = {
         label: KDE(grid.tolist(), scaled=False).fit(data.prepared.train.numpy()).score_samples
         for label, grid in GRIDS.items()
@@ -45,14 +33,14 @@ def _estimators(
     return data, {
         "truth": data.truth.score_samples,
         **kernels,
-        "DDDE": folder.load(saved).log_density,
+        "DDDE": folder.load(run).log_density,
     }
 
 
-def _draw(bench: Bench, names: Sequence[str], seed: int, file: str) -> None:
-    figure, axes = figures.grid(len(names), 5, (3, 3))
-    for name, (scatter, *panels) in zip(names, axes, strict=True):
-        data, estimators = _estimators(bench, name, seed)
+def _draw(runs: dict[str, Path], seed: int, path: Path) -> None:
+    figure, axes = figures.grid(len(runs), 5, (3, 3))
+    for (name, run), (scatter, *panels) in zip(runs.items(), axes, strict=True):
+        data, estimators = _estimators(name, seed, run)
         scatter.plot(*data.prepared.train.T, ".", ms=1.5)
         scatter.set(xlim=(0, 1), ylim=(0, 1), title=name)
         top = float(data.truth.score_samples(data.prepared.test_values).max())
@@ -63,26 +51,26 @@ def _draw(bench: Bench, names: Sequence[str], seed: int, file: str) -> None:
                 xticks=[],
                 yticks=[],
             )
-    figures.save(figure, bench.folder / file)
+    figures.save(figure, path)
 
 
 def run(bench: Bench) -> None:
-    names = bench.sets(FIGURE_2 + FIGURE_1)
     seeds = bench.seeds(5)
     cells = []
-    for name in names:
-        for seed in seeds if name in FIGURE_2 else seeds[:1]:
-            data, estimators = _estimators(bench, name, seed)
+    drawn = {}
+    for name in bench.sets(FIGURE_2 + FIGURE_1):
+        used = seeds if name in FIGURE_2 else seeds[:1]
+        fits = bench.sweep(
+            name, ["-c", f"paper/{name}"], {"trainer.limit_val_batches": 0}, {}, used
+        )
+        drawn[name] = fits["folder"][0]
+        for seed, run in zip(fits["seed"], fits["folder"], strict=True):
+            data, estimators = _estimators(name, seed, run)
             for method, log_density in estimators.items():
-                cells.append(
-                    {
-                        "set": name,
-                        "method": method,
-                        "nll": -log_density(data.prepared.test_values).mean(),
-                    }
-                )
+                nll = -log_density(data.prepared.test_values).mean()
+                cells.append({"set": name, "method": method, "nll": nll})
     table = with_error(cells, ["set", "method"], "nll", 3).unstack(sort=False)
     bench.show("Test NLL, nats", table)
     for file, group in (("figure-1.png", FIGURE_1), ("figure-2.png", FIGURE_2)):
-        if chosen := [name for name in group if name in names]:
-            _draw(bench, chosen, seeds[0], file)
+        if runs := {name: drawn[name] for name in group if name in drawn}:
+            _draw(runs, seeds[0], bench.folder / file)

@@ -141,15 +141,22 @@ def _varied(text: str) -> tuple[str, list[str]]:
     return key.lstrip("-"), [*dict.fromkeys(values)]
 
 
+def _seeds(text: str) -> list[int]:
+    numbers = [part.strip() for part in text.removesuffix(",").split(",")]
+    if not all(part.isdecimal() for part in numbers) or text.strip() == "0":
+        raise argparse.ArgumentTypeError("give a number of at least 1, or a list such as 7,8")
+    return list(dict.fromkeys(map(int, numbers)) if "," in text else range(int(text)))
+
+
 def _sweep(parser: argparse.ArgumentParser) -> None:
     _fit(parser, describes_all=False)
     add = parser.add_argument
     add(
         "--seeds",
-        type=int,
+        type=_seeds,
         required=True,
         metavar="N",
-        help="fit each setting with seeds 0 to N - 1",
+        help="use seeds 0 to N - 1, or a list such as 7,8",
     )
     add(
         "--vary",

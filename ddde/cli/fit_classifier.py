@@ -40,6 +40,7 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
     suspects = example_weights.suspects(settings, check, data.prepared)
     output.write([suspects], folder.suspects)
     size = example_weights.effective_size(data.weights)
+    experiment.metrics["weights/effective_share"] = size / len(data.weights)
     print(f"The weights leave an effective {size:,.0f} of {len(data.weights):,} rows.")
     shared = experiment.config_init.wandb.share_data or not data.private
     example_weight_logging.log(
@@ -47,18 +48,25 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
     )
 
 
+@torch.no_grad()
+def _error(module: torch.nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> float:
+    return error_rate(torch.cat([module(block) for block in inputs.split(2048)]), labels)
+
+
 def finish(experiment: Experiment, folder: RunFolder) -> None:
     data: Any = experiment.datamodule
     module = experiment.model.cpu()
     replace(module.model(), fingerprint=data.prepared.fingerprint).save(folder.root)
-    inputs, labels = data.prepared.test
-    if len(labels):
-        with torch.no_grad():
-            error = error_rate(torch.cat([module(block) for block in inputs.split(2048)]), labels)
-        stderr = math.sqrt(error * (1 - error) / len(labels))
+    held_out = {"val": data.prepared.validation, "test": data.prepared.test}
+    errors = {
+        f"{stage}/error": _error(module, *rows) for stage, rows in held_out.items() if len(rows[1])
+    }
+    experiment.log(errors)
+    if (error := errors.get("test/error")) is not None:
+        rows = len(data.prepared.test[1])
+        stderr = math.sqrt(error * (1 - error) / rows)
         print(
-            f"Test error: {error:.2%} ± {stderr:.2%} on {len(labels):,} rows, against their given labels"
+            f"Test error: {error:.2%} ± {stderr:.2%} on {rows:,} rows, against their given labels"
         )
-        experiment.log({"test/error": error})
     if folder.suspects.exists():
         print(f"Suspect labels: {folder.suspects}")

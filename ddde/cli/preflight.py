@@ -96,7 +96,7 @@ def fit(options: Namespace) -> None:
 def sweep(options: Namespace) -> None:
     if options.out is None:
         raise InputError("A sweep needs a folder: -o DIR.")
-    check_positive(seeds=options.seeds, jobs=options.jobs)
+    check_positive(jobs=options.jobs)
     for name in options.config or ():
         config_path(name)
     if not (options.data or options.config):

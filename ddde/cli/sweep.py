@@ -28,6 +28,7 @@ PRELOADED = ["ddde.cli.fit", "ddde.cli.preflight", "ddde.cli.sweep", "torch._dyn
 FREE_OPTIONS = ("seeds", "vary", "out", "resume", "overwrite", "device", "jobs")
 RECORD = "sweep.json"
 SUMMARY = "summary.csv"
+FITS = "fits.csv"
 LOG = "output.txt"
 
 
@@ -38,11 +39,15 @@ class Cell(NamedTuple):
     seed: int
     folder: RunFolder
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        return dict(json.loads(self.folder.metrics.read_text()))
+
 
 def _cells(options: Namespace) -> list[Cell]:
     varied = dict(options.vary or ())
     cells = []
-    for seed, *values in product(range(options.seeds), *varied.values()):
+    for seed, *values in product(options.seeds, *varied.values()):
         chosen = dict(zip(varied, values, strict=True))
         name = ",".join(f"{key}={quote(value, safe='')}" for key, value in chosen.items())
         cells.append(Cell(chosen, seed, RunFolder(options.out / name / f"seed-{seed}")))
@@ -58,8 +63,9 @@ def _keep_settings(options: Namespace) -> None:
         raise InputError(
             f"{options.out} holds a sweep with other settings; add --overwrite, or choose another -o."
         )
-    if (options.out / SUMMARY).exists() and not record.exists():
-        raise InputError(f"This sweep would replace {options.out / SUMMARY}; choose another -o.")
+    for path in (options.out / SUMMARY, options.out / FITS):
+        if path.exists() and not record.exists():
+            raise InputError(f"This sweep would replace {path}; choose another -o.")
     with replacing(record) as scratch:
         scratch.write_text(text)
 
@@ -127,12 +133,20 @@ def _run(cells: list[Cell], options: Namespace) -> None:
         pool.shutdown(cancel_futures=True)
 
 
+def _fits(cells: list[Cell], out: Path) -> pd.DataFrame:
+    """Return a row for each fit, with its folder inside ``out`` and its metrics."""
+    rows = []
+    for cell in cells:
+        folder = cell.folder.root.relative_to(out).as_posix()
+        rows.append(cell.values | {"seed": cell.seed, "folder": folder} | cell.metrics)
+    return pd.DataFrame(rows)
+
+
 def summary_of(cells: list[Cell]) -> pd.DataFrame:
     """Return a row for each setting, with each metric's mean over its seeds and the mean's standard error."""
     by_setting: dict[tuple[Any, ...], list[dict[str, float]]] = {}
     for cell in cells:
-        metrics = json.loads(cell.folder.metrics.read_text())
-        by_setting.setdefault(tuple(cell.values.items()), []).append(metrics)
+        by_setting.setdefault(tuple(cell.values.items()), []).append(cell.metrics)
     rows = []
     for setting, runs in by_setting.items():
         row = dict(setting) | {"seeds": len(runs)}
@@ -145,10 +159,10 @@ def summary_of(cells: list[Cell]) -> pd.DataFrame:
 
 
 def _shown(summary: pd.DataFrame) -> str:
-    """Lay out the test metrics as mean ± standard error."""
+    """Lay out the held-out metrics as mean ± standard error."""
     shown = summary.loc[:, :"seeds"].copy()
     for name in summary.columns:
-        if name.startswith("test/") and not name.endswith("_stderr"):
+        if name.startswith(("val/", "test/")) and not name.endswith("_stderr"):
             pairs = zip(summary[name], summary[f"{name}_stderr"], strict=True)
             shown[name] = [
                 f"{mean:.4f} ± {error:.4f}".replace(" ± nan", "") for mean, error in pairs
@@ -167,6 +181,7 @@ def sweep(options: Namespace) -> None:
             _run(waiting, options)
         done = [cell for cell in cells if cell.folder.metrics.exists()]
         if done:
+            output.write([from_frame(_fits(done, options.out))], options.out / FITS)
             summary = summary_of(done)
             output.write([from_frame(summary)], options.out / SUMMARY)
             print(_shown(summary), f"Summary: {options.out / SUMMARY}", sep="\n")

@@ -52,7 +52,6 @@ class ConditionalsRecipe:
 BESIDE_A_DENSITY = ConditionalsRecipe(1.3, EPOCHS, refresh=20)
 # These fits ask only about cells, so some of the time that a density would take is free.
 FOR_FILLING = ConditionalsRecipe(1.5)
-FOR_INFORMATION = ConditionalsRecipe(2.0)
 # Wrong cells stand out well before the conditionals are as sharp as they can be.
 FOR_CHECKING = ConditionalsRecipe(0.8)
 

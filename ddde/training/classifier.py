@@ -17,6 +17,7 @@ from ddde.training.averaging import Averaging
 from ddde.training.base_module import BaseModule, MakeOptimizer, MakeScheduler
 from ddde.training.captured_step import Loss
 from ddde.training.data.custom_loaders import first_batches, gathered, labelled, rows_of
+from ddde.training.data.randomness import seeded
 from ddde.training.data.vicinity import Vicinity
 from ddde.training.labelled_data import LabelledDataModule
 
@@ -100,8 +101,7 @@ class WeightedClassifierModule(BaseModule):
         self.network.adopt(classifier, keeps_best=False)
 
     def _build(self, sizes: list[int]) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.seed)
+        with seeded(self.seed):
             self.sizes = sizes
             self.adopt(classifier_network(sizes, self.settings.dropout))
 

@@ -17,6 +17,7 @@ from ddde.training.averaging import Averaging, KeepBest
 from ddde.training.base_module import BaseModule
 from ddde.training.captured_step import Loss
 from ddde.training.data.masked import Masked, MaskedHeldOut, held_out_for
+from ddde.training.data.randomness import seeded
 
 # In nats over the whole table: what one column must gain from a link to another.
 LINK_PRICE = 12.0
@@ -28,8 +29,7 @@ def regressions(prepared: PreparedTable, critic: bool = True) -> Conditionals:
     """Return conditionals sized to the rows, that start as their Gaussian regressions."""
     rows = len(prepared.train)
     generator = torch.Generator().manual_seed(prepared.seed)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(prepared.seed)
+    with seeded(prepared.seed):
         network = Conditionals(
             prepared.layout,
             prepared.schema.missing_levels,

@@ -25,6 +25,7 @@ from ddde.training.averaging import Averaging, KeepBest
 from ddde.training.base_module import BaseModule
 from ddde.training.data.batches import StepBatches
 from ddde.training.data.custom_loaders import LoaderDataModule
+from ddde.training.data.randomness import seeded
 from ddde.training.methods import Method, Start
 from ddde.training.paired import PairedDataModule
 
@@ -104,8 +105,7 @@ class DensityModule(BaseModule):
             return Start(OwnDensity(self.own["density"]))
         if self.settings.critic == "own" and "critic" not in self.own:
             raise InputError("critic is 'own'; pass the network itself.")
-        with fast_arithmetic(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(prepared.seed)
+        with fast_arithmetic(), seeded(prepared.seed):
             return self.method.start(prepared, self.own.get("critic"))
 
     def _start_again(self, prepared: PreparedTable) -> None:

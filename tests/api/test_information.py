@@ -37,7 +37,6 @@ def test_kl_divergence_survives_a_critic_that_memorises():
     assert estimate.value == pytest.approx(1, abs=0.25)
 
 
-@pytest.mark.conditionals_steps(200)
 def test_mutual_information_finds_what_correlation_cannot(rng):
     x, noise = rng.normal(size=(2, 3000))
     y = x**2 + 0.5 * noise
@@ -46,7 +45,6 @@ def test_mutual_information_finds_what_correlation_cannot(rng):
     assert ddde.mutual_information(x, y, random_state=0).value == pytest.approx(truth, abs=0.1)
 
 
-@pytest.mark.conditionals_steps(100)
 def test_information_of_categories_and_series():
     rng = np.random.default_rng(0)
     die = pd.Series(rng.integers(6, size=900))
@@ -56,6 +54,39 @@ def test_information_of_categories_and_series():
     loaded = rng.choice(["odd", "even"], 900, p=[0.9, 0.1])
     truth = stats.entropy([0.9, 0.1], [0.5, 0.5])
     assert ddde.kl_divergence(loaded, parity, 0).value == pytest.approx(truth, abs=0.08)
+
+
+def _correlated(rng, rows, information=0.5):
+    x, noise = rng.normal(size=(2, rows))
+    kept = np.exp(-2 * information)
+    return x, np.sqrt(1 - kept) * x + np.sqrt(kept) * noise
+
+
+def test_a_rising_map_of_a_column_changes_nothing(rng):
+    x, y = _correlated(rng, 300)
+    assert ddde.mutual_information(np.exp(3 * x), y**3, 0) == ddde.mutual_information(x, y, 0)
+
+
+def test_the_error_covers_a_map_that_breaks_the_order(rng):
+    x, y = _correlated(rng, 1000)
+    estimate = ddde.mutual_information(np.exp(x), np.where(np.abs(y) < 1, -y, y), 0)
+    assert estimate.value == pytest.approx(0.5, abs=2.5 * estimate.stderr)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5])
+def test_wide_blocks_show_no_more_than_they_share(rng, correlation):
+    covariance = correlation + (1 - correlation) * np.eye(100)
+    rows = rng.multivariate_normal(np.zeros(100), covariance, 2000)
+    truth = np.linalg.slogdet(covariance[:50, :50])[1] - np.linalg.slogdet(covariance)[1] / 2
+    estimate = ddde.mutual_information(rows[:, :50], rows[:, 50:], 0)
+    assert truth - 0.15 < estimate.value <= truth + 2 * estimate.stderr
+
+
+def test_a_gap_can_carry_information(rng):
+    is_missing = rng.random(600) < 0.5
+    x = np.where(is_missing, np.nan, rng.normal(size=600))
+    estimate = ddde.mutual_information(x, pd.Series(is_missing), 0)
+    assert estimate.value == pytest.approx(np.log(2), abs=0.04)
 
 
 def test_information_given_a_common_cause():

@@ -8,8 +8,9 @@ import torch
 import wandb
 
 from ddde.benchmarks import anomaly_sets, bench, command_timing
+from ddde.cli import sweep
 from ddde.cli.arguments import BENCHMARKS, COMMANDS
-from ddde.cli.main import main
+from ddde.cli.main import main, run_command
 from ddde.density import normaliser
 from ddde.io.images import image_sets
 from ddde.training import trainer
@@ -114,6 +115,12 @@ def write_tables():
         )
 
 
+def write_task():
+    Path("data/beyond-normal").mkdir()
+    x, y = np.random.default_rng(0).normal(size=(2, 60, 1))
+    np.savez("data/beyond-normal/apart.npz", x=x, y=y, truth=0, KSG=0.1, CCA=0.2)
+
+
 def write_pictures(monkeypatch):
     def load(name, root):
         rng, shape = np.random.default_rng(0), (3, 32, 32) if "cifar" in name else (1, 12, 12)
@@ -145,13 +152,14 @@ TINY = {
     "anomaly": ("", {}),
     "planted": ("", {"EACH": 1, "HELD_OUT": 0.2}),
     "rotation": ("", {"QUICK_EPOCHS": 4}),
-    "one-class": ("--sets mnist", {"QUICK_EPOCHS": 1}),
+    "one-class": ("--sets mnist", {"QUICK_EPOCHS": 1, "CLASSES": range(2)}),
     "images": ("--sets pixels-mnist", {}),
     "classifier": (
         "",
         {
             "VALIDATION_ROWS": 30,
-            "METHODS": {"ERM": ("none", (0.0,)), "DDDE, conditional": ("conditional", (1.0, 0.5))},
+            "METHODS": {"DDDE, conditional": ("conditional", "weights.tempering", (1.0, 0.5))},
+            "TABLES": ["1_blob"],
         },
     ),
     "label-noise": ("--sets mnist", {"QUICK_ROWS": 150, "NOISES": {"20% flipped": (0.2, None)}}),
@@ -177,10 +185,16 @@ def in_this_process(*words, **_):
     return command_timing.Cost(1, 1)
 
 
+def sweep_in_this_process(cells, options):
+    for cell in cells:
+        assert run_command(lambda cell=cell: sweep._options_of(cell, options, "cpu")) == 0
+
+
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_every_benchmark_runs(cli, monkeypatch, name):
     write_set(200, 20)
     write_tables()
+    write_task()
     write_pictures(monkeypatch)
     arguments, constants = TINY[name]
     for constant, value in constants.items():
@@ -195,6 +209,7 @@ def test_every_benchmark_runs(cli, monkeypatch, name):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     # Starting an interpreter is slow, so the commands run in this one.
     monkeypatch.setattr(command_timing, "python", in_this_process)
+    monkeypatch.setattr(sweep, "_run", sweep_in_this_process)
     cli("benchmark", name, "--seeds", 0, *arguments.split())
     paths = {path.stem: path for path in Path(f"runs/benchmarks/{name}-quick").glob("*.csv")}
     assert "failures" not in paths

@@ -23,6 +23,9 @@ def test_a_sweep_gives_the_means_of_the_fits_that_it_stands_for_and_carries_on(c
     row = pd.read_csv("runs/summary.csv").set_index("model.hidden").loc["[4]"]
     nll = [each["test/nll"] for each in alone]
     assert row["seeds"] == 2
+    fits = pd.read_csv("runs/fits.csv").set_index(["model.hidden", "seed"])
+    assert fits["test/nll"]["[4]"].tolist() == pytest.approx(nll, abs=1e-4)
+    assert Path("runs", fits["folder"]["[4]", 0]) == first.parent
     assert row["test/nll"] == pytest.approx(np.mean(nll), abs=1e-4)
     assert row["test/nll_stderr"] == pytest.approx(abs(nll[0] - nll[1]) / 2, abs=1e-4)
     # The entropy of two independent normals of standard deviation 0.1.
@@ -33,9 +36,10 @@ def test_a_sweep_gives_the_means_of_the_fits_that_it_stands_for_and_carries_on(c
 
 def test_a_failed_cell_takes_no_other_with_it(cli):
     varied = ("--vary", "model.objective=donsker,nwj", "--model.hidden=[4]")
-    said = cli("sweep", *TOY, *varied, "--seeds", 1, "-o", "runs", fails=True)
+    said = cli("sweep", *TOY, *varied, "--seeds", "7,", "-o", "runs", fails=True)
     assert "1 fit of 2 failed" in said and "donsker" in said
     assert pd.read_csv("runs/summary.csv")["model.objective"].tolist() == ["nwj"]
+    assert pd.read_csv("runs/fits.csv")["seed"].tolist() == [7]
 
 
 @pytest.mark.parametrize(

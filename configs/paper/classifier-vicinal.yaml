@@ -4,9 +4,9 @@ weights:
 model:
   hidden: [1024, 1024]
   local_spread: 0.8
-  isotropic_spread: 0.5
+  isotropic_spread: 0.3
   label_smoothing: 0.1
-  learning_rate: 1.5e-3
+  learning_rate: 7.0e-4
   schedule: trapezoid
 data:
   class_path: ddde.training.labelled_data.ImageSetDataModule

@@ -1,6 +1,6 @@
 """``ddde benchmark wild``: check, fill, fit, sample and rules on many real tables, as whole commands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,18 +20,22 @@ from ddde.constraints.rules.audit import Audit
 from ddde.constraints.rules.file import Rules
 from ddde.io.tables import open_table
 from ddde.schema.inference import Hints
+from ddde.tasks.errors.result import CONFIDENT, LIKELY
 
-CONFIDENT = 0.9
 REMOVED_SHARE = 0.1
 COVERAGE = 0.9
 # A text column with more values than this holds names or ids.
 MAX_CATEGORIES = 60
 MEASURES = {
     "untouched: cells repaired": broad.LOWER,
+    "untouched: cells at 0.5, in 10,000": broad.LOWER,
     "untouched: cells at 0.9, in 10,000": broad.LOWER,
+    "untouched: lists over one cell in 20 rows": broad.LOWER,
     "planted: average precision": broad.HIGHER,
     "planted: share of the cells at 0.9": broad.HIGHER,
+    "missing: absolute error": broad.LOWER,
     "missing: error": broad.LOWER,
+    "missing: columns a tenth worse than their median": broad.LOWER,
     "missing: inside the 90% interval": broad.HIGHER,
     "drawn: AUROC against real rows": broad.LOWER,
     "drawn: copies, %": broad.LOWER,
@@ -94,10 +98,21 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
     seconds = _ddde("check", path, "-o", listed, "--repaired", repaired, "--seed", seed)
     before = _cells(path)
     after = _cells(repaired)
-    confident = (pd.read_csv(listed)["probability"] >= CONFIDENT).sum()
+    probabilities = pd.read_csv(listed)["probability"]
+    repairs = [
+        f"row {row + 1} of {before.columns[column]}: {before.iat[row, column]} to {after.iat[row, column]}"
+        for row, column in np.argwhere(before != after)
+    ]
     return {
-        "untouched: cells repaired": (before != after).sum(axis=None),
-        "untouched: cells at 0.9, in 10,000": 10_000 * confident / before.size,
+        "repairs": repairs,
+        "untouched: cells repaired": len(repairs),
+        "untouched: cells at 0.5, in 10,000": 10_000
+        * (probabilities >= LIKELY).sum()
+        / before.size,
+        "untouched: cells at 0.9, in 10,000": 10_000
+        * (probabilities >= CONFIDENT).sum()
+        / before.size,
+        "untouched: lists over one cell in 20 rows": int(20 * len(probabilities) > len(before)),
         "check: seconds": seconds,
     }
 
@@ -118,22 +133,32 @@ def planted(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]
     }
 
 
-def fill_error(truth: pd.DataFrame, filled: pd.DataFrame, removed: Array) -> float:
-    """The mean over columns of the RMSE in standard deviations, or of the share of wrong categories.
+def fill_errors(truth: pd.DataFrame, filled: pd.DataFrame, removed: Array) -> dict[str, float]:
+    """Return the mean over columns of the error in standard deviations, or of the share of wrong categories.
 
-    A cell that is left empty counts as the column's median, or as wrong.
+    A cell that is left empty counts as the column's median, or as wrong. The plain "error" is the RMSE.
     """
-    errors = []
+    absolute = []
+    squared = []
+    worse = 0
     for (name, column), rows in zip(truth.items(), removed.T, strict=True):
         if not rows.any():
             continue
         guesses = filled.loc[rows, name]
         if is_numeric(column):
-            misses = guesses.fillna(column.median()) - column[rows]
-            errors.append(np.sqrt((misses**2).mean()) / column.std())
+            median = column[~rows].median()
+            misses = (guesses.fillna(median) - column[rows]).abs()
+            absolute.append(misses.mean() / column.std())
+            squared.append(np.sqrt((misses**2).mean()) / column.std())
+            worse += misses.mean() > 1.1 * (median - column[rows]).abs().mean()
         else:
-            errors.append((guesses != column[rows]).mean())
-    return float(np.mean(errors))
+            absolute.append((guesses != column[rows]).mean())
+            squared.append(absolute[-1])
+    return {
+        "missing: absolute error": float(np.mean(absolute)),
+        "missing: error": float(np.mean(squared)),
+        "missing: columns a tenth worse than their median": int(worse),
+    }
 
 
 def covered_share(truth: pd.DataFrame, written: pd.DataFrame, removed: Array) -> float:
@@ -155,14 +180,13 @@ def missing(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]
     holed = truth.mask(removed)
     if method != "DDDE":
         filled, seconds = timed(miss_forest, holed, seed)
-        return {"missing: error": fill_error(truth, filled, removed), "fill: seconds": seconds}
+        return fill_errors(truth, filled, removed) | {"fill: seconds": seconds}
     holed.to_csv(scratch / "holed.csv", index=False, float_format="%.15g")
     out = scratch / "filled.csv"
     seconds = _ddde(
         "fill", scratch / "holed.csv", "-o", out, "--interval", COVERAGE, "--seed", seed
     )
-    return {
-        "missing: error": fill_error(truth, _read_like(out, truth), removed),
+    return fill_errors(truth, _read_like(out, truth), removed) | {
         "missing: inside the 90% interval": covered_share(truth, pd.read_csv(out), removed),
         "fill: seconds": seconds,
     }
@@ -244,9 +268,9 @@ JOBS: dict[str, tuple[Job, tuple[str, ...]]] = {
 }
 
 
-def run(bench: Bench) -> None:
-    tables = broad.collection(bench.data_root, "wild", ".csv")
-    others = {path.stem: path for path in sorted((bench.data_root / "untouched").glob("*.*"))}
+def run_jobs(bench: Bench, folder: str, jobs: Sequence[str], others: dict[str, Path]) -> None:
+    """Run the jobs on each table of a folder, and only check the ``others``."""
+    tables = broad.collection(bench.data_root, folder, ".csv")
     files = tables | others
 
     def measure(set: str, job: str, method: str, seed: int) -> dict[str, Any]:
@@ -257,10 +281,18 @@ def run(bench: Bench) -> None:
         bench.attempt(measure, set=name, job=job, method=method, seed=seed)
         for seed in bench.seeds(1)
         for name in bench.sets(list(files))
-        for job in (JOBS if name in tables else ["untouched"])
+        for job in (jobs if name in tables else ["untouched"])
         for method in bench.methods(JOBS[job][1])
     ]
+    for cell in cells:
+        for repair in cell.pop("repairs", ()):
+            print(f"Repaired in {cell['set']}, {repair}")
     if apart := [cell for cell in cells if cell["set"] in others]:
         table = pd.DataFrame(apart).drop(columns=["job", "method"])
         bench.show("Untouched files", table.set_index("set"), 1)
     broad.report(bench, cells, list(tables), MEASURES)
+
+
+def run(bench: Bench) -> None:
+    others = sorted((bench.data_root / "untouched").glob("*.*"))
+    run_jobs(bench, "wild", list(JOBS), {path.stem: path for path in others})

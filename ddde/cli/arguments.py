@@ -15,7 +15,8 @@ from ddde.io.locations import location
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "wild", "oddbench", "series", "skab", "synthetic", "defects", "information", "scale", "speed",
+    "wild", "published", "oddbench", "series", "skab", "synthetic", "defects", "information",
+    "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "sweep", "validate", "test", "predict")
 WITHOUT_DEVICE = ("rules", "export", "example", "dashboard")

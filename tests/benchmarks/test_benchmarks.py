@@ -48,7 +48,7 @@ def test_a_benchmark_reports_logs_and_keeps_its_cells(cli):
 
 
 def write_collections(root, rng):
-    for name in ("wild", "oddbench", "series"):
+    for name in ("wild", "published", "oddbench", "series"):
         (root / name).mkdir()
     x = rng.normal(size=(400, 2)).round(2)
     faulty = np.arange(400) >= 390
@@ -56,6 +56,7 @@ def write_collections(root, rng):
         {"rownames": range(400), "x": x[:, 0], "sign": np.where(x[:, 0] > 0, *"pn")}
     )
     table[:120].to_csv(root / "wild/signs.csv", index=False)
+    table[:120].to_csv(root / "published/signs.csv", index=False)
     np.savez(root / "oddbench/blob.npz", train=x[:150], test=x + 6 * faulty[:, None], y=faulty)
     series = {
         "time": pd.date_range("2024-01-01", periods=400, freq="h"),
@@ -168,6 +169,7 @@ TINY = {
     "conditionals": ("", {"ROWS": 150, "TEST_ROWS": 20}),
     "cleaning": ("--sets rides", {"RIDES": {"rides": 200}, "SIZES": ((50, 3),)}),
     "wild": ("", {}),
+    "published": ("", {}),
     "oddbench": ("", {}),
     "series": ("", {}),
     "skab": ("--sets valve1_1 parkinsons", {}),

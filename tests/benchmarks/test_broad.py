@@ -34,14 +34,16 @@ def test_a_cell_left_empty_counts_as_the_median_or_as_wrong():
     truth = pd.DataFrame({"x": [0.0, 1.0, 2.0], "c": ["a", "b", "b"]})
     removed = np.array([[True, True], [False, True], [False, False]])
     filled = pd.DataFrame({"x": [np.nan, 1.0, 2.0], "c": [None, "b", "b"]})
-    assert wild.fill_error(truth, filled, removed) == pytest.approx((1 + 0.5) / 2)
+    assert wild.fill_errors(truth, filled, removed)["missing: error"] == pytest.approx(
+        (1 + 0.5) / 2
+    )
 
 
 def test_miss_forest_uses_the_other_columns():
     truth = shop(400).drop(columns="zero")
     removed = np.arange(400)[:, None] % 10 == [0, 1]
     filled = table_peers.miss_forest(truth.mask(removed), 0)
-    assert wild.fill_error(truth, filled, removed) < 0.08
+    assert wild.fill_errors(truth, filled, removed)["missing: error"] < 0.08
 
 
 def test_cart_passes_for_real_where_shuffled_columns_do_not():

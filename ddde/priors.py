@@ -11,13 +11,6 @@ SHIFTED_DECIMAL = 3e-4  # For each power of ten from 0.001 to 1000.
 NEW_LEVEL = 0.2
 DROPPED = 0.03
 
-# In a table that is fitted itself, the odds of a column's suspects are scaled by the first of these
-# rates, over the second plus the rate of its other suspects.
-AMONG_SUSPECTS = 0.0012
-USUAL_SUSPECTS = 0.003
-# These priors assume that this share of the cells have an error that can be found.
-WRONG_CELLS = 0.002
-
 # The other kinds of error.
 TYPO = 0.005
 BROKEN_PATTERN = 0.005

@@ -38,6 +38,15 @@ def decimal_grid(values: Array) -> float:
     return 0.0
 
 
+def usual_grid(values: Array) -> float:
+    """Return the :func:`decimal_grid` of the nine tenths of the values that have the fewest decimals."""
+    for places in range(MAX_PLACES + 1):
+        usual = values[np.isclose(values.round(places), values, rtol=1e-13, atol=0)]
+        if len(usual) >= 0.9 * len(values):
+            return decimal_grid(usual)
+    return 0.0
+
+
 def on_grid(values: Array, grid: float) -> Array:
     """Say which values are multiples of ``grid``."""
     return np.asarray(np.abs(values / grid - np.rint(values / grid)) < 1e-6)

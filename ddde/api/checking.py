@@ -26,6 +26,7 @@ from ddde.structure.discovery import entities_of
 from ddde.tasks.errors.breaches import with_breaches, withdraw_suggestions
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.decisions import Decision, read_decisions
+from ddde.tasks.errors.detectors.unreadable import without_levels
 from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.result import CheckResult
@@ -140,15 +141,20 @@ def check_table(
         verdicts, cells.including(each.name for each in audit.columns) if audit else cells
     )
     if model is None:
+        malformed, levels = without_levels(malformed, cells)
+        notes += levels
         stated = audit.rules.text if audit else ""
         inspection = _inspection_by_itself(cells, parsed_table, entities, stated, seed, progress)
     else:
         inspection = _inspection_by_model(cells, model.under(rules))
     inspection.audited = [*audit.records(chunk.cells)] if audit else []
-    findings = Search(inspection).findings(malformed)
+    search = Search(inspection)
+    findings = search.findings(malformed)
     if audit is None:
-        return CheckResult(inspection.table, review.findings(findings), [*notes, *review.notes])
-    result = _under_rules(audit, inspection, findings, review)
+        result = CheckResult(inspection.table, review.findings(findings))
+    else:
+        result = _under_rules(audit, inspection, findings, review)
+    result.evidence = search.evidence
     result.notes[:0] = [*notes, *review.notes]
     return result
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -27,10 +27,10 @@ from ddde.io.arrow import from_frame
 from ddde.io.tables import Table
 from ddde.model.fitted import standardised
 from ddde.preparation.prepared import PreparedTable
-from ddde.schema.columns import UNMODELLED
+from ddde.schema.columns import UNMODELLED, DatetimeColumn
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
-from ddde.schema.variables import Category, Number
+from ddde.schema.variables import Category, Number, Variable
 from ddde.structure.splits import Splitter
 from ddde.training.data.randomness import seeded
 from ddde.training.dependence import fit_dependence
@@ -84,10 +84,8 @@ def _cells(X: Any) -> tuple[pa.Table, dict[str, str]]:
     }
 
 
-def _read(
-    parts: Mapping[str, tuple[pa.Table, dict[str, str]]], atoms: bool
-) -> tuple[Schema, Array]:
-    """One schema over the arguments side by side, each column named "ARGUMENT: NAME"; and its values."""
+def _parsed(parts: Mapping[str, tuple[pa.Table, dict[str, str]]]) -> ParsedTable:
+    """Parse the arguments side by side, with each column named "ARGUMENT: NAME"."""
     columns = {}
     kinds = {}
     for argument, (table, stated) in parts.items():
@@ -111,6 +109,10 @@ def _read(
     parsed_table = ParsedTable.infer(Table.of(pa.table(columns)).sample(2**62, 0)[0], Hints(kinds))
     if len(parsed_table.readable) < len(parsed_table.rows):
         raise InputError(parsed_table.notes[-1].removesuffix(" Those rows are not fitted."))
+    return parsed_table
+
+
+def _read(parsed_table: ParsedTable, atoms: bool) -> tuple[Schema, Array]:
     schema = parsed_table.any_schema(parsed_table.readable, atoms)
     return schema, schema.values(parsed_table.parsed_columns)
 
@@ -127,7 +129,7 @@ def entropy(X: Any, random_state: Any = None) -> Estimate:
     """-E[log p(x)] under held-out DDDE fits. A model's error can only raise it."""
     part = _cells(X)
     seed = seed_from(random_state)
-    schema, values = _read({"X": part}, atoms=not part[1])
+    schema, values = _read(_parsed({"X": part}), atoms=not part[1])
     if not schema.features:
         return NOTHING
     fold = Splitter.of(values, np.random.default_rng(seed)).folds(FOLDS)
@@ -201,7 +203,7 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
         [each.to_pandas().set_axis(first.column_names, axis=1) for each in (first, second)]
     )
     schema, values = _read(
-        {"P and Q": (from_frame(both), dict.fromkeys(kinds, "continuous"))}, False
+        _parsed({"P and Q": (from_frame(both), dict.fromkeys(kinds, "continuous"))}), False
     )
     if not schema.features:
         return NOTHING
@@ -229,13 +231,13 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     return Estimate(min(value, math.log(len(q))), _stderr(on_p, on_q), _near_ceiling(value, len(q)))
 
 
-def _copula_features(schema: Schema, values: Array, argument: str) -> Tensor:
+def _copula_features(variables: Sequence[Variable], values: Array, argument: str) -> Tensor:
     """Return one argument's numbers as normal scores, and its levels and gaps as centred indicators.
 
     A rising map of a column leaves its ranks, and so the estimate, as they are.
     """
     features = [np.zeros((len(values), 0))]
-    for variable, column in zip(schema.variables, values.T, strict=True):
+    for variable, column in zip(variables, values.T, strict=True):
         if not variable.column.startswith(f"{argument}: "):
             continue
         if isinstance(variable, Category):
@@ -282,12 +284,17 @@ def mutual_information(X: Any, Y: Any, random_state: Any = None, *, given: Any =
     With ``given``, it is the difference I(X, given; Y) - I(given; Y) of two such bounds.
     """
     arguments = {"X": X, "Y": Y} | ({} if given is None else {"given": given})
-    schema, values = _read({name: _cells(each) for name, each in arguments.items()}, atoms=False)
-    if not schema.features:
+    parsed_table = _parsed({name: _cells(each) for name, each in arguments.items()})
+    schema, values = _read(parsed_table, atoms=False)
+    # A schema keeps only the parts of a time that recur, but its trend informs too.
+    times = [column.name for column in schema.columns if isinstance(column, DatetimeColumn)]
+    variables = [*schema.variables, *map(Number, times)]
+    values = np.column_stack([values, *(parsed_table.parsed_columns[n].values for n in times)])
+    if not variables:
         return NOTHING
     seed = seed_from(random_state)
     values = np.random.default_rng(seed).permutation(values)[:MOST_PAIRS]
-    x, y, z = (_copula_features(schema, values, name) for name in ("X", "Y", "given"))
+    x, y, z = (_copula_features(variables, values, name) for name in ("X", "Y", "given"))
     with_x = _pointwise_information(torch.cat([x, z], 1), y, values, seed)
     found = _mean(with_x - _pointwise_information(z, y, values, seed))
     is_saturated = _near_ceiling(float(with_x.mean()), min(len(values), REFERENCE_ROWS))

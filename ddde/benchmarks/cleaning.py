@@ -32,6 +32,10 @@ def dirty_rides(root: Path, rows: int, seed: int) -> tuple[pd.DataFrame, pd.Data
     return dirty, clean, errors
 
 
+def changed(dirty: pd.DataFrame, clean: pd.DataFrame) -> Array:
+    return np.asarray((dirty != clean) & (dirty.notna() | clean.notna()))
+
+
 def dirty_file(root: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
     """The dirty and the clean cells, and which are wrong. Spellings of a unit or a blank are not."""
     dirty, clean = (
@@ -133,7 +137,7 @@ def run(bench: Bench) -> None:
     def measure(set: str, method: str, seed: int) -> dict[str, Any]:
         if set in RIDES:
             dirty, clean, _ = dirty_rides(bench.data_root, RIDES[set], seed)
-            wrong = ((dirty != clean) & (dirty.notna() | clean.notna())).to_numpy()
+            wrong = changed(dirty, clean)
         else:
             dirty, clean, wrong = dirty_file(bench.data_root, set)
         if method in PEERS:

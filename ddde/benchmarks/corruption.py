@@ -1,5 +1,6 @@
 """Planting errors in any table, whose cells are given as text."""
 
+import re
 import string
 from collections.abc import Callable
 from decimal import Decimal
@@ -44,14 +45,16 @@ NUMBER_ERRORS: tuple[Error, ...] = (_hundredfold, _flipped_sign, _far_number)
 TEXT_ERRORS: tuple[Error, ...] = (_typo, _other_text)
 
 
-def plant(table: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, Array]:
-    """A copy with one wrong cell in ``ROW_SHARE`` of the rows, and which cells those are, (rows, columns)."""
+def plant(
+    table: pd.DataFrame, rng: np.random.Generator, count: int | None = None
+) -> tuple[pd.DataFrame, Array]:
+    """Return a copy with a wrong cell in ``count`` rows, or in ``ROW_SHARE`` of them, and which cells those are."""
     present = ~table.isin(MISSING)
     values = [column[present[name]] for name, column in table.items()]
     numeric = [pd.to_numeric(column, errors="coerce").notna().all() for column in values]
     dirty = table.copy()
     candidates = np.flatnonzero(present.any(axis=1))
-    for row in rng.choice(candidates, round(ROW_SHARE * len(table)), replace=False):
+    for row in rng.choice(candidates, count or round(ROW_SHARE * len(table)), replace=False):
         # An error that changes nothing, such as the sign of a zero, is drawn again.
         for _ in range(100):
             place = rng.choice(np.flatnonzero(present.iloc[row]))
@@ -63,3 +66,32 @@ def plant(table: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, 
                 dirty.iat[row, place] = wrong
                 break
     return dirty, (dirty != table).to_numpy()
+
+
+def plant_other_kinds(table: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, Array]:
+    """As :func:`plant`, with one wrong number in many rows, and with blanks, swaps and wrong digits."""
+    dirty = table.copy()
+    numeric = [
+        place
+        for place, (_, column) in enumerate(table.items())
+        if pd.to_numeric(column[~column.isin(MISSING)], errors="coerce").notna().all()
+        and column.nunique() > 20
+    ]
+    count = round(ROW_SHARE * len(table) / 3)
+    repeated, blanked, swapped, mistyped = rng.choice(len(table), (4, count), replace=False)
+    for place in rng.permutation(numeric)[:1]:
+        values = pd.to_numeric(table.iloc[:, place], errors="coerce")
+        dirty.iloc[repeated, place] = table.iat[
+            rng.choice([values.argmin(), values.argmax()]), place
+        ]
+    for row in blanked:
+        dirty.iat[row, rng.integers(table.shape[1])] = ""
+    for row in swapped:
+        left = rng.integers(table.shape[1] - 1)
+        dirty.iloc[row, [left, left + 1]] = table.iloc[row, [left + 1, left]].to_numpy()
+    for row in mistyped if numeric else ():
+        place = rng.choice(numeric)
+        dirty.iat[row, place] = re.sub(
+            r"\d", str(rng.integers(1, 10)), table.iat[row, place], count=1
+        )
+    return dirty, ((dirty != table) & ~(dirty.isin(MISSING) & table.isin(MISSING))).to_numpy()

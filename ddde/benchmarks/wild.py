@@ -57,7 +57,7 @@ def _read(path: Path, **options: Any) -> pd.DataFrame:
     return table.drop(columns="rownames", errors="ignore")
 
 
-def _text(path: Path) -> pd.DataFrame:
+def read_text(path: Path) -> pd.DataFrame:
     return _read(path, dtype="str", keep_default_na=False)
 
 
@@ -92,7 +92,7 @@ def _read_like(path: Path, table: pd.DataFrame) -> pd.DataFrame:
 def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     """Count what is listed and repaired in a file that holds few errors or none."""
     if path.parent.name == "wild":
-        _text(path).to_csv(path := scratch / "table.csv", index=False)
+        read_text(path).to_csv(path := scratch / "table.csv", index=False)
     listed = scratch / "cells.csv"
     repaired = scratch / "repaired.csv"
     seconds = _ddde("check", path, "-o", listed, "--repaired", repaired, "--seed", seed)
@@ -118,7 +118,7 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
 
 
 def planted(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
-    dirty, wrong = corruption.plant(_text(path), np.random.default_rng(seed))
+    dirty, wrong = corruption.plant(read_text(path), np.random.default_rng(seed))
     dirty.to_csv(scratch / "dirty.csv", index=False)
     seconds = _ddde("check", scratch / "dirty.csv", "-o", scratch / "cells.csv", "--seed", seed)
     listed = pd.read_csv(scratch / "cells.csv", dtype={"column": "str"})
@@ -167,7 +167,9 @@ def covered_share(truth: pd.DataFrame, written: pd.DataFrame, removed: Array) ->
     for (name, column), rows in zip(truth.items(), removed.T, strict=True):
         if is_numeric(column) and f"{name}_low" in written:
             low, high = (written.loc[rows, f"{name}_{side}"] for side in ("low", "high"))
-            covered += column[rows].between(low, high).tolist()
+            # A sum of numbers that were stored in float32 is no more exact than they are.
+            slack = 1e-6 * column.std()
+            covered += column[rows].between(low - slack, high + slack).tolist()
     return float(np.mean(covered)) if covered else np.nan
 
 
@@ -242,7 +244,7 @@ def _breaking(rules: Rules, table: pd.DataFrame, scratch: Path) -> Array:
 
 def written_rules(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     """Write rules from a random half, and judge the other half by them: as it is, and with planted errors."""
-    table = _text(path)
+    table = read_text(path)
     rng = np.random.default_rng(seed)
     is_first = rng.permutation(len(table)) < len(table) // 2
     table[is_first].to_csv(scratch / "half.csv", index=False)

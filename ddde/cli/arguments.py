@@ -16,7 +16,7 @@ BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
     "wild", "published", "oddbench", "series", "skab", "synthetic", "defects", "information",
-    "scale", "speed",
+    "calibration", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "sweep", "validate", "test", "predict")
 WITHOUT_DEVICE = ("rules", "export", "example", "dashboard")
@@ -135,8 +135,15 @@ def _fit(parser: argparse.ArgumentParser, describes_all: bool = True) -> None:
 
 def _varied(text: str) -> tuple[str, list[str]]:
     key, _, listed = text.partition("=")
-    # A comma inside brackets belongs to a list, as in model.hidden=[64,64],[128].
-    values = re.findall(r"\[.*?\]|[^,\s][^,]*", listed)
+    # It is slow to import, and only this option needs it.
+    import yaml
+
+    # As items of a YAML list, values may hold commas of their own: model.hidden=[64,64],[128].
+    try:
+        items = yaml.compose(whole := f"[{listed}]").value
+    except yaml.YAMLError:
+        items = []
+    values = [whole[item.start_mark.index : item.end_mark.index] for item in items]
     if not values or "." not in key:
         raise argparse.ArgumentTypeError("write KEY=A,B, such as model.objective=dv,nwj")
     return key.lstrip("-"), [*dict.fromkeys(values)]
@@ -144,9 +151,12 @@ def _varied(text: str) -> tuple[str, list[str]]:
 
 def _seeds(text: str) -> list[int]:
     numbers = [part.strip() for part in text.removesuffix(",").split(",")]
-    if not all(part.isdecimal() for part in numbers) or text.strip() == "0":
+    seeds = []
+    if all(part.isdecimal() for part in numbers):
+        seeds = list(dict.fromkeys(map(int, numbers)) if "," in text else range(int(text)))
+    if not seeds:
         raise argparse.ArgumentTypeError("give a number of at least 1, or a list such as 7,8")
-    return list(dict.fromkeys(map(int, numbers)) if "," in text else range(int(text)))
+    return seeds
 
 
 def _sweep(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,12 @@
 """``ddde sweep``: a grid of fits over seeds, side by side."""
 
 import copy
+import hashlib
 import json
 import multiprocessing
 import os
 import queue
+import signal
 import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +23,7 @@ from ddde.errors import InputError, counted
 from ddde.io import output
 from ddde.io.arrow import from_frame
 from ddde.io.files import locked, replacing
+from ddde.training.configs import config_path
 
 # Every cell starts from a process that has these, so that they are imported once.
 PRELOADED = ["ddde.cli.fit", "ddde.cli.preflight", "ddde.cli.sweep", "torch._dynamo"]
@@ -43,9 +46,22 @@ class Cell(NamedTuple):
     def metrics(self) -> dict[str, float]:
         return dict(json.loads(self.folder.metrics.read_text()))
 
+    @property
+    def record(self) -> Path:
+        """Its own copy of the shared settings, as they were when it was started."""
+        return self.folder.root / RECORD
+
+    def has(self, shared: str) -> bool:
+        return self.record.exists() and self.record.read_text() == shared
+
+    def is_done(self, shared: str) -> bool:
+        return self.has(shared) and self.folder.metrics.exists()
+
 
 def _cells(options: Namespace) -> list[Cell]:
-    varied = dict(options.vary or ())
+    varied: dict[str, list[str]] = {}
+    for key, listed in options.vary or ():
+        varied[key] = list(dict.fromkeys([*varied.get(key, ()), *listed]))
     cells = []
     for seed, *values in product(options.seeds, *varied.values()):
         chosen = dict(zip(varied, values, strict=True))
@@ -54,29 +70,44 @@ def _cells(options: Namespace) -> list[Cell]:
     return cells
 
 
-def _keep_settings(options: Namespace) -> None:
-    """Record what all cells share, and refuse to carry on a sweep that shared something else."""
+def _shared_settings(options: Namespace) -> str:
+    """Describe what all cells share, with digests of the configs and of a data file."""
     shared = {name: value for name, value in vars(options).items() if name not in FREE_OPTIONS}
-    text = json.dumps(shared, default=str, indent=2, sort_keys=True)
+    shared["digests"] = []
+    for path in (*map(config_path, options.config or ()), options.data):
+        if isinstance(path, Path) and path.is_file():
+            with path.open("rb") as file:
+                shared["digests"].append(hashlib.file_digest(file, "sha256").hexdigest())
+    return json.dumps(shared, default=str, indent=2, sort_keys=True)
+
+
+def _claim(options: Namespace, shared: str) -> None:
+    """Record the shared settings, and refuse to carry on a sweep that shared others."""
     record = options.out / RECORD
-    if record.exists() and record.read_text() != text and not options.overwrite:
+    has_fits = any(options.out.rglob("config.yaml"))
+    if record.exists() and record.read_text() != shared and has_fits and not options.overwrite:
         raise InputError(
-            f"{options.out} holds a sweep with other settings; add --overwrite, or choose another -o."
+            f"{options.out} holds a sweep with other settings or data; add --overwrite, or choose another -o."
         )
     for path in (options.out / SUMMARY, options.out / FITS):
         if path.exists() and not record.exists():
             raise InputError(f"This sweep would replace {path}; choose another -o.")
     with replacing(record) as scratch:
-        scratch.write_text(text)
+        scratch.write_text(shared)
 
 
-def _options_of(cell: Cell, options: Namespace, device: str) -> Namespace:
-    """Return the options of the ``ddde fit`` that this cell is."""
+def _start(cell: Cell, options: Namespace, device: str) -> Namespace:
+    """Mark a cell as started, and return the options of the ``ddde fit`` that it is."""
     own = copy.copy(options)
     own.run = "fit:fit"
     own.out = cell.folder.root
     own.device = device
-    own.resume = cell.folder.config.exists() and not options.overwrite
+    # A cell that an earlier --overwrite did not reach still has the settings that it replaced.
+    own.overwrite |= cell.record.exists() and not cell.has(options.shared)
+    own.resume = cell.folder.config.exists() and not own.overwrite
+    cell.folder.root.mkdir(parents=True, exist_ok=True)
+    cell.folder.metrics.unlink(missing_ok=True)
+    cell.record.write_text(options.shared)
     varied = [f"--{key}={value}" for key, value in cell.values.items()]
     group = f"--wandb.group=sweep-{joblib.hash(str(options.out.resolve()))[:8]}"
     own.settings = [group, *options.settings, *varied, f"--seed_everything={cell.seed}"]
@@ -90,7 +121,6 @@ def _fit(options: Namespace, threads: int) -> None:
     from ddde.cli.main import run_command
 
     torch.set_num_threads(threads)
-    options.out.mkdir(parents=True, exist_ok=True)
     with (options.out / LOG).open("a") as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
@@ -117,20 +147,29 @@ def _run(cells: list[Cell], options: Namespace) -> None:
     for device in slots:
         free.put(device)
 
+    running = []
+
     def run(cell: Cell) -> None:
         device = free.get()
-        process = context.Process(target=_fit, args=(_options_of(cell, options, device), threads))
+        process = context.Process(target=_fit, args=(_start(cell, options, device), threads))
         process.start()
+        running.append(process)
         process.join()
         free.put(device)
-        outcome = "done" if cell.folder.metrics.exists() else f"failed; see {LOG} there"
+        outcome = "done" if cell.folder.metrics.exists() else f"not finished; see {LOG} there"
         print(f"{cell.folder.root}: {outcome}", file=sys.stderr, flush=True)
 
     pool = ThreadPoolExecutor(len(slots))
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         list(pool.map(run, cells))
     finally:
-        pool.shutdown(cancel_futures=True)
+        signal.signal(signal.SIGTERM, handler)
+        pool.shutdown(wait=False, cancel_futures=True)
+        # A fit that is told to stop saves its state first.
+        for process in running:
+            process.terminate()
+        pool.shutdown()
 
 
 def _fits(cells: list[Cell], out: Path) -> pd.DataFrame:
@@ -173,13 +212,12 @@ def _shown(summary: pd.DataFrame) -> str:
 def sweep(options: Namespace) -> None:
     cells = _cells(options)
     with locked(options.out):
-        _keep_settings(options)
-        if options.overwrite:
-            for cell in cells:
-                cell.folder.metrics.unlink(missing_ok=True)
-        if waiting := [cell for cell in cells if not cell.folder.metrics.exists()]:
+        options.shared = _shared_settings(options)
+        _claim(options, options.shared)
+        waiting = [cell for cell in cells if options.overwrite or not cell.is_done(options.shared)]
+        if waiting:
             _run(waiting, options)
-        done = [cell for cell in cells if cell.folder.metrics.exists()]
+        done = [cell for cell in cells if cell.is_done(options.shared)]
         if done:
             output.write([from_frame(_fits(done, options.out))], options.out / FITS)
             summary = summary_of(done)

@@ -159,8 +159,10 @@ class ConstraintSet:
                     if not unknown.any():
                         continue
                     values = constraint.solve(records, name)
-                    rows = np.flatnonzero(unknown & ~np.isinf(values))
-                    chances[name][rows] = constraint.certainty(records, name)[rows].clip(0.5)
+                    certainty = constraint.certainty(records, name)
+                    is_pinned = (certainty > 0) | np.isnan(values) | (not constraint.computes)
+                    rows = np.flatnonzero(unknown & ~np.isinf(values) & is_pinned)
+                    chances[name][rows] = certainty[rows].clip(0.5)
                     records.assign(name, rows, values[rows])
                     solved += len(rows)
             if not solved:

@@ -34,18 +34,22 @@ def _whitening(rows: Tensor) -> Tensor:
 def canonical_pairs(train: Pairs, held_out: Pairs) -> tuple[Tensor, Tensor, Tensor]:
     """Return the canonical directions of x (dx, k) and of y (dy, k), and their correlations (k,).
 
-    The correlations are those of the held-out rows, and a pair is kept if its own is two standard
-    errors above 0. Training rows would show strong ones between any two wide blocks.
+    Training rows show correlations of up to (√dx + √dy) / √n between any two blocks. So a pair's
+    correlation is that of the held-out rows if those show one, and otherwise must pass that edge.
     """
     x, y = (side - side.mean(0) for side in train)
     x_white, y_white = _whitening(x), _whitening(y)
-    left, _, right = torch.linalg.svd((x @ x_white).T @ (y @ y_white), full_matrices=False)
+    products = (x @ x_white).T @ (y @ y_white) / (len(x) - 1)
+    left, in_training, right = torch.linalg.svd(products, full_matrices=False)
     x_directions = x_white @ left
     y_directions = y_white @ right.T
     u = held_out[0] @ x_directions
     v = held_out[1] @ y_directions
-    correlations = torch.cosine_similarity(u, v, dim=0).clamp_max(MOST_CORRELATION)
-    kept = correlations > 2 / math.sqrt(len(u))
+    shown = torch.cosine_similarity(u, v, dim=0)
+    is_shown = shown > 2 / math.sqrt(len(u))
+    edge = sum(map(math.sqrt, products.shape)) / math.sqrt(len(x))
+    kept = is_shown | (in_training > edge + 1 / math.sqrt(len(x)))
+    correlations = shown.where(is_shown, in_training).clamp_max(MOST_CORRELATION)
     return x_directions[:, kept], y_directions[:, kept], correlations[kept]
 
 

@@ -52,13 +52,14 @@ def _as_onnx(program: Any, path: Path, names: list[str]) -> Callable[[Array], Ar
 def export(model: FittedModel, path: Path) -> float:
     """Write a ``.pt2`` or an ``.onnx`` file, and return its largest difference from the model.
 
-    The file is written only if it agrees with the model on rows that the model draws.
+    The file is written only if it agrees with the model on rows that the model draws, one with a gap.
     """
     distribution = FittedDistribution(model)
     module = distribution.module
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        rows = distribution.sample([CHECKED_ROWS]).double().numpy()
+        rows = distribution.sample([CHECKED_ROWS]).numpy()
+    rows[0, 0] = np.nan
     save = _as_onnx if path.suffix.lower() == ".onnx" else _as_pt2
     with replacing(path) as scratch, warnings.catch_warnings(action="ignore"), torch.no_grad():
         # A file keeps the rows that it was traced on, so they are no one's.

@@ -92,7 +92,7 @@ class LogDensity(nn.Module):
 
     def _encoded(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the density's coordinates (n, features), and the log-correction (n,)."""
-        is_missing = values.isnan()
+        is_missing = ~values.isfinite()
         is_novel = is_missing & (self.missing_state == 0)
         known = values.where(~is_missing, self.centre)
         # A count is rounded, and keeps the gradient that it would have between its values.
@@ -112,7 +112,10 @@ class LogDensity(nn.Module):
 
         # NaN marks a coordinate that the correction has already priced.
         both = torch.cat([state.to(x.dtype), x], 1).masked_fill(is_novel.repeat(1, 2), math.nan)
-        return both[:, self.coordinates], of_constant.where(self.is_constant, of_number).sum(1)
+        # An infinite value is unreadable, and so novel even where missing ones are usual.
+        unreadable = math.log(NOVEL) * (values.isinf() & ~is_novel)
+        log_correction = of_constant.where(self.is_constant, of_number) + unreadable
+        return both[:, self.coordinates], log_correction.sum(1)
 
     def forward(self, rows: Tensor) -> Tensor:
         if rows.ndim == 0 or rows.shape[-1] != len(self.names):
@@ -145,11 +148,10 @@ class FittedDistribution(Distribution):
 
     @torch.no_grad()
     def sample(self, sample_shape: Any = ()) -> Tensor:
+        """Draw rows in float64, since float32 could not tell apart values such as Unix times."""
         density = self.module.density
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
         count = math.prod(sample_shape)
         x = density.sample(max(count, 1), generator)[:count]
         values = torch.as_tensor(self.schema.decode(x.cpu().double().numpy()))
-        return values.to(density.device, torch.get_default_dtype()).view(
-            *sample_shape, *self.event_shape
-        )
+        return values.to(density.device).view(*sample_shape, *self.event_shape)

@@ -1,6 +1,5 @@
 """The distribution of a number, or of a time that is measured from another."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -148,22 +147,16 @@ class NumberDistribution(VariableDistribution):
             self._blockwise(NumberDistribution._mean, np.zeros((1, len(self))), 100)[0]
         )
 
-    def bounded_mean(self) -> Array:
-        """Return the mean within the 90% interval, which a small chance of a far value can pull it out of."""
+    def centre(self) -> Array:
+        """Return the median, or for a continuous number without a skew its mean, which is steadier, (n,)."""
+        if self.variable.whole or self.atoms:
+            return self.quantile(0.5)
+        low, median, high = self.quantile([0.4, 0.5, 0.6])
         mean = self.mean()
-        pulled = np.abs(self.cdf(mean) - 0.5) > 0.45
-        mean[pulled] = mean[pulled].clip(*self.at(pulled).quantile([0.05, 0.95]))
-        return mean
+        return np.where((low < mean) & (mean < high), mean, median)
 
     def best_guess(self) -> Array:
-        """Return the value that is more likely than not, if there is one, and otherwise the bounded mean."""
-        guess = self.variable.on_grid(self.bounded_mean())
-        for atom, share in zip(self.atoms, self.shares[1:], strict=True):
-            guess[share > 0.5] = atom
-        if self.variable.exact_mass:
-            median = self.quantile(0.5)
-            guess = np.where(self.log_prob(median) > math.log(0.5), median, guess)
-        return guess
+        return self.variable.on_grid(self.centre())
 
     def probabilities(self) -> pd.DataFrame:
         """Return a count's probabilities, by usual value. The first and last include those beyond them."""

@@ -26,7 +26,7 @@ function rowTable(finding) {
   const own = data.rows[finding.row];
   const value = own[finding.column];
   const names = ["row", data.columns[finding.column], "suggestion", ...rest.map((column) => data.columns[column])];
-  return element("div", { class: "scroll", tabindex: -1 }, element("table", {},
+  return element("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": `Row ${finding.row}` }, element("table", {},
     element("tr", {}, ...names.map((name) => element("th", {}, name))),
     element("tr", {},
       cell(String(finding.row)),

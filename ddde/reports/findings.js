@@ -8,7 +8,7 @@ const ORDERS = {
   column: (a, b) => a.column - b.column || b.weight - a.weight,
 };
 // The controls, the list and the files all follow this one state, which outlasts a reload.
-const state = { search: "", column: "", least: "", order: "mixed", hidden: {}, verdicts: {}, edits: {} };
+const state = { search: "", column: "", least: "", order: "mixed", unmarked: false, hidden: {}, verdicts: {}, edits: {} };
 let listed = [];
 let isStored = true;
 
@@ -34,46 +34,97 @@ data.findings.forEach((finding, id) => {
 const inColumn = (finding) => state.column === "" || finding.column === Number(state.column);
 const isOfShownCause = (finding) => !state.hidden[finding.cause];
 
-// A number alone finds that row, if it has a finding.
 function searched() {
   const words = state.search.trim().toLowerCase();
   const least = state.least === "" ? -Infinity : Number(state.least);
-  const ofRow = data.findings.filter((each) => String(each.row) === words.replace(/^row /, ""));
-  const found = ofRow.length ? ofRow : data.findings.filter((each) => each.text.includes(words));
+  const isOfRow = (each) => String(each.row) === words.replace(/^row /, "");
+  const found = data.findings
+    .filter((each) => isOfRow(each) || each.text.includes(words))
+    .filter((each) => !(state.unmarked && state.verdicts[each.id]));
   return found.filter((each) => Number(each.weight.toFixed(2)) >= least);
 }
 
-function paint(article, finding) {
+function paint(article) {
+  const finding = data.findings[article.dataset.id];
   const verdict = state.verdicts[finding.id] ?? "";
   article.dataset.verdict = verdict;
-  for (const button of article.querySelectorAll("button")) button.setAttribute("aria-pressed", button.value === verdict);
+  for (const button of article.querySelectorAll("button[aria-pressed]")) button.setAttribute("aria-pressed", button.value === verdict);
+  const edit = article.querySelector("input");
+  edit.value = state.edits[finding.id] ?? finding.suggestion ?? "";
+  edit.setCustomValidity("");
 }
 
+// Without a verdict of "wrong", a correction has no meaning.
 function mark(article, verdict) {
-  const finding = data.findings[article.dataset.id];
-  if (verdict) state.verdicts[finding.id] = verdict;
-  else delete state.verdicts[finding.id];
-  paint(article, finding);
+  const { id } = article.dataset;
+  if (verdict) state.verdicts[id] = verdict;
+  else delete state.verdicts[id];
+  if (verdict !== "wrong") delete state.edits[id];
+  paint(article);
   remember();
   showStatus();
 }
 
-function reviewCard(finding) {
-  if (!data.reviews) return card(finding);
-  const buttons = ["right", "wrong"].map((value) => element("button", { value }, `The cell is ${value}`));
+// The reviewer has not seen each of these suggestions, so only a sure one may become a repair.
+function markAll(verdict) {
+  for (const { id, isSure } of listed.filter((each) => !state.verdicts[each.id])) {
+    state.verdicts[id] = verdict;
+    if (verdict === "wrong" && !isSure) state.edits[id] = "";
+  }
+  change({});
+}
+
+function showGroup(finding) {
+  const hidden = Object.fromEntries(data.causes.map((_, cause) => [cause, cause !== finding.cause]));
+  change({ search: "", column: String(finding.column), hidden });
+  byId("list").firstElementChild?.focus();
+}
+
+// A number may have its column's own signs and unit, and no other words.
+function faultOf(text, finding) {
+  const example = data.examples[finding.column];
+  const isForeign = (letter) => !`${example}0123456789.,+-()eE `.includes(letter);
+  const isNumber = /\d/.test(text) && ![...text].some(isForeign);
+  return example && text.trim() && !isNumber ? `Write a number, such as ${example}` : "";
+}
+
+function correctionField(finding) {
   const edit = element("input", { autocomplete: "off" });
-  edit.value = state.edits[finding.id] ?? finding.suggestion ?? "";
-  const article = card(finding, element("div", { class: "verdict" }, ...buttons, element("label", {}, "It should be ", edit)));
-  article.dataset.id = finding.id;
-  for (const button of buttons) button.onclick = () => mark(article, state.verdicts[finding.id] === button.value ? "" : button.value);
+  let before = {};
+  edit.onfocus = () => { before = { verdict: state.verdicts[finding.id], text: state.edits[finding.id] }; };
+  const restore = () => {
+    state.edits[finding.id] = before.text;
+    mark(edit.closest("article"), before.verdict);
+  };
   edit.oninput = () => {
-    state.edits[finding.id] = edit.value;
-    mark(article, "wrong");
+    const typed = edit.value;
+    const fault = faultOf(typed, finding);
+    state.edits[finding.id] = typed;
+    if (fault) restore();
+    else mark(edit.closest("article"), "wrong");
+    if (fault) edit.value = typed;
+    edit.setCustomValidity(fault);
   };
   edit.onkeydown = ({ key }) => {
-    if (key === "Enter" || key === "Escape") article.focus();
+    if (key === "Escape") restore();
+    if (key === "Escape" || (key === "Enter" && edit.reportValidity())) edit.closest("article").focus();
   };
-  paint(article, finding);
+  return edit;
+}
+
+function reviewCard(finding) {
+  if (!data.reviews) return card(finding);
+  const buttons = ["right", "wrong"].map((value) => element("button", { value, "aria-pressed": false }, `The cell is ${value}`));
+  buttons.push(element("button", { value: "" }, "Clear"));
+  const size = turns.get(heading(finding));
+  const group = element("button", {}, `Show all ${count(size)} like this`);
+  group.hidden = size === 1;
+  group.onclick = () => showGroup(finding);
+  const correction = element("label", {}, "It should be ", correctionField(finding));
+  const article = card(finding, element("div", { class: "verdict" }, ...buttons, correction, group));
+  article.dataset.id = finding.id;
+  for (const button of buttons) button.onclick = () => mark(article, button.value);
+  paint(article);
   return article;
 }
 
@@ -115,6 +166,7 @@ function show() {
   for (const button of byId("columns").children) button.setAttribute("aria-pressed", button.dataset.key === state.column);
   for (const label of byId("causes").children) label.control.checked = !state.hidden[label.dataset.key];
   for (const id of FIELDS.filter((id) => byId(id).value !== state[id])) byId(id).value = state[id];
+  byId("unmarked").checked = state.unmarked;
   byId("list").replaceChildren();
   showMore();
   showStatus();
@@ -154,6 +206,8 @@ function onKey(event) {
   };
   const moves = { j: next, k: () => article?.previousElementSibling?.focus() };
   const marks = { r: judge("right"), w: judge("wrong"), u: judge(""), e: () => article.querySelector("input").select() };
+  marks.g = () => showGroup(data.findings[article.dataset.id]);
+  if (data.reviews) moves.s = () => byId("save").click();
   const action = { ...moves, ...(article && data.reviews ? marks : {}) }[event.key.toLowerCase()];
   if (action) {
     event.preventDefault();
@@ -176,6 +230,8 @@ data.causes.forEach((cause, key) => {
   byId("causes").append(element("label", { "data-key": key }, box, cause, total()));
 });
 for (const id of FIELDS) byId(id).oninput = () => change({ [id]: byId(id).value });
+byId("unmarked").onchange = () => change({ unmarked: byId("unmarked").checked });
+for (const verdict of ["right", "wrong"]) byId(`all-${verdict}`).onclick = () => markAll(verdict);
 byId("more").onclick = () => showMore().focus();
 byId("download").onclick = () => download("findings.csv", listed.map(record));
 byId("save").onclick = () => download("decisions.csv", [...data.earlier, ...data.findings.filter((each) => state.verdicts[each.id]).map(record)]);

@@ -21,7 +21,7 @@ from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.decisions import Decision
 from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.messages import shown
-from ddde.tasks.errors.result import CheckResult
+from ddde.tasks.errors.result import CONFIDENT, CheckResult
 
 MAX_FINDINGS = 2000
 MAX_COLUMNS = 40
@@ -36,7 +36,7 @@ BEARING = 5
 def _similar(
     cells: CellTable, findings: Sequence[Finding], suspect: set[int], columns: list[int]
 ) -> list[list[int]]:
-    """Find, for each finding, the rows without one that are most like its row in the other columns."""
+    """Return the rows that each finding's reason speaks of, or else sound rows that are most like its own."""
     pool = np.setdiff1d(np.arange(len(cells)), list(suspect))
     pool = pool[:: 1 + len(pool) // POOL]
     rows = np.array([f.row for f in findings], int)
@@ -58,7 +58,10 @@ def _similar(
             0 if column == f.column else BEARING if column in f.others else 1 for f in findings
         ]
         distance += np.array(weight, np.float32)[:, None] * apart
-    return pool[np.argsort(distance, axis=1, kind="stable")[:, :SIMILAR]].tolist()  # type: ignore[no-any-return]
+    nearest = pool[np.argsort(distance, axis=1, kind="stable")[:, :SIMILAR]].tolist()
+    return [
+        [*f.proposal.witnesses[:SIMILAR]] or own for f, own in zip(findings, nearest, strict=True)
+    ]
 
 
 def _chosen(findings: Sequence[Finding]) -> list[int]:
@@ -143,6 +146,10 @@ def write(
         "series": page.get("series"),
         "columns": [cells.names[c] for c in columns],
         "blamed": [columns.index(c) for c, _ in Counter(f.column for f in findings).most_common()],
+        "examples": [
+            cells.written(1234.5, c) if isinstance(cells.columns[c], NumericColumn) else None
+            for c in columns
+        ],
         "causes": causes,
         "rows": {
             int(numbers[row]) + 1: [
@@ -161,6 +168,7 @@ def write(
                 # JSON has no infinity.
                 "weight": min(weight, sys.float_info.max),
                 "differing": _differing(value, suggestion),
+                "isSure": bool(f.proposal.exact and f.proposal.probability >= CONFIDENT),
                 "reason": reason,
                 "expected": _chart(f, cells),
                 "similar": [int(numbers[row]) + 1 for row in alike],

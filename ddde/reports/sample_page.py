@@ -18,6 +18,7 @@ MAX_COLUMNS = 40
 MAX_PAIRS = 6
 BINS = 30
 LEVELS = 10
+LABEL_LENGTH = 32
 REAL = "#8792a5"
 DRAWN = "#d1652b"
 
@@ -54,22 +55,41 @@ def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], li
     low, high = np.quantile(known, [0.005, 0.995])
     edges = np.linspace(low, high, count + 1)
     bins = [np.where(np.isnan(each), -1, np.searchsorted(edges[1:-1], each)) for each in both]
-    return bins, [f"{edge:.4g}" for edge in (edges[1:] + edges[:-1]) / 2]
+    # The outer bins are named by their outer edges, so that an axis starts at a spike such as 0.
+    return bins, [f"{place:.4g}" for place in (low, *(edges[2:-1] + edges[1:-2]) / 2, high)]
+
+
+def _shortened(name: str) -> str:
+    """Keep both ends of a very long name, since like names often differ only at one."""
+    half = LABEL_LENGTH // 2
+    return name if len(name) <= LABEL_LENGTH else f"{name[:half]}…{name[-half:]}"
 
 
 def _label(axis: Any, names: list[str], most: int) -> None:
     places = range(0, len(names), -(-len(names) // most) or 1)
-    axis.set_ticks(places, [figures.literal(names[place][:10]) for place in places], fontsize=9)
+    axis.set_ticks(
+        places, [figures.literal(_shortened(names[place])) for place in places], fontsize=9
+    )
+
+
+def _shares(bins: list[Array], count: int) -> Array:
+    """Return the real and the drawn rows' share of each bin, (2, 1 + bins). The first is that of -1."""
+    return np.array([np.bincount(each + 1, minlength=count + 1) / len(each) for each in bins])
 
 
 def _column(fidelity: Fidelity, index: int) -> dict[str, Any]:
     """Return one column's bars, and the total variation distance between its real and drawn shares."""
     bins, names = _binned(fidelity, index, BINS)
-    # The first share is that of the missing values, and of any levels that are not shown.
-    real, drawn = (np.bincount(each + 1, minlength=len(names) + 1) / len(each) for each in bins)
-    variance = real * (1 - real) * sum(1 / len(each) for each in bins)
-    highest = max(real[1:].max(initial=0), drawn[1:].max(initial=0)) or 1
-    heights = ((100 * shares[1:] / highest).round(1).tolist() for shares in (real, drawn))
+    real, drawn = _shares(bins, len(names))[:, 1:]
+    highest = max(real.max(initial=0), drawn.max(initial=0)) or 1
+    heights = [(100 * shares / highest).round(1).tolist() for shares in (real, drawn)]
+    if fidelity.categories[index]:
+        # Every level counts, though only the commonest are shown.
+        codes = pd.factorize(np.concatenate([fidelity.real[:, index], fidelity.drawn[:, index]]))[0]
+        bins = np.split(codes, [len(fidelity.real)])
+    real, drawn = _shares(bins, max(each.max() for each in bins) + 1)
+    pooled = np.average([real, drawn], axis=0, weights=[*map(len, bins)])
+    variance = pooled * (1 - pooled) * sum(1 / len(each) for each in bins)
     return {
         "name": _name(fidelity, index),
         "distance": np.abs(real - drawn).sum() / 2,
@@ -98,7 +118,8 @@ def _pairs(fidelity: Fidelity, shown: list[int]) -> Iterator[tuple[str, str]]:
     chosen = sorted(related, key=related.__getitem__, reverse=True)[: MAX_PAIRS - 2]
     chosen += sorted(apart.keys() - {*chosen}, key=lambda pair: (-apart[pair], pair))[:2]
     for a, b in chosen:
-        figure, axes = figures.grid(1, 2, (2.2, 2.6))
+        up, across = (min(max(map(len, binned[i][1]), default=0), LABEL_LENGTH) for i in (a, b))
+        figure, axes = figures.grid(1, 2, (2 + up / 25, 2 + across / 13))
         highest = np.sqrt(tables[a, b][0].max()) or 1
         for axis, table, title in zip(axes.flat, tables[a, b], ("real", "drawn"), strict=True):
             axis.imshow(
@@ -139,7 +160,7 @@ def write(path: Path, title: str, fidelity: Fidelity) -> None:
         title=f"Drawn rows beside {title}",
         lines=fidelity.summary(),
         rules=fidelity.rules(),
-        columns=sorted(columns, key=lambda each: -each["distance"]),
+        columns=sorted(columns, key=lambda each: each["by_chance"] - each["distance"]),
         pairs=list(_pairs(fidelity, varying[:MAX_COLUMNS])),
         closeness=fidelity.distances and figures.data_uri(_closeness(fidelity.distances)),
     )

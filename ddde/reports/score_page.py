@@ -87,14 +87,16 @@ def _suspects(scoring: ScoreJob, reader: Reader) -> tuple[CheckResult, Array, pd
     for row, (phrase, (cause, name, expected)) in enumerate(
         zip(phrases(inspection, found), told, strict=True)
     ):
-        if cause and isinstance(name, str):
-            proposal = Proposal(cause, partial("expected {}".format, expected))
-            found[row] = Finding(row, inspection.table.place[name], proposal=proposal)
-        elif phrase == AS_A_WHOLE:
-            proposal = Proposal(
-                "unusual as a whole", partial("no one cell is out of place; {}".format, phrase)
+        # The page names the cell that the scored file does.
+        column = inspection.table.place.get(name, found[row].column)
+        if (expected if isinstance(name, str) else phrase) == AS_A_WHOLE:
+            reason = partial("no one cell is out of place; {}".format, AS_A_WHOLE)
+            found[row] = Finding(row, column, proposal=Proposal("unusual as a whole", reason))
+        elif isinstance(name, str) and (cause or column != found[row].column):
+            reason = partial("expected {}".format, expected)
+            found[row] = Finding(
+                row, column, proposal=Proposal(cause or "unexpected value", reason)
             )
-            found[row] = Finding(row, found[row].column, proposal=proposal)
     return CheckResult(CellTable.read(Chunk(table, numbers), reader), found), numbers, added
 
 
@@ -118,6 +120,12 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
     ):
         largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()
         shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
+        if len(largest):
+            main = shown.loc[largest["rows"].idxmax()]
+            headline = (
+                f"The longest event runs from {main['start']} to {main['end']}. {main['reason']}."
+            )
+            page["lines"] = [*lines[:1], headline, *lines[1:]]
         page["series"] = series_data(scoring, largest)
         if scoring.flagged and scoring.scorer.indexer.clock:
             own = events.times_of(scoring.scorer, scoring.flagged_rows.loc[added.index])

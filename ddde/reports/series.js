@@ -46,14 +46,22 @@ if (data.series) {
       selection);
 
     let from = null;
-    const at = (event) => Math.max(event.clientX - svg.getBoundingClientRect().left, LEFT);
-    svg.onpointerdown = (event) => { from = at(event); };
+    const at = (event) => Math.min(Math.max(event.clientX - svg.getBoundingClientRect().left, LEFT), width);
+    svg.onpointerdown = (event) => {
+      from = at(event);
+      svg.setPointerCapture(event.pointerId);
+    };
+    // The browser cancels a touch once it takes it for scrolling.
+    svg.onpointercancel = () => {
+      from = null;
+      selection.setAttribute("width", 0);
+    };
     svg.onpointermove = (event) => {
       if (from === null) return;
       selection.setAttribute("x", Math.min(from, at(event)));
       selection.setAttribute("width", Math.abs(from - at(event)));
     };
-    svg.onpointerup = svg.onpointerleave = (event) => {
+    svg.onpointerup = (event) => {
       const ends = [from ?? at(event), at(event)].sort((a, b) => a - b);
       from = null;
       if (ends[1] - ends[0] > 5) draw({ ...view, span: ends.map((place) => start + ((end - start) * (place - LEFT)) / (width - LEFT)) });
@@ -76,10 +84,15 @@ if (data.series) {
     };
   });
   byId("whole").onclick = () => draw({ span: whole, event: null });
-  byId("wider").onclick = () => {
-    const [start, end] = view.span;
-    draw({ ...view, span: [Math.max(2 * start - end, whole[0]), Math.min(2 * end - start, whole[1])] });
-  };
+  // Each button moves the two ends by these shares of the stretch that is shown.
+  const MOVES = { closer: [0.25, -0.25], wider: [-0.5, 0.5], earlier: [-0.5, -0.5], later: [0.5, 0.5] };
+  for (const [id, shares] of Object.entries(MOVES)) {
+    byId(id).onclick = () => {
+      const [from, to] = view.span.map((time, side) => time + shares[side] * (view.span[1] - view.span[0]));
+      const start = Math.max(Math.min(from, whole[1] - (to - from)), whole[0]);
+      draw({ ...view, span: [start, Math.min(start + to - from, whole[1])] });
+    };
+  }
   window.addEventListener("resize", () => draw());
   draw();
 }

@@ -13,7 +13,7 @@ MAX_SENSORS = 8
 LEAST_LINES = 5
 OVERVIEW_POINTS = 5000
 EVENT_POINTS = 600
-# An event is shown with its own length to each side, and with at least this many rows.
+# An event is shown with a quarter of its own length to each side, and with at least this many rows.
 CONTEXT_ROWS = 60
 
 
@@ -62,7 +62,7 @@ def series_data(scoring: ScoreJob, shown: pd.DataFrame) -> dict[str, Any] | None
     kept = []
     for first, last, name in zip(firsts, lasts, leading, strict=True):
         own = np.flatnonzero(order.group == order.group[first])
-        reach = max(last - first, CONTEXT_ROWS)
+        reach = max((last - first) // 4, CONTEXT_ROWS)
         around = own[(own >= first - reach) & (own <= last + reach)]
         kept.append(_thinned(around, EVENT_POINTS))
         start, end, *ends = times[order.rows[[first, last, around[0], around[-1]]]].tolist()

@@ -211,9 +211,12 @@ class BaseModule(LightningModule):
         size = nn.utils.get_total_norm(self.trainable())
         loss = outputs["loss"].float().where(size.isfinite(), torch.nan)
         if not trainer.strategy.reduce(loss).abs() < DIVERGED_LOSS:
-            raise InputError(
-                f"The loss diverged by step {self.global_step}; lower --model.learning_rate."
-            )
+            self.on_divergence()
+
+    def on_divergence(self) -> None:
+        raise InputError(
+            f"The loss diverged by step {self.global_step}; lower --model.learning_rate."
+        )
 
     # The optimiser.
 

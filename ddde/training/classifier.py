@@ -24,6 +24,11 @@ from ddde.training.labelled_data import LabelledDataModule
 LEARNING_RATE = 1e-3
 
 
+def _classes(labels: Tensor) -> Tensor:
+    """Return class indices (n,), from those or from soft labels (n, classes)."""
+    return labels.argmax(1) if labels.ndim == 2 else labels
+
+
 class WeightedClassifierModule(BaseModule):
     """Minimises mean(w_i * loss(f(x_i), y_i)) on batches (x, y, w), or (x, y) for equal weights.
 
@@ -137,13 +142,13 @@ class WeightedClassifierModule(BaseModule):
             raise InputError(
                 f"Draws around an example need floating-point inputs; got {pool.dtype}."
             )
-        return Vicinity(pool, labels, local, isotropic)
+        return Vicinity(pool, _classes(labels), local, isotropic)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self._vicinity is None or not self.trainer.training:
             return batch
         inputs, labels, *weights = labelled(batch)
-        neighbours = self._vicinity.neighbours(inputs, labels)
+        neighbours = self._vicinity.neighbours(inputs, _classes(labels))
         return self._vicinity.drawn(inputs, neighbours), labels, *weights
 
     def description(self) -> dict[str, Any]:

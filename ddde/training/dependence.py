@@ -62,7 +62,9 @@ class DependenceModule(BaseModule):
         with seeded(data.seed), torch.no_grad():
             critic = DependenceCritic(data.train, data.held_out)
             self.network.adopt(critic)
-            self.network.best_likelihood.copy_(critic.guarded_log_ratios(*data.held_out).mean())
+            start = critic.guarded_log_ratios(*data.held_out)
+            # A few rows would pass a critic by chance, so it pays the price of one more column.
+            self.network.best_likelihood.copy_(start.mean() + COLUMN_PRICE / len(start))
 
     def loss(self, batch: Pairs) -> Loss:
         critic = self.network.trained
@@ -75,6 +77,10 @@ class DependenceModule(BaseModule):
     def validation_step(self, batch: Pairs, batch_idx: int) -> None:
         self.held_out_likelihood = self.network.averaged.guarded_log_ratios(*batch).mean()
         self.log(self.monitored, -self.held_out_likelihood, batch_size=1)
+
+    def on_divergence(self) -> None:
+        """Where one side fixes the other, the critic sharpens without end. The best one so far stands."""
+        self.trainer.should_stop = True
 
     def configure_optimizers(self) -> Any:
         optimiser = torch.optim.AdamW(self.trainable(), 0.01, weight_decay=0.1, fused=True)

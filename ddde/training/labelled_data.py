@@ -67,12 +67,12 @@ class LabelledDataModule(RowsDataModule[PreparedLabels]):
         shuffled = ShuffledRows(trainer, rows, size, self.seed)
 
         vicinity = Vicinity(parts[0], parts[1], *self.spreads) if any(self.spreads) else None
-        neighbours = vicinity.neighbours(parts[0], parts[1]) if vicinity else parts[1]
+        neighbours = vicinity.neighbours(parts[0], parts[1]) if vicinity else None
 
         def build(first: int) -> list[Weighted]:
             index = shuffled.following(first)
             inputs, *others = (each[index] for each in parts)
-            if vicinity:
+            if vicinity and neighbours is not None:
                 seed_device(derived_seed(self.seed, 1, first, trainer.global_rank), inputs.device)
                 drawn = vicinity.drawn(inputs.flatten(0, 1), neighbours[index.flatten()])
                 inputs = drawn.view(inputs.shape)

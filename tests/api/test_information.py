@@ -82,6 +82,22 @@ def test_wide_blocks_show_no_more_than_they_share(rng, correlation):
     assert truth - 0.15 < estimate.value <= truth + 2 * estimate.stderr
 
 
+def test_a_copy_is_said_to_be_beyond_measure(rng):
+    x = rng.normal(size=1000)
+    estimate = ddde.mutual_information(x, np.exp(x), 0)
+    assert estimate.lower_bound_only and estimate.value > 4
+
+
+def test_a_trend_over_dates_is_information(rng):
+    days = pd.Series(pd.date_range("2020", periods=200))
+    y = np.arange(200) / 58 + 0.3 * rng.normal(size=200)
+    assert ddde.mutual_information(days, y, 0).value > 0.7
+
+
+def test_the_fewest_rows_show_a_strong_dependence(rng):
+    assert ddde.mutual_information(*_correlated(rng, 30, 1.0), 0).value > 0.4
+
+
 def test_a_gap_can_carry_information(rng):
     is_missing = rng.random(600) < 0.5
     x = np.where(is_missing, np.nan, rng.normal(size=600))

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from ddde.cli.arguments import BENCHMARKS, COMMANDS
 from ddde.cli.main import main, run_command
 from ddde.density import normaliser
 from ddde.io.images import image_sets
+from ddde.tasks.errors import calibration
 from ddde.training import trainer
-from tests.samples import BRIEF, write_plates
+from tests.samples import BRIEF, claims, write_plates
 
 pytestmark = pytest.mark.conditionals_steps(10)
 
@@ -189,10 +191,10 @@ def in_this_process(*words, **_):
 
 def sweep_in_this_process(cells, options):
     for cell in cells:
-        assert run_command(lambda cell=cell: sweep._options_of(cell, options, "cpu")) == 0
+        assert run_command(lambda cell=cell: sweep._start(cell, options, "cpu")) == 0
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize("name", [each for each in BENCHMARKS if each != "calibration"])
 def test_every_benchmark_runs(cli, monkeypatch, name):
     write_set(200, 20)
     write_tables()
@@ -218,6 +220,17 @@ def test_every_benchmark_runs(cli, monkeypatch, name):
     del paths["measures"]
     tables = [pd.read_csv(path, index_col=0) for path in paths.values()]
     assert tables and all(table.notna().any(axis=None) for table in tables)
+
+
+def test_the_calibration_is_fitted_again_in_its_shipped_form(cli, monkeypatch):
+    for seed, folder in enumerate(("published", "wild")):
+        Path("data", folder).mkdir(parents=True)
+        claims().sample(200, random_state=seed).to_csv(f"data/{folder}/{folder}.csv", index=False)
+    monkeypatch.setattr("ddde.benchmarks.calibration.REAL", ())
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    cli("benchmark", "calibration")
+    fitted = json.loads(Path("runs/benchmarks/calibration-quick/calibration.json").read_text())
+    assert list(fitted) == list(calibration.shipped())
 
 
 def test_a_cell_is_dropped_when_the_code_changes(monkeypatch):

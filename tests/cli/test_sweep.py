@@ -1,9 +1,13 @@
 import json
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+
+from ddde.cli.arguments import _varied
+from ddde.cli.sweep import _cells
 
 TOY = ("-c", "paper/gaussian", "--trainer.max_epochs=1", "--wandb.enabled=false")
 
@@ -34,6 +38,25 @@ def test_a_sweep_gives_the_means_of_the_fits_that_it_stands_for_and_carries_on(c
     assert "other settings" in cli(*sweep, "--seeds", 2, "--model.beta=0.5", fails=True)
 
 
+def test_fits_of_other_settings_are_never_averaged(cli):
+    config = Path("own.yaml")
+    config.write_text("model: {hidden: [4], learning_rate: 0.001}")
+    sweep = ("sweep", *TOY, "-c", config, "-o", "runs")
+    cli(*sweep, "--seeds", 2)
+    config.write_text("model: {hidden: [4], learning_rate: 0.05}")
+    assert "other settings" in cli(*sweep, "--seeds", 2, fails=True)
+    cli(*sweep, "--seeds", 1, "--overwrite")
+    cli(*sweep, "--seeds", 2)
+    assert "learning_rate: 0.05" in Path("runs/seed-1/config.yaml").read_text()
+
+
+def test_varied_values_may_nest_and_a_key_may_come_twice():
+    varied = ["data.kinds={a: id, b: id},{a: count}", "data.kinds={}"]
+    options = Namespace(vary=[*map(_varied, varied)], seeds=[0], out=Path("runs"))
+    values = [cell.values["data.kinds"] for cell in _cells(options)]
+    assert values == ["{a: id, b: id}", "{a: count}", "{}"]
+
+
 def test_a_failed_cell_takes_no_other_with_it(cli):
     varied = ("--vary", "model.objective=donsker,nwj", "--model.hidden=[4]")
     said = cli("sweep", *TOY, *varied, "--seeds", "7,", "-o", "runs", fails=True)
@@ -46,6 +69,7 @@ def test_a_failed_cell_takes_no_other_with_it(cli):
     ("more", "named"),
     [
         (["--seeds", 0], "seeds"),
+        (["--seeds", "00"], "seeds"),
         (["--seeds", 2, "--vary", "objective"], "KEY=A,B"),
         (["--seeds", 2, "--seed_everything", 3], "--seeds decides"),
         (["--seeds", 2, "--trainer.devices", 2], "one device"),

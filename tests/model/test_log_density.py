@@ -31,6 +31,7 @@ def odd_rows():
     rows = numbers(24, 1)
     rows.iloc[0, 0] = rows.iloc[1, 2] = rows.iloc[2, 4] = np.nan
     rows.iloc[3, 4] = 7.0
+    rows.iloc[0, 3] = rows.iloc[1, 0] = np.inf
     return rows
 
 

@@ -3,6 +3,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
@@ -24,7 +25,7 @@ def browser():
 @pytest.fixture
 def opened(browser):
     """Opens a page. It must log no problem, and ask the network for nothing."""
-    context = browser.new_context()
+    context = browser.new_context(has_touch=True)
     problems = []
     context.on("console", lambda message: problems.append(message.text))
     context.on("weberror", lambda error: problems.append(error.error))
@@ -39,6 +40,16 @@ def opened(browser):
     yield page_of
     context.close()
     assert not problems
+
+
+def data_of(name):
+    stored = Path(name).read_text("utf-8").split('json">')[1].split("</script>")[0]
+    return json.loads(stored, parse_constant=pytest.fail)
+
+
+def span_of(page):
+    start, end = page.locator("#series svg").first.get_attribute("data-span").split(",")
+    return float(end) - float(start)
 
 
 def downloaded(page, button):
@@ -132,7 +143,7 @@ def test_the_list_and_its_file_agree_after_going_back(spoiled, opened):
 def test_filters_find_what_the_cards_show_and_totals_follow_them(spoiled, opened):
     page = opened("report.html")
     page.keyboard.press("Tab")
-    page.keyboard.type("301")
+    page.keyboard.type("row 301")
     assert page.locator("article mark").all_inner_texts() == ["c", "e"]
     totals = page.locator("#columns button:visible .count").all_inner_texts()
     assert sum(map(int, totals)) == page.locator("article").count() < 3
@@ -143,6 +154,128 @@ def test_filters_find_what_the_cards_show_and_totals_follow_them(spoiled, opened
     assert not any("flipped" in each for each in page.locator("article strong").all_inner_texts())
 
 
+def test_a_correction_is_kept_undone_or_refused(spoiled, opened):
+    page = opened("report.html")
+    page.select_option("#column", label="amount")
+    first = page.locator("article").first
+    field = first.locator("input")
+    suggested = field.input_value()
+
+    def saved():
+        return pd.read_csv(downloaded(page, "#save"))["suggestion"].tolist()
+
+    field.fill("12.5")
+    first.get_by_text("The cell is wrong").click()
+    assert saved() == [12.5]
+    field.fill("13")
+    field.press("Escape")
+    assert field.input_value() == "12.5" and saved() == [12.5]
+    field.fill("about 9")
+    assert "number" in field.evaluate("field => field.validationMessage") and saved() == [12.5]
+    first.focus()
+    page.keyboard.press("u")
+    assert field.input_value() == suggested and saved() == []
+
+
+def test_a_group_is_marked_at_once_and_saved_from_anywhere(spoiled, opened):
+    page = opened("report.html")
+    total = int(page.inner_text("#shown").split()[0])
+    page.locator("article", has_text="flipped sign").first.get_by_text("Show all 60").click()
+    page.keyboard.press("r")
+    page.click("#all-wrong")
+    page.locator("article").last.focus()
+    with page.expect_download() as download:
+        page.keyboard.press("s")
+    decisions = pd.read_csv(download.value.path())
+    assert decisions["verdict"].value_counts().to_dict() == {"wrong": 59, "right": 1}
+    # No one has looked at these estimates, so they must not become repairs.
+    assert decisions.query("verdict == 'wrong'")["suggestion"].isna().all()
+
+    page.select_option("#column", label="All columns")
+    for box in page.locator("#causes input").all():
+        box.check()
+    page.check("#unmarked")
+    assert page.inner_text("#shown").startswith(f"{total - 60} shown")
+
+
+def test_a_number_finds_both_its_row_and_its_value(spoiled, opened):
+    page = opened("report.html")
+    page.fill("#search", "50")
+    rows = page.locator("article tr:nth-child(2) td:first-child").all_inner_texts()
+    assert {"50", "301", "401"} <= set(rows)
+
+
+def test_a_wide_row_scrolls_by_keyboard(spoiled, opened):
+    page = opened("report.html", width=300)
+    page.locator("article").first.focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
+    page.wait_for_timeout(300)
+    assert page.locator("article .scroll").first.evaluate("box => box.scrollLeft") > 0
+
+
+def test_the_rows_shown_are_those_that_the_reason_speaks_of(cli):
+    rng = np.random.default_rng(0)
+    states = np.repeat(rng.permutation(np.tile(["CO", "UT", "NM", "AZ"], 6)), 25)
+    rows = pd.DataFrame({"state": states, "a": rng.normal(size=600), "b": rng.normal(size=600)})
+    rows.loc[[12, 312], "state"] = ["UT" if each == "CO" else "CO" for each in states[[12, 312]]]
+    rows.to_csv("rows.csv", index=False)
+    cli("check", "rows.csv", "-o", "out.csv", "--report", "report.html")
+    data = data_of("report.html")
+    cited = [each for each in data["findings"] if "most like this one have state" in each["reason"]]
+    assert cited
+    for finding in cited:
+        assert {data["rows"][str(row)][0] for row in finding["similar"]} == {finding["suggestion"]}
+
+
+def test_the_page_of_scores_names_the_cells_that_the_file_does(cli, spoiled):
+    Path("rules.yaml").write_text("rules:\n  - kind != 'travel'\n")
+    cli(
+        "score",
+        "model",
+        "rows.csv",
+        "--rules",
+        "rules.yaml",
+        "-o",
+        "out.csv",
+        "--report",
+        "score.html",
+    )
+    data = data_of("score.html")
+    named = pd.read_csv("out.csv")["column"]
+    assert len(data["findings"]) > 60
+    for finding in data["findings"]:
+        assert data["columns"][finding["column"]] == named[finding["row"] - 1]
+
+
+def test_a_long_event_is_enlarged_and_a_swipe_only_scrolls(cli, opened):
+    rows = sensors()
+    quick_detector(rows[:1500]).save("model")
+    third = (len(rows) - 1500) // 3
+    rows.loc[1500 + third : 1500 + 2 * third, "heat"] += 3
+    rows[1500:].to_csv("rows.csv", index=False)
+    cli("score", "model", "rows.csv", "-o", "out.csv", "--report", "report.html")
+    page = opened("report.html", width=390)
+    whole = span_of(page)
+    assert "heat" in page.get_by_text("The longest event").inner_text()
+    assert "expected the row" not in page.inner_text("#events")
+    cells = page.locator("#events td:last-child").all()
+    assert all(cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth") for cell in cells)
+
+    box = page.locator("#series svg").nth(1).bounding_box()
+    touch = page.context.new_cdp_session(page)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 8, "touchEnd"]):
+        point = {"x": box["x"] + 200, "y": box["y"] + 90 - 15 * step}
+        points = [] if kind == "touchEnd" else [point]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    assert page.evaluate("scrollY") > 0 and span_of(page) == whole
+
+    page.locator("#events tbody tr", has_text="heat:").first.get_by_text("Zoom").click()
+    around = span_of(page)
+    page.press("#closer", "Enter")
+    assert span_of(page) == pytest.approx(around / 2) and around < 0.7 * whole
+
+
 def test_an_event_is_enlarged_with_its_sensor_first(cli, opened):
     rows = sensors()
     quick_detector(rows[:1500]).save("model")
@@ -151,20 +284,14 @@ def test_an_event_is_enlarged_with_its_sensor_first(cli, opened):
     cli("score", "model", "rows.csv", "-o", "out.csv", "--report", "report.html")
     page = opened("report.html", width=390)
 
-    def span():
-        start, end = map(
-            float, page.locator("#series svg").first.get_attribute("data-span").split(",")
-        )
-        return end - start
-
-    whole = span()
+    whole = span_of(page)
     page.locator("#events tbody tr", has_text="heat:").first.get_by_text("Zoom").click()
     assert (
         page.locator("#series svg").first.get_attribute("aria-label") == "heat"
-        and span() < whole / 2
+        and span_of(page) < whole / 2
     )
     page.click("#whole")
-    assert span() == whole and page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert span_of(page) == whole and page.evaluate("document.documentElement.scrollWidth") <= 390
     assert pd.read_csv(downloaded(page, "#download"))["time"].str.startswith("2024-05-02").all()
 
 
@@ -179,5 +306,4 @@ def test_no_page_scrolls_sideways_on_a_phone(cli, spoiled, opened):
 def test_a_report_holds_strict_json_whatever_the_model(cli, model):
     folder = FORMATS / model
     cli("score", folder, folder.parent / "rows.csv", "-o", "out.csv", "--report", "report.html")
-    stored = Path("report.html").read_text("utf-8").split('json">')[1].split("</script>")[0]
-    assert json.loads(stored, parse_constant=pytest.fail)["findings"]
+    assert data_of("report.html")["findings"]

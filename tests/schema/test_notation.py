@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ddde.schema import formatting
 from ddde.schema.columns import DatetimeColumn, NumericColumn
+from ddde.schema.notation import date_format
 from ddde.tasks.errors.cell_table import plain_values
 from tests.samples import seeded
 
@@ -81,3 +82,18 @@ def test_a_written_time_looks_like_the_others_and_reads_back_unchanged(notation,
     )
     times = pd.Series(plain_values(column, column.parse(cells)))
     assert column.format(times).tolist() == cells.tolist()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1/5/24", "10/20/24", "3/30/24"],
+        ["01/05/24", "10/20/24", "03/30/24"],
+        ["1/5/2024 9:05", "10/20/2024 10:00", "3/30/2024 0:30"],
+        ["2024-01-05 9:05", "2024-10-20 10:00", "2024-03-30 7:30"],
+    ],
+)
+def test_times_have_leading_zeros_only_where_their_column_does(cells):
+    texts = pd.Series(cells, dtype="str")
+    times = pd.to_datetime(texts, format="mixed")
+    assert date_format.as_text(times, date_format.infer(texts, "mdy")).tolist() == cells

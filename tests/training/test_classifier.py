@@ -162,6 +162,15 @@ def test_only_training_sees_vicinal_draws(tmp_path, own_loader):
     assert torch.equal(torch.cat(seen[False]), splits[1][0])
 
 
+@pytest.mark.parametrize("labels", [torch.eye(2)[[0, 1] * 20], torch.tensor([0, 1] * 20).byte()])
+def test_draws_take_any_labels_that_the_loss_does(labels):
+    network = nn.Linear(4, 2)
+    before = network.weight.clone()
+    module = ddde.WeightedClassifierModule(network, local_spread=0.5)
+    quiet_trainer(1).fit(module, DataLoader(TensorDataset(torch.randn(40, 4), labels), 8))
+    assert not torch.equal(network.weight, before)
+
+
 def test_a_noisy_table_from_the_command_line(cli):
     rows, labels, flipped, true = blobs([300, 200, 100, 3], noise=0.25)
     frame = pd.DataFrame(rows, columns=list("abcd")).assign(animal=labels)

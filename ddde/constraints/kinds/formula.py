@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from ddde.constraints.records import UNKNOWN, Records
 from ddde.resolution import MAX_PLACES, robust_scale
 from ddde.schema.quantiles import COMMON, Quantiles
 from ddde.schema.time_features import handy_unit
+from ddde.schema.variables import Number
 
 MAX_NUMBERS = 200
 MAX_TERMS = 12
@@ -151,6 +153,20 @@ class Formula(Constraint):
                 yield from found
                 return
 
+    def accepted(self, records: Records) -> Iterator[Self]:
+        """Each term must explain something: with its usual value in its place, far more rows must miss.
+
+        A year hardly varies, so it would otherwise pass for a constant factor.
+        """
+        violated = self.violations(records).sum()
+        for name in self.fields[1:]:
+            values = records[name]
+            known = np.isfinite(values)
+            usual = np.where(known, np.median(values[known]), values)
+            if self.violations(records.replacing(name, usual)).sum() <= 2 * violated:
+                return
+        yield from super().accepted(records)
+
     @property
     def preference(self) -> tuple[float, ...]:
         has_remainders = len(self.remainders.common) > 1
@@ -203,15 +219,21 @@ class Formula(Constraint):
         return np.asarray(np.bincount(codes)[codes] / max(len(codes), 1))
 
     def certainty(self, records: Records, name: str) -> Array:
-        """Several remainders leave the value open, and so does rounding where it hides a step of a term."""
+        """Several remainders leave the value open, and so does rounding where it hides a step of a term.
+
+        A term is not solved at all where rounding hides a good part of its spread.
+        """
         certainty = np.full(len(records), 0.99 / len(self.remainders.common))
-        step = getattr(records.variable(name), "grid", 0.0) if name != self.target else 0.0
+        variable = records.variable(name)
+        if name == self.target or not isinstance(variable, Number):
+            return certainty
         values = self.solve(records, name)
-        with np.errstate(all="ignore"):
-            others = [
-                self.holds(records.replacing(name, values + side)) for side in (-step, step) if step
-            ]
-        return np.asarray(certainty / (1 + np.sum(others, 0)))
+        step = variable.grid or float(variable.whole)
+        for distance, factor in ((step, 0.5), (max(step, variable.scale / 20), 0.0)):
+            for side in (-distance, distance) if distance else ():
+                with np.errstate(all="ignore"):
+                    certainty[self.holds(records.replacing(name, values + side))] *= factor
+        return certainty
 
     def can_mend(self, records: Records, name: str) -> Array:
         """A term that would have to be 2.37 items is not the wrong one."""

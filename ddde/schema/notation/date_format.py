@@ -1,6 +1,7 @@
 """Writing times in the notation of a column's own cells.
 
 A notation is a ``strftime`` format, in which "%:z" is an offset with a colon and a last "Z" means UTC.
+"%-d" and its like have no leading zero.
 For times that are written as numbers, such as Unix times, it is a number of the same magnitude.
 """
 
@@ -46,6 +47,13 @@ def _strftime_format(examples: pd.Series, order: str | None) -> str | None:
     return None
 
 
+def _with_padding_of(examples: pd.Series, form: str) -> str:
+    """Drop the leading zeros of the date, of the hour or of both, if more examples are then written as they are."""
+    times = pd.to_datetime(examples, format=form, errors="coerce", utc=True)
+    forms = [form, *(re.sub(f"%([{parts}])", r"%-\1", form) for parts in ("dm", "HI", "dmHI"))]
+    return max(forms, key=lambda each: (as_text(times, each) == examples).sum())
+
+
 def infer(examples: pd.Series, order: str | None) -> str | float | None:
     """Return the notation of cells that parse, or None if no format describes them."""
     if examples.empty:
@@ -55,8 +63,10 @@ def infer(examples: pd.Series, order: str | None) -> str | float | None:
     if numbers.notna().all():
         return float(f"{numbers.iloc[0]:.1e}")
     form = _strftime_format(examples, order)
-    if form is None or not form.endswith("%z"):
-        return form
+    if form is None:
+        return None
+    if not form.endswith("%z"):
+        return _with_padding_of(examples, form)
     if examples.str.endswith("Z").all():
         return f"{form[:-2]}Z"
     return f"{form[:-2]}%:z" if examples.str.contains(r"[+-]\d\d:\d\d$").any() else form
@@ -65,7 +75,9 @@ def infer(examples: pd.Series, order: str | None) -> str | float | None:
 def as_text(times: pd.Series, form: str) -> pd.Series:
     if form.endswith("Z") and times.dt.tz:
         times = times.dt.tz_convert("UTC")
-    texts = times.dt.strftime(form.replace("%:z", "%z"))
+    # Not every system's strftime knows "%-d", so those places are marked, and mended afterwards.
+    texts = times.dt.strftime(form.replace("%:z", "%z").replace("%-", "\a%"))
+    texts = texts.str.replace("\a0?", "", regex=True) if "%-" in form else texts
     return texts.str.replace(r"([+-]\d\d)(\d\d)$", r"\1:\2", regex=True) if "%:z" in form else texts
 
 

@@ -24,11 +24,9 @@ class ErrorDetector:
 
     Attributes:
         uses_other_rows: Whether it needs the rest of the file. ``score`` leaves such detectors out.
-        is_estimate: Whether its odds come from a fitted density, and so must be calibrated on the file.
     """
 
     uses_other_rows: ClassVar[bool] = True
-    is_estimate: ClassVar[bool] = False
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         if not abstract:
@@ -37,6 +35,11 @@ class ErrorDetector:
     def __init__(self, inspection: Inspection) -> None:
         self.inspection = inspection
         self.table = inspection.table
+
+    @property
+    def name(self) -> str:
+        """The name of its module, under which its evidence is kept."""
+        return type(self).__module__.rpartition(".")[2]
 
     def log_odds(self, rows: Array, hidden: Array) -> Array | float:
         """Return the log-odds that each cell is wrong in this way."""
@@ -89,12 +92,9 @@ class ListingDetector(ErrorDetector, abstract=True):
 
     Attributes:
         conclusive: Whether they are reported as they are, without a contest with the row's other cells.
-        persistent: Whether those that lose to other evidence are listed all the same, with the least
-            probability, so that a reviewer's verdicts can raise them.
     """
 
     conclusive: ClassVar[bool] = False
-    persistent: ClassVar[bool] = False
 
     def find(self) -> Iterator[Suspect]:
         raise NotImplementedError

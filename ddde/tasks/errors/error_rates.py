@@ -6,15 +6,10 @@ from itertools import chain
 import numpy as np
 from scipy import special
 
-from ddde import priors
 from ddde.arrays import Array
-from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.finding import Finding
 
 ROUNDS = 20
-PSEUDO_ERRORS = 5
-TEMPER = 0.72
-TEMPERED_FROM = 0.1
 # The prior standard deviations of the shifts in log-odds that verdicts teach:
 # for a cause, a column, and the two together.
 SHIFT_SCALES = (1.5, 0.75, 1.0)
@@ -47,45 +42,6 @@ def mixture_weights(likelihoods: Array) -> Array:
         shares = weights * (likelihoods @ (1 / (weights @ likelihoods)))
         weights = (shares + 1) / (rows + count)
     return weights
-
-
-def _cleanness(odds: Array, shares: Array, certain: float, cells: int) -> float:
-    """Return the table's error rate as a share, at most 1, of the rate that the priors assume.
-
-    Args:
-        odds, shares: Those of each finding's contest, under the priors.
-        certain: The expected number of further errors, whose evidence is of another sort.
-    """
-    factor = 1.0
-    for _ in range(ROUNDS):
-        found = certain + float(shares @ (factor * odds / (1 + factor * odds)))
-        factor = min((found + PSEUDO_ERRORS) / (priors.WRONG_CELLS * cells + PSEUDO_ERRORS), 1.0)
-    return factor
-
-
-def calibrate(findings: Sequence[Finding], table: CellTable) -> None:
-    """Scale each finding's odds by the rate of errors that is expected over the rate that is found, in place.
-
-    Errors fall on all columns alike, so a column with many suspects mostly has a heavy tail or true
-    exceptions of its own. High odds are tempered too, since the conditionals and the neighbours see
-    much of the same evidence. A finding with evidence from a spelling or a key is left as it is.
-    """
-    estimated = [
-        each for each in findings if not (each.proposal.exact or each.proposal.corroborates)
-    ]
-    columns = np.array([each.column for each in estimated], int)
-    probabilities = np.array([each.probability for each in estimated])
-    shares = np.array([each.share for each in estimated])
-    others = (np.bincount(columns, probabilities)[columns] - probabilities) / len(table)
-    # It is the chance that some cell of a contest is wrong that is calibrated.
-    conflict = probabilities / shares
-    odds = conflict / (1 - conflict) * priors.AMONG_SUSPECTS / (priors.USUAL_SUSPECTS + others)
-    odds = np.minimum(odds, TEMPERED_FROM * (odds / TEMPERED_FROM) ** TEMPER)
-
-    certain = sum(each.probability for each in findings) - probabilities.sum()
-    odds *= _cleanness(odds, shares, certain, table.masked.size)
-    for finding, probability in zip(estimated, shares * odds / (1 + odds), strict=True):
-        finding.probability = float(probability)
 
 
 def _groups(column: int, cause: str) -> list[tuple[int, object]]:

@@ -1,6 +1,6 @@
 """A suspect cell, and what is proposed for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ class Proposal:
         brief: What was expected in a few words, where the value alone does not say it.
         chart: Makes what a report draws: "quantiles" of a number, or "levels" with their chances.
         corroborates: Whether it is half of that evidence, so that two such proposals that agree are exact.
+        witnesses: The other rows that the reason speaks of, the weightiest first.
     """
 
     cause: str
@@ -32,6 +33,7 @@ class Proposal:
     brief: str | None = None
     chart: Callable[[], dict[str, Any]] = dict
     corroborates: bool = False
+    witnesses: Sequence[int] = ()
 
     @property
     def merit(self) -> float:
@@ -56,6 +58,7 @@ class Finding:
         partner: The column of the row that contradicts it most, if any.
         rival: A column that may be the wrong one instead.
         violated: The description of a constraint that the cell violates, if any.
+        evidence: What each detector says of the cell, in log-odds, by the detector's name.
         rules: The stated rules whose breach is laid to this cell.
     """
 
@@ -66,6 +69,7 @@ class Finding:
     partner: int | None = None
     rival: int | None = None
     violated: str | None = None
+    evidence: dict[str, float] = field(default_factory=dict)
     rules: list[str] = field(default_factory=list)
     proposal: Proposal = field(default_factory=contradiction)
 

@@ -23,12 +23,18 @@ LIKELY = 0.5
 
 @dataclass
 class CheckResult:
-    """``broken_rules`` lists the stated rules that rows break, as ``Breaches.record`` does."""
+    """The findings on a table.
+
+    Attributes:
+        broken_rules: The stated rules that rows break, as ``Breaches.record`` lists them.
+        evidence: What the fitted probabilities rest on, for every cell that was weighed.
+    """
 
     cells: CellTable
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)
     broken_rules: list[dict[str, Any]] = field(default_factory=list)
+    evidence: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def likely(self) -> int:

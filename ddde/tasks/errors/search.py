@@ -7,13 +7,15 @@ from functools import partial
 from importlib import import_module
 
 import numpy as np
+import pandas as pd
 from rapidfuzz.distance import Levenshtein
 from scipy import special
 
 from ddde import priors
 from ddde.arrays import Array
+from ddde.constraints.kinds.formula import Formula
 from ddde.structure import neighbours
-from ddde.tasks.errors import detectors
+from ddde.tasks.errors import calibration, detectors
 from ddde.tasks.errors.attribution import attribute
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.detector import (
@@ -24,7 +26,9 @@ from ddde.tasks.errors.detector import (
     Suspect,
     combined_odds,
 )
-from ddde.tasks.errors.error_rates import calibrate
+from ddde.tasks.errors.detectors.typo import CAUSE as TYPO
+from ddde.tasks.errors.detectors.unreadable import is_word
+from ddde.tasks.errors.evidence import evidence_of
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
 
@@ -68,7 +72,11 @@ def _replaced(findings: list[Finding], suspect: Suspect) -> list[Finding]:
 
 
 class Search:
-    """The detectors of one inspection."""
+    """The detectors of one inspection.
+
+    Attributes:
+        evidence: What the probabilities were fitted from, by row and column.
+    """
 
     def __init__(self, inspection: Inspection) -> None:
         self.inspection = inspection
@@ -76,6 +84,7 @@ class Search:
         every = [kind(inspection) for kind in kinds]
         self.conclusive = [d for d in every if isinstance(d, ListingDetector) and d.conclusive]
         self.detectors: list[ErrorDetector] = [d for d in every if d not in self.conclusive]
+        self.evidence = pd.DataFrame()
         self.odds = partial(combined_odds, self.detectors)
 
     def _confirm(
@@ -96,6 +105,17 @@ class Search:
             proposal.exact = kept
             proposal.probability = 0.99 if kept else proposal.probability / 10
 
+    def _weigh(self, findings: Sequence[Finding], hidden: Array) -> None:
+        """Give each finding every detector's log-odds, with those of an arbitrary error as their floor."""
+        rows = np.array([each.row for each in findings])
+        cells = np.arange(len(rows)), [each.column for each in findings]
+        for detector in self.detectors if findings else ():
+            log_odds = np.logaddexp(detector.log_odds(rows, hidden), np.log(priors.ARBITRARY))
+            log_odds = log_odds + detector.log_bayes_factor(rows, hidden)
+            at_cells = np.broadcast_to(log_odds, hidden.shape)[cells]
+            for finding, own in zip(findings, at_cells.tolist(), strict=True):
+                finding.evidence[detector.name] = own
+
     def _explain(self, findings: Sequence[Finding], hidden: Array) -> None:
         """Give each finding the proposal with the best mix of evidence for its cause and for its value."""
         if not findings:
@@ -103,13 +123,12 @@ class Search:
         rows = np.array([each.row for each in findings])
         columns = np.array([each.column for each in findings])
         hidden[np.arange(len(rows)), columns] = False
+        self._weigh(findings, hidden)
         candidates: list[list[tuple[float, Proposal]]] = [[] for _ in findings]
         for detector in self.detectors:
-            log_odds = np.logaddexp(detector.log_odds(rows, hidden), np.log(priors.ARBITRARY))
-            log_odds = np.broadcast_to(
-                log_odds + detector.log_bayes_factor(rows, hidden), hidden.shape
+            weights = LEAST_WEIGHT + special.expit(
+                [each.evidence[detector.name] for each in findings]
             )
-            weights = LEAST_WEIGHT + special.expit(log_odds[np.arange(len(rows)), columns])
             for column in np.unique(columns):
                 places = np.flatnonzero(columns == column).tolist()
                 proposals = detector.propose([findings[i] for i in places], hidden[places])
@@ -123,6 +142,18 @@ class Search:
                 )
             if own:
                 finding.proposal = max(own, key=lambda each: each[0] * each[1].merit)[1]
+                finding.proposal.exact &= self._may_be_repaired(finding)
+
+    def _may_be_repaired(self, finding: Finding) -> bool:
+        """A word such as #N/A among numbers says that the value is unknown, so only a formula can give it."""
+        table = self.inspection.table
+        cell = finding.row, finding.column
+        if not (table.is_measured(finding.column) and is_word(table.raw(*cell))):
+            return True
+        name = table.columns[finding.column].name
+        formulas = (each for each in self.inspection.constraints if isinstance(each, Formula))
+        is_computed = finding.proposal.exact and any(name in each.fields for each in formulas)
+        return is_computed and bool(self.inspection.keeps_formulas(*cell, finding.proposal.value))
 
     def _is_as_near(self, finding: Finding, other: Proposal) -> bool:
         """Say whether another value is exact, or needs no more edits of the cell than the finding's own."""
@@ -172,26 +203,39 @@ class Search:
         self._explain(found, others)
         return found
 
-    def _calibrate(self, findings: list[Finding]) -> None:
-        """Calibrate the estimates on the file. What a constraint or a cell's form shows stands in any case."""
-        table = self.inspection.table
-        rows = np.array([each.row for each in findings], int)
-        firm = [each for each in self.detectors if not each.is_estimate]
-        odds = combined_odds(firm, rows, table.masked[rows])
-        before = [each.probability for each in findings]
-        calibrate(findings, table)
-        for finding, own, most in zip(findings, odds, before, strict=True):
-            least = finding.share * own[finding.column] / (1 + own[finding.column])
-            finding.probability = max(finding.probability, min(float(least), most))
+    def _overruled(self, rows: Array, contested: Sequence[Finding]) -> list[Finding]:
+        """Return the rows' listed suspects that other evidence kept out of the contests.
 
-    def _persistent(self, listed: set[tuple[int, int]]) -> list[Finding]:
-        own = (d for d in self.detectors if isinstance(d, ListingDetector) and d.persistent)
-        return [
-            Finding(*cell, LISTED, proposal=suspect.proposal)
-            for detector in own
-            for cell, suspect in detector.suspects.items()
-            if cell not in listed and not self.inspection.table.masked[cell]
-        ]
+        Sources that copy an error vouch for each other as neighbours, and so does a mistyped code's order.
+        """
+        masked = self.inspection.table.masked
+        taken = {(each.row, each.column) for each in contested}
+        listing = (each for each in self.detectors if isinstance(each, ListingDetector))
+        suspects = (suspect for each in listing for suspect in each.suspects.values())
+        found = {}
+        for suspect in sorted(suspects, key=lambda each: each.odds):
+            cell = suspect.row, suspect.column
+            is_open = rows[0] <= suspect.row <= rows[-1] and not (cell in taken or masked[cell])
+            if is_open and suspect.odds >= PURSUED:
+                found[cell] = _finding(suspect)
+        findings = list(found.values())
+        self._weigh(findings, masked[[each.row for each in findings]])
+        return findings
+
+    def _calibrate(self, findings: list[Finding]) -> None:
+        """Replace the probabilities that the priors give by those of the fitted model.
+
+        A cell gets no more than its share of the blame, and no less than a violated constraint gives it. A
+        typo's odds are never raised, since the model cannot tell a planted one from a real word.
+        """
+        evidence = evidence_of(findings, self.inspection.table)
+        fitted = calibration.probabilities(evidence, calibration.shipped())
+        for finding, probability in zip(findings, fitted.tolist(), strict=True):
+            by_constraint = finding.share * special.expit(finding.evidence["constraint"])
+            least = min(by_constraint, finding.probability)
+            most = finding.probability if finding.proposal.cause == TYPO else finding.share
+            finding.probability = max(min(probability, most), float(least))
+        self.evidence = evidence.set_axis([(each.row, each.column) for each in findings])
 
     def findings(self, malformed: Sequence[Suspect], every_row: bool = False) -> list[Finding]:
         """List the suspect cells, the likeliest first.
@@ -206,20 +250,21 @@ class Search:
             *(_finding(each) for each in malformed if each.covers),
         ]
         contested = []
+        is_cross_fitted = self.inspection.fold is not None
         for rows in neighbours.blocks(len(table), len(table.columns)):
             hidden = table.masked[rows]
-            contested += self._contested(
+            own = self._contested(
                 rows, hidden, 0.0 if every_row else PURSUED, 1 if every_row else ROUNDS
             )
-        if self.inspection.model is None:
+            contested += [*own, *self._overruled(rows, own)] if is_cross_fitted else own
+        if is_cross_fitted and contested:
             self._calibrate(contested)
-        findings += [each for each in contested if every_row or each.probability >= LISTED]
-        findings += self._persistent({(each.row, each.column) for each in findings})
-        for finding in findings:
+        for finding in (*findings, *contested):
             found[finding.row].append(finding)
         self.inspection.findings = found
         for detector in self.conclusive:
             for suspect in detector.suspects.values():
                 found[suspect.row] = _replaced(found[suspect.row], suspect)
         every = (finding for own in found.values() for finding in own)
-        return sorted(every, key=lambda each: each.rank)
+        listed = (each for each in every if every_row or each.probability >= LISTED)
+        return sorted(listed, key=lambda each: each.rank)

@@ -1,12 +1,13 @@
 """Pooling what the conditionals predict for a missing value with what the row's neighbours have.
 
 There are two kinds of neighbour: the rows that share a forest's leaves, and the known rows just before
-and after in the file. With m the conditional's mean and W_k each kind's weights, a number is predicted as
+and after in the file. With m the conditional's centre and W_k each kind's weighted median, a number is
 
-    m + sum over k of a_k (W_k y - m) + b_k (W_k y - W_k m),
+    m + sum over k of a_k (W_k y - m) + b_k W_k (y - m),
 
-where the last term is the neighbours' own residual. A category's probabilities are pooled alike. The
-coefficients are fitted for each column, on rows in which it is known and that W_k leaves out.
+where the last term is the neighbours' own residual. A category's probabilities are pooled alike, with
+weighted means. The coefficients are fitted for each column, on rows in which it is known and that W_k
+leaves out: by least absolute error for a number, and by least squares for a category.
 """
 
 from dataclasses import dataclass, replace
@@ -20,24 +21,54 @@ from ddde.constraints.records import Records, names_of
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
-from ddde.structure.neighbours import Features, Forest, adjacent, embedded
+from ddde.resolution import MAX_PLACES, usual_grid
+from ddde.structure.neighbours import Features, Forest, adjacent, embedded, normal_scores
 
 TREES = 32
 BAG = 0.8
 # A leaf of one row lets a duplicate give its twin's very value.
 LEAF = 1
 MIN_ROWS = 30
-MODE = 0.5
+MIDDLE = (0.4, 0.6)
+REWEIGHTINGS = 8
+# A column has a fixed set of values if less than this share of its rows have one that no other has.
+NEW_VALUES = 0.02
 CALIBRATION_ROWS = 1000
 STRETCHES = np.geomspace(0.01, 3, 120)
 
 
+def weighted_medians(weights: sparse.csr_array, values: Array) -> Array:
+    """Return the median of the values (n,) under each row of weights (m, n), or 0 for an empty row.
+
+    It is the mean of the middle fifth of the weight, so that two neighbours give their midpoint.
+    """
+    owner = np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr))
+    order = np.lexsort((values[weights.indices], owner))
+    shares = weights.data[order]
+    upto = shares.cumsum()
+    upto -= np.append(0, upto)[weights.indptr[:-1]][owner]
+    middle = upto.clip(*MIDDLE) - (upto - shares).clip(*MIDDLE)
+    totals = np.bincount(owner, middle * values[weights.indices[order]], weights.shape[0])
+    return np.asarray(totals / np.ptp(MIDDLE))
+
+
+def _coefficients(design: Array, target: Array, rounds: int) -> Array:
+    """Fit weights that are not negative and sum to at most 1. Each further round moves towards least absolute error."""
+    root = np.ones(len(target))
+    for _ in range(rounds):
+        coefficients = optimize.nnls(design * root[:, None], target * root)[0]
+        misses = np.abs(target - design @ coefficients)
+        root = np.maximum(misses, 0.05 * misses.mean() + 1e-30) ** -0.5
+        root /= root.max()
+    return np.asarray(coefficients / max(coefficients.sum(), 1.0))
+
+
 def _moved(
-    distribution: NumberDistribution, values: Array, own: Array, mean: Array, stretch: Array
+    distribution: NumberDistribution, values: Array, own: Array, centre: Array, stretch: Array
 ) -> Array:
-    """Carry values of a distribution with mean ``own`` to one with that ``mean``. An atom stays what it is."""
+    """Carry values of a distribution whose centre is ``own`` to one with that ``centre``. An atom stays what it is."""
     variable = distribution.variable
-    moved = variable.on_grid(mean + stretch * (values - own))
+    moved = variable.on_grid(centre + stretch * (values - own))
     return np.where(np.isin(values, distribution.atoms), values, moved)
 
 
@@ -87,35 +118,31 @@ class PooledLevels(Prediction):
 
 @dataclass
 class PooledNumber(Prediction):
-    """The conditional, moved to the pooled mean and stretched so that its intervals hold on known values.
+    """The conditional, moved to the pooled centre and stretched so that its intervals hold on known values.
 
     Attributes:
-        own, mean: The conditional's mean and the pooled one.
-        mode: The value that is more likely than not, or NaN.
+        own, centre: The conditional's centre and the pooled one.
     """
 
     distribution: NumberDistribution
     own: Array
-    mean: Array
-    mode: Array
+    centre: Array
     column: "ColumnPool"
 
     def best_guess(self) -> Array:
-        return np.where(
-            np.isnan(self.mode), self.distribution.variable.on_grid(self.mean), self.mode
-        )
+        return self.column.as_recorded(self.centre)
 
     def interval(self, coverage: float) -> Array:
         ends = self.distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
         low, high = _moved(
-            self.distribution, ends, self.own, self.mean, self.column.stretch(coverage)
+            self.distribution, ends, self.own, self.centre, self.column.stretch(coverage)
         )
         guess = self.best_guess()
         return np.array([np.minimum(low, guess), np.maximum(high, guess)])
 
     def adjusted(self, draws: Array, rows: Array, rng: np.random.Generator) -> Array:
         return _moved(
-            self.distribution, draws, self.own[rows], self.mean[rows], self.column.drawing_stretch
+            self.distribution, draws, self.own[rows], self.centre[rows], self.column.drawing_stretch
         )
 
 
@@ -138,24 +165,31 @@ class ColumnPool:
             targets = embedded(values[known], rng)
         else:
             self.truth = values[known, None]
-            self.own = distribution.bounded_mean()[:, None]
-            targets = (self.truth - distribution.variable.centre) / distribution.variable.scale
+            self.own = distribution.centre()[:, None]
+            targets = normal_scores(self.truth, np.sort(values[known]))
         features = np.ascontiguousarray(pool.matrix[known][:, self.usable])
         self.forest = Forest(features, np.ones(len(features), bool), targets, TREES, BAG, LEAF, rng)
         self.positions = pool.features.positions
         weights = self.forest.weights(self.forest.leaves, np.arange(len(features)))
         terms = self._terms(self.own, weights, self.rows)
         design = terms.reshape(-1, terms.shape[-1])
-        self.coefficients = optimize.nnls(design, (self.truth - self.own).ravel())[0]
-        self.coefficients /= max(self.coefficients.sum(), 1.0)
+        rounds = 1 if isinstance(distribution, LevelDistribution) else REWEIGHTINGS
+        self.coefficients = _coefficients(design, (self.truth - self.own).ravel(), rounds)
         self.out_of_bag = self.own + terms @ self.coefficients
+
+    def _average(self, weights: sparse.csr_array, values: Array) -> Array:
+        if isinstance(self.distribution, LevelDistribution):
+            return np.asarray(weights @ values)
+        return weighted_medians(weights, values[:, 0])[:, None]
 
     def _terms(self, own: Array, weights: sparse.csr_array, rows: Array) -> Array:
         """Return what the coefficients multiply at some positions, (n, levels or 1, terms)."""
         terms = []
         for each in (weights, adjacent(self.rows, rows)) if self.positions else (weights,):
-            near = each @ self.truth
-            terms += [near - own, near - each @ self.own]
+            near, residual = (
+                self._average(each, part) for part in (self.truth, self.truth - self.own)
+            )
+            terms += [near - own, residual]
         return np.stack(terms, -1)
 
     def stretch(self, coverage: float) -> Array:
@@ -164,8 +198,8 @@ class ColumnPool:
         some = slice(None, None, 1 + len(self.rows) // CALIBRATION_ROWS)
         distribution = self.distribution.at(some)
         ends = distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
-        own, mean, truth = (each[some, 0] for each in (self.own, self.out_of_bag, self.truth))
-        low, high = _moved(distribution, ends[:, None], own, mean, STRETCHES[:, None])
+        own, centre, truth = (each[some, 0] for each in (self.own, self.out_of_bag, self.truth))
+        low, high = _moved(distribution, ends[:, None], own, centre, STRETCHES[:, None])
         covered = ((low <= truth) & (truth <= high)).mean(1)
         # Of stretches that cover alike, as on a coarse grid, the least change is taken.
         return np.asarray(
@@ -176,20 +210,17 @@ class ColumnPool:
     def drawing_stretch(self) -> Array:
         return self.stretch(0.8)
 
-    def _mode(self, distribution: NumberDistribution, weights: sparse.csr_array) -> Array:
-        """Return the value that is more likely than not by the two sources together, or NaN."""
-        distinct, codes = np.unique(self.truth[:, 0], return_inverse=True)
-        shares = weights @ sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-        candidates = np.array([distinct[shares.argmax(1).ravel()], distribution.best_guess()])
-        places = np.searchsorted(distinct, candidates).clip(max=len(distinct) - 1)
-        near = np.array([shares[np.arange(len(own)), own] for own in places]) * (
-            distinct[places] == candidates
-        )
-        is_mass = np.isin(candidates, distribution.atoms) | distribution.variable.exact_mass
-        weight = self.coefficients.sum()
-        chances = weight * near + (1 - weight) * np.exp(distribution.log_prob(candidates)) * is_mass
-        best = np.take_along_axis(candidates, chances.argmax(0)[None], 0)[0]
-        return np.where(chances.max(0) > MODE, best, np.nan)
+    def as_recorded(self, guesses: Array) -> Array:
+        """Move guesses to the column's own values if it seldom has a new one, or else to its usual precision."""
+        assert isinstance(self.distribution, NumberDistribution)
+        distinct, counts = np.unique(self.truth, return_counts=True)
+        if np.sum(counts == 1) < NEW_VALUES * len(self.truth):
+            return np.asarray(
+                distinct[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, guesses)]
+            )
+        if grid := usual_grid(self.truth[:, 0]):
+            guesses = (np.rint(guesses / grid) * grid).round(MAX_PLACES)
+        return self.distribution.variable.on_grid(guesses)
 
     def predict(self, distribution: CellDistribution, features: Array, rows: Array) -> Prediction:
         weights = self.forest.weights(self.forest.leaves_of(features[:, self.usable]))
@@ -199,10 +230,10 @@ class ColumnPool:
             return PooledLevels(
                 replace(distribution, chances=chances / chances.sum(0)), distribution.chances
             )
-        own = distribution.bounded_mean()
-        mean = own + self._terms(own[:, None], weights, rows)[:, 0] @ self.coefficients
-        mean = mean.clip(min(self.truth.min(), own.min()), max(self.truth.max(), own.max()))
-        return PooledNumber(distribution, own, mean, self._mode(distribution, weights), self)
+        own = distribution.centre()
+        centre = own + self._terms(own[:, None], weights, rows)[:, 0] @ self.coefficients
+        centre = centre.clip(min(self.truth.min(), own.min()), max(self.truth.max(), own.max()))
+        return PooledNumber(distribution, own, centre, self)
 
 
 class NeighbourPool:

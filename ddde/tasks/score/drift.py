@@ -52,7 +52,9 @@ def _of_number(quantiles: list[float], before: Array, now: Array, values: Array)
     if max(gaps.max(), -gaps.min()) > 0.8 * np.ptp(gaps):
         way = "higher" if gaps.max() > -gaps.min() else "lower"
         medians = f"its median is {middle:.6g}, where it was {was_middle:.6g}"
-        return way, f"is {way}: {ranges if middle == was_middle else medians}"
+        # The median is quoted only if it shows much of the change.
+        shows = 4 * abs(middle - was_middle) > max(abs(low - was_low), abs(high - was_high))
+        return way, f"is {way}: {medians if shows else ranges}"
     ratio = (high - low) / max(was_high - was_low, 1e-300)
     if 0.8 < ratio < 1.25:
         return "shape", f"is spread in another way: {ranges}"

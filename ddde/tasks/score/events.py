@@ -5,6 +5,7 @@ import pandas as pd
 
 from ddde.structure import series
 from ddde.structure.row_order import RowOrder
+from ddde.tasks.score.reasons import AS_A_WHOLE
 from ddde.tasks.score.row_scorer import RowScorer
 
 COLUMNS = ["start", "end", "first_row", "last_row", "rows", "columns", "reason", "score"]
@@ -61,6 +62,7 @@ def merged(scorer: RowScorer, flagged: pd.DataFrame) -> pd.DataFrame:
     ]
     parts.append(blamed.groupby("event")["column"].agg(", ".join).astype("str"))
     reasons = rows["column"] + ": expected " + rows["expected"]
+    reasons = reasons.mask(rows["expected"] == AS_A_WHOLE, AS_A_WHOLE)
     parts += [reasons.loc[peak].set_axis(peak.index), runs["score"].max()]
     events = pd.DataFrame(dict(zip(COLUMNS, parts, strict=True)))
     for position, name in enumerate(names):

@@ -38,14 +38,16 @@ class Vicinity:
 
     def neighbours(self, inputs: Tensor, labels: Tensor) -> Tensor:
         """Return the pool's rows nearest to each input in its class, (n, K), or -1 where it has too few."""
-        found = labels.new_full((len(inputs), NEIGHBOURS), -1)
+        found = torch.full((len(inputs), NEIGHBOURS), -1, device=inputs.device)
         for label in labels.unique():
             members = (self.labels == label).nonzero()[:, 0]
             members = members[:: 1 + len(members) // MOST_CANDIDATES]
             candidates = self.pool[members].flatten(1)
             count = min(NEIGHBOURS, len(members) - 1)
-            for rows in (labels == label).nonzero()[:, 0].split(SEARCHED_ROWS) if count > 0 else ():
-                distances = torch.cdist(inputs[rows].flatten(1), candidates)
+            if count < 1:
+                continue
+            for rows in (labels == label).nonzero()[:, 0].split(SEARCHED_ROWS):
+                distances = torch.cdist(inputs[rows].flatten(1).to(candidates), candidates)
                 # The nearest is the row itself.
                 found[rows, :count] = members[
                     distances.topk(count + 1, largest=False).indices[:, 1:]
@@ -55,7 +57,7 @@ class Vicinity:
     def drawn(self, inputs: Tensor, neighbours: Tensor) -> Tensor:
         """Return one draw around each input, from torch's own random state."""
         x = inputs.flatten(1)
-        shares = torch.randn_like(neighbours, dtype=x.dtype) * (neighbours >= 0)
+        shares = torch.randn_like(neighbours, dtype=self.pool.dtype) * (neighbours >= 0)
         shares *= self.local / math.sqrt(NEIGHBOURS)
         towards = embedding_bag(
             neighbours.clamp_min(0), self.pool.flatten(1), mode="sum", per_sample_weights=shares

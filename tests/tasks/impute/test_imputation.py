@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 
 import ddde
+from ddde.tasks.impute.pooling import weighted_medians
 from tests.samples import expenses, holed, shop
 
 
@@ -131,3 +133,33 @@ def test_a_gap_in_a_smooth_series_is_filled_from_the_rows_around_it(cli):
     table.assign(level=table["level"].mask(table.index % 25 == 12)).to_csv("in.csv", index=False)
     cli("fill", "in.csv", "-o", "out.csv")
     assert (pd.read_csv("out.csv")["level"] - level).abs().max() < 0.1
+
+
+def test_a_filled_number_is_one_that_its_column_could_hold():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "year": rng.choice([2016, 2018, 2020], 900, p=[0.45, 0.45, 0.1]),
+            "age": np.append([0.9167, 0.4167, 0.8333], rng.integers(1, 80, 897)),
+            "grant": rng.lognormal(8, 2, 900).round(),
+        }
+    )
+    gaps = rng.random(table.shape) < 0.1
+    filled = ddde.Imputer(random_state=0).fit_transform(table.mask(gaps))
+    years, ages, grants = (filled[name][own] for name, own in zip(table, gaps.T, strict=True))
+    assert set(years) <= {2016, 2018, 2020}
+    assert (ages % 1 == 0).all()
+    # The mean of this distribution is over seven times its median.
+    assert grants.median() == pytest.approx(np.exp(8), rel=0.4)
+
+
+def test_weighted_medians_are_numpys():
+    rng = np.random.default_rng(0)
+    values = rng.lognormal(size=2000)
+    weights = rng.random((5, 2000)) * (rng.random((5, 2000)) < 0.5)
+    weights /= weights.sum(1, keepdims=True)
+    middle = np.linspace(0.4, 0.6, 201)
+    wanted = [
+        np.quantile(values, middle, weights=each, method="inverted_cdf").mean() for each in weights
+    ]
+    assert weighted_medians(sparse.csr_array(weights), values) == pytest.approx(wanted, rel=1e-3)

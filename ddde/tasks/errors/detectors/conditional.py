@@ -57,7 +57,6 @@ def rough(variable: Number, values: Array) -> Array:
 
 class ConditionalDetector(ErrorDetector):
     uses_other_rows = False
-    is_estimate = True
 
     def __init__(self, inspection: Inspection) -> None:
         super().__init__(inspection)

@@ -98,7 +98,6 @@ def _most_surprising(model: FittedModel, values: Array) -> Array:
 
 class JointDensityDetector(ListingDetector):
     uses_other_rows = False
-    is_estimate = True
 
     def _proposal(self, variable: Variable, best: float) -> Proposal:
         column = self.inspection.schema.by_name[variable.column]

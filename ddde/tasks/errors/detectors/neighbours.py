@@ -39,6 +39,9 @@ BAG = 0.55
 LEAF = 2
 MIN_ROWS = 30
 RARITY = 40
+# A value is scattered if it fills less than this share of its column, and has less than this lift.
+MOST_SCATTERED = 0.05
+LEAST_LIFT = 2.0
 # The scales of the Laplace kernels, in ranks from 0 to 1.
 WIDTHS = (0.004, 0.025, 0.12)
 
@@ -72,11 +75,12 @@ class ColumnNeighbours:
         near = sparse.csr_array(
             (near.data, known[near.indices], near.indptr), (len(rows), len(rows))
         )
+        self.scattered = np.zeros(len(values), bool)
         # The rows on either side, and the marginal, do not depend on the row's other cells.
         self.fixed_lifts = np.vstack([self._lifts(rows, near), np.ones(len(rows))])
-        lifts = np.vstack(
-            [self._lifts(rows, self.forest.weights(self.forest.leaves, rows)), self.fixed_lifts]
-        )
+        weights = self.forest.weights(self.forest.leaves, rows)
+        self.scattered = self._scattered(self._lifts(rows, weights)[0])
+        lifts = np.vstack([self._lifts(rows, weights), self.fixed_lifts])
         self.mixture = error_rates.mixture_weights(lifts[:, self.known])
         # That no neighbour has a level which no other row has either is no news.
         self.telling = self.known & (
@@ -89,18 +93,30 @@ class ColumnNeighbours:
         )
         self.log_lift = np.log(np.maximum(self.mixture @ lifts, self.least_lift)) * self.telling
 
+    def _scattered(self, exact_lifts: Array) -> Array:
+        """Say which rows have a number that recurs, though among their neighbours hardly more than by chance.
+
+        One wrong value in many rows looks like this, so such rows do not vouch for each other.
+        """
+        _, codes, counts = np.unique(self.below, return_inverse=True, return_counts=True)
+        lifts = np.bincount(codes, exact_lifts) / counts
+        is_few = counts < MOST_SCATTERED * self.known.sum()
+        return np.asarray((is_few & (lifts < LEAST_LIFT))[codes] & self.is_measured)
+
     def _lifts(self, rows: Array, weights: sparse.csr_array) -> Array:
         """Return each component's lift at the rows' own values, (components, n)."""
         owner = np.repeat(np.arange(len(rows)), np.diff(weights.indptr))
         low, high = self.below[rows][owner], self.upto[rows][owner]
         centres = (self.below + self.upto)[weights.indices] / 2
-        masses = [(centres > low) & (centres < high)]
+        is_equal = (centres > low) & (centres < high)
+        votes = weights.data * ~(is_equal & self.scattered[rows][owner])
+        masses = [is_equal]
         for width in WIDTHS if self.is_ordered else ():
             inside = _laplace_cdf((high - centres) / width) - _laplace_cdf((low - centres) / width)
             total = 1 - (np.exp(-centres / width) + np.exp((centres - 1) / width)) / 2
             masses.append(inside / total)
         share = (self.upto - self.below)[rows].clip(1e-12)
-        lifts = [np.bincount(owner, weights.data * mass, len(rows)) / share for mass in masses]
+        lifts = [np.bincount(owner, votes * mass, len(rows)) / share for mass in masses]
         return np.array(lifts)
 
     def weights(self, rows: Array, hidden: Array) -> sparse.csr_array:
@@ -149,8 +165,6 @@ class Block:
 
 class NeighbourDetector(ErrorDetector):
     """Only a table that is fitted itself is judged by its own rows."""
-
-    is_estimate = True
 
     def __init__(self, inspection: Inspection) -> None:
         super().__init__(inspection)
@@ -234,7 +248,14 @@ class NeighbourDetector(ErrorDetector):
                 plain = partial(self.inspection.plain, block.names[column], row=int(rows[i]))
                 reason = partial(self._reason, findings[i], tuple(map(plain, usual)))
                 probability = float(shares[best] * own.mixture[0])
+                agreeing = (usual[0] <= values[codes]) & (values[codes] <= usual[-1])
+                by_weight = np.argsort(-weights.data[near][agreeing], kind="stable")
+                witnesses = block.start + weights.indices[near][agreeing][by_weight]
                 proposals[i] = Proposal(
-                    "unlike similar rows", reason, plain(values[best]), probability
+                    "unlike similar rows",
+                    reason,
+                    plain(values[best]),
+                    probability,
+                    witnesses=witnesses.tolist(),
                 )
         return proposals

@@ -18,6 +18,7 @@ from ddde.tasks.errors.detector import ListingDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import rows_have
 
+DISAGREES = "disagrees with"
 LEAST_LIFT = 0.25
 # Rows of different keys must seldom agree, and at least this many of one key must.
 MOST_BY_CHANCE = 0.05
@@ -33,9 +34,6 @@ def _lasting(keys: Array, values: Array) -> Array:
 
 
 class OutvotedDetector(ListingDetector):
-    # Sources that copy each other's errors vouch for each other as neighbours.
-    persistent = True
-
     def _reason(self, row: int, column: int, key: int, support: int, value: object) -> str:
         table = self.table
         rows = rows_have(support, which=f" with {table.columns[key].name} {table.quoted(row, key)}")
@@ -78,7 +76,7 @@ class OutvotedDetector(ListingDetector):
                     support = int(found.support[row])
                     value = inspection.plain(target, values[found.source[row]], row)
                     proposal = Proposal(
-                        f"disagrees with {key}",
+                        f"{DISAGREES} {key}",
                         partial(self._reason, row, column, key_column, support, value),
                         value,
                         float(found.leading[row]) * support / (support + 1),

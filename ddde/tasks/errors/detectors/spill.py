@@ -38,7 +38,8 @@ class SpillDetector(FormDetector):
             return
         own = table.vocabulary(index)
         other = table.vocabulary(beside)
-        known = other.keys[1:][other.counts[1:] >= 2]
+        # Two values of the column's own are a list.
+        known = other.keys[1:][other.counts[1:] >= 2].difference(own.keys[own.counts >= 2])
         text = table.cells[column.name].iloc[own.rows].fillna("").str.strip().reset_index(drop=True)
         after = beside > index
         rest = pd.Series("", text.index)

@@ -25,6 +25,7 @@ from ddde.tasks.errors.detector import ListingDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import shown
 
+CAUSE = "typo"
 MAX_COMMON = 500
 BLOCK = 5000
 EDITS_A_PLACE = 60
@@ -36,6 +37,8 @@ COMMONER = 3
 # Iceland is close to Ireland. Unless the hand or many others like it explain a typo, its odds stay under these.
 MOST_ALONE = 0.8
 MANY = 5
+# Codes and words of up to this length all lie close to one another, so their looks repair nothing.
+LONGEST_CODE = 4
 LEAST_ODDS = 0.005
 # A saved category that gains levels this often is open to new ones.
 OPEN_LEVELS = 0.002
@@ -141,10 +144,8 @@ def typos_among(texts: list[str], counts: Array) -> Typos:
     )
     # A right word recurs more readily than a typo does, unless its original is far commoner.
     repeats = (copies - 1) * np.log1p(50 * copies / originals)
-    # One or two letters, as in a grade or a state, are too few to repair on their looks alone.
-    certainty[suspects] *= np.where(
-        [max(map(len, each), default=0) > 2 for each in original], 1, 0.6
-    )
+    is_long = [max(map(len, each), default=0) > LONGEST_CODE for each in original]
+    certainty[suspects] *= np.where(is_long, 1, 0.6)
     evidence = np.exp((log_typo[suspects] - log_new - repeats).clip(max=50))
     chance = np.zeros(len(texts))
     rate = priors.TYPO
@@ -194,7 +195,7 @@ class TypoDetector(ListingDetector):
                 count,
             )
             proposal = Proposal(
-                "typo",
+                CAUSE,
                 reason,
                 value,
                 certainty,

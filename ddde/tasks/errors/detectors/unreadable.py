@@ -1,6 +1,7 @@
 """A cell that is not of its column's kind, such as 12,5x among numbers."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -23,6 +24,29 @@ WRAPPED = r"^[^\d+-]*([+-]?\d[\d.,]*)(?:\s*[^\d\s.,]{2,}\D*|\s+\D+|\W*)$"
 # What a hand or a scanner puts for a digit.
 LOOKALIKES = str.maketrans("oOlI", "0011")
 MOST_RESPELT = 2000
+LEVEL_ROWS = 3
+
+
+def is_word(cell: object) -> bool:
+    """Say whether a cell is text without a digit, or a spreadsheet's error value such as #DIV/0!."""
+    return isinstance(cell, str) and bool(re.fullmatch(r"\D+(/0!)?", cell.strip()))
+
+
+def without_levels(suspects: list[Suspect], table: CellTable) -> tuple[list[Suspect], list[str]]:
+    """Take out the words that recur among numbers or dates, as At-Large does, and name each in a note."""
+    words = {
+        (each.row, each.column): (each.column, table.raw(each.row, each.column).strip())
+        for each in suspects
+        if each.proposal.cause == CAUSE
+        and table.is_measured(each.column)
+        and is_word(table.raw(each.row, each.column))
+    }
+    levels = {key: rows for key, rows in Counter(words.values()).items() if rows >= LEVEL_ROWS}
+    notes = [
+        f"{shown(word)} stands in {rows:,} rows of {table.names[column]!r}, and is taken as meant."
+        for (column, word), rows in levels.items()
+    ]
+    return [each for each in suspects if words.get((each.row, each.column)) not in levels], notes
 
 
 def _is_unambiguous(cell: str, column: str) -> bool:

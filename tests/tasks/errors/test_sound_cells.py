@@ -1,0 +1,88 @@
+"""Cells that are odd but right are left alone, and no repair rests on a guess."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ddde
+from ddde.api.checking import check_table
+from ddde.schema.inference import Hints
+from ddde.tasks.errors import calibration
+from tests.samples import table_of
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def parcels(rng, rows=500):
+    weight = rng.normal(20, 3, rows).round(2)
+    return pd.DataFrame({"weight": weight, "price": (2 * weight + rng.normal(0, 1, rows)).round(2)})
+
+
+def checked(table):
+    return check_table(table_of(table), None, Hints(), 0)
+
+
+def test_a_short_code_is_not_repaired_on_its_looks_but_a_long_word_is(rng):
+    table = parcels(rng).assign(
+        fuel=rng.choice(["mpfi", "spdi", "idi"], 500),
+        town=rng.choice(["Salzburg", "Innsbruck", "Bregenz"], 500),
+    )
+    table.loc[7, "fuel"] = "mfi"
+    table.loc[9, "town"] = "Insbruck"
+    assert [(each.row, each.proposal.value) for each in checked(table).repairs] == [
+        (9, "Innsbruck")
+    ]
+
+
+def test_two_values_of_a_column_are_a_list_and_no_spill(rng):
+    def rooms():
+        return np.where(rng.random(500) < 0.5, rng.choice(["R1", "R2", "R3", "R4"], 500), "")
+
+    table = parcels(rng).assign(morning=rooms(), evening=rooms())
+    table.loc[[3, 30, 300], ["morning", "evening"]] = ["R1, R4", ""]
+    result = checked(table)
+    assert not result.repairs
+    assert "in the neighbouring column" not in {each.proposal.cause for each in result.findings}
+
+
+@pytest.mark.parametrize("word", ["At-Large", "**"])
+def test_a_word_that_recurs_among_numbers_is_said_once(rng, word):
+    table = parcels(rng).astype({"price": "str"})
+    table.loc[[1, 50, 99, 400], "price"] = word
+    table.loc[200, "price"] = "forty"
+    result = checked(table)
+    assert [each.row for each in result.findings if each.probability > 0.5] == [200]
+    assert f"'{word}' stands in 4 rows of 'price'" in " ".join(result.notes)
+
+
+def test_an_error_value_is_repaired_only_by_arithmetic(rng):
+    table = parcels(rng).assign(shop=rng.choice([*"abcdefgh"], 500))
+    table["fee"] = table["shop"].map(
+        dict(zip("abcdefgh", [0, 0, 0, 1.5, 2, 3.5, 4, 6.5], strict=True))
+    )
+    table["total"] = (table["price"] + table["weight"]).round(2)
+    total = table["total"][8]
+    table = table.astype({"fee": "str", "total": "str"})
+    table.loc[4, "fee"] = table.loc[8, "total"] = "#VALUE!"
+    result = checked(table)
+    assert {4, 8} <= {each.row for each in result.findings}
+    assert [(each.row, each.proposal.value) for each in result.repairs] == [(8, total)]
+
+
+def test_one_wrong_value_in_many_rows_does_not_vouch_for_itself(rng):
+    table = parcels(rng, 1000)
+    rows = rng.choice(1000, 20, replace=False)
+    table.loc[rows, "price"] = 21.5
+    likely = ddde.check(table, random_state=0).query("probability >= 0.5")
+    assert len(set(rows) & set(likely["row"])) >= 10
+
+
+def test_the_shipped_model_has_a_coefficient_for_each_piece_of_evidence(rng):
+    table = parcels(rng, 100)
+    table.loc[3, "price"] *= 100
+    evidence = checked(table).evidence
+    assert {*evidence, calibration.INTERCEPT} == set(calibration.shipped())
+    assert np.isfinite(evidence).all(axis=None)

@@ -14,7 +14,7 @@ from ddde.api.inputs import array_cells, checked_array, seed_from
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.rules import audit_of
-from ddde.density.sizing import FOR_CHECKING
+from ddde.density import sizing
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
 from ddde.io.tables import Chunk, Table
@@ -34,7 +34,6 @@ from ddde.tasks.errors.review import Review
 from ddde.tasks.errors.search import Search, mask_malformed
 
 MAX_CELLS = 20_000_000
-FOLDS = 3
 # With fewer rows, the conditionals could not tell a wrong cell from their own ignorance.
 MIN_FITTED_ROWS = 30
 
@@ -76,7 +75,8 @@ def _inspection_by_itself(
     if len(cells) >= MIN_FITTED_ROWS and schema.features:
         from ddde.api.conditional_fitting import fit_folds
 
-        fitted = fit_folds(schema, values, FOLDS, seed, FOR_CHECKING, entities, progress)
+        folds, recipe = sizing.checking(len(cells))
+        fitted = fit_folds(schema, values, folds, seed, recipe, entities, progress)
         inspection.fold, inspection.conditional_models = fitted
     return inspection
 

@@ -54,6 +54,12 @@ BESIDE_A_DENSITY = ConditionalsRecipe(1.3, EPOCHS, refresh=20)
 FOR_FILLING = ConditionalsRecipe(1.5)
 # Wrong cells stand out well before the conditionals are as sharp as they can be.
 FOR_CHECKING = ConditionalsRecipe(0.8)
+FOR_CHECKING_MANY = ConditionalsRecipe(0.5)
+
+
+def checking(rows: int) -> tuple[int, ConditionalsRecipe]:
+    """Return the folds of a check, and their recipe. Half of a long table teaches a short fit all that it can learn."""
+    return (2, FOR_CHECKING_MANY) if rows >= 10_000 else (3, FOR_CHECKING)
 
 
 def suits_chain(layout: Layout, rows: int) -> bool:

@@ -22,6 +22,9 @@ from ddde.constraints.records import Records
 # A large table is taken in blocks of consecutive rows, so that time and memory stay linear.
 BLOCK_CELLS = 300_000
 LEAST_BLOCK = 2000
+# A forest has about this many cells times trees, and no fewer than the least trees.
+FOREST_WORK = 2_560_000
+LEAST_TREES = 16
 MAX_TRIED_FEATURES = 12
 EMBEDDING = 8
 # Where a missing value stands among normal scores.
@@ -111,6 +114,7 @@ class Forest:
         features: (n, d).
         known: Which of the rows have the column's value, (n,).
         targets: What the trees are to predict in those rows, (known, k).
+        trees: How many there are at most. A large table gets fewer.
         share: The share of those rows that each tree is fitted on.
         leaf: The fewest rows in a leaf.
     """
@@ -125,6 +129,7 @@ class Forest:
         leaf: int,
         rng: np.random.Generator,
     ) -> None:
+        trees = round(np.clip(FOREST_WORK / features.size, LEAST_TREES, trees))
         self.in_bag = np.zeros((len(features), trees), bool)
         self.trees = []
         rows = np.flatnonzero(known)

@@ -31,10 +31,7 @@ from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
 
-# A block of more cells than this gets fewer trees, down to the least.
 TREES = 64
-SMALL_CELLS = 40_000
-LEAST_TREES = 16
 BAG = 0.55
 LEAF = 2
 MIN_ROWS = 30
@@ -66,8 +63,7 @@ class ColumnNeighbours:
         self.features = np.ascontiguousarray(features)
         own = values[self.known]
         targets = normal_scores(own, ordered)[:, None] if self.is_ordered else embedded(own, rng)
-        trees = round(np.clip(TREES * SMALL_CELLS / features.size, LEAST_TREES, TREES))
-        self.forest = Forest(self.features, self.known, targets, trees, BAG, LEAF, rng)
+        self.forest = Forest(self.features, self.known, targets, TREES, BAG, LEAF, rng)
 
         rows = np.arange(len(values))
         known = np.flatnonzero(self.known)

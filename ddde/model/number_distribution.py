@@ -19,6 +19,8 @@ BLOCK_POINTS = 100_000
 DRAW_BISECTIONS = 5
 NODES = 22
 MAX_VALUES = 1000
+# In Kelly's measure, from the deciles.
+MOST_SKEW = 0.2
 
 
 def _floats(y: Any) -> Array:
@@ -148,12 +150,15 @@ class NumberDistribution(VariableDistribution):
         )
 
     def centre(self) -> Array:
-        """Return the median, or for a continuous number without a skew its mean, which is steadier, (n,)."""
-        if self.variable.whole or self.atoms:
-            return self.quantile(0.5)
-        low, median, high = self.quantile([0.4, 0.5, 0.6])
+        """Return the median, or in a continuous column without a skew the mean, which is steadier, (n,)."""
+        median = self.quantile(0.5)
+        low, middle, high = np.quantile(self.head.edges.numpy(), [0.1, 0.5, 0.9])
+        is_skewed = abs(high + low - 2 * middle) > MOST_SKEW * (high - low)
+        if self.variable.whole or self.atoms or is_skewed:
+            return median
         mean = self.mean()
-        return np.where((low < mean) & (mean < high), mean, median)
+        # Beside a sharp peak, or between two, the mean is a most unlikely value.
+        return np.where(self.log_prob(mean) > self.log_prob(median) - 2, mean, median)
 
     def best_guess(self) -> Array:
         return self.variable.on_grid(self.centre())

@@ -15,6 +15,8 @@ from ddde.tasks.errors.detectors.outvoted import DISAGREES
 from ddde.tasks.errors.finding import CONTRADICTION, Finding
 
 DETECTORS = ("constraint", "typo", "broken_pattern", "placeholder", "stray_negative")
+# Most files of the fit have this many columns, and its trend with width is not carried beyond them.
+FITTED_WIDTHS = (6, 24)
 
 
 def _extremity(table: CellTable) -> Array:
@@ -63,59 +65,88 @@ def _in_column(table: CellTable, column: int, rows: Array) -> pd.DataFrame:
     return pd.DataFrame(found, dtype=float)
 
 
+def _from_detectors(suspects: pd.DataFrame, gains: pd.DataFrame) -> pd.DataFrame:
+    """Describe each suspect by its contest, and by how far each detector raises its log-odds."""
+    conflict = suspects["chance"] / suspects["share"]
+    found = {
+        "odds of the conflict": special.logit(conflict.clip(1e-4, 0.999)),
+        "share of the blame": np.log(suspects["share"]),
+        "is unexplained": suspects["cause"] == CONTRADICTION,
+        # A density's tail is not to be trusted far out, so further nats count for less and less.
+        "conditional": np.log1p(gains["conditional"].clip(0, 30)),
+        "neighbours": gains["neighbours"].clip(-3, 8),
+    }
+    return pd.DataFrame(found).join(gains[list(DETECTORS)].clip(0, 12))
+
+
+def _from_other_suspects(suspects: pd.DataFrame, table: CellTable) -> pd.DataFrame:
+    """Errors fall anywhere, so many like suspects are a trait of their column or of their row."""
+    chances = suspects["chance"]
+    cause = [suspects["column"], suspects["cause"]]
+    # One number in many rows is one event, and counts once.
+    of_value = chances.groupby([*cause, suspects["value"]])
+    once = chances / of_value.transform("size")
+    alike = (once.groupby(cause).transform("sum") - of_value.transform("mean")).clip(0)
+    same = chances.groupby([suspects["column"], suspects["value"]]).transform("sum") - chances
+    in_row = chances.groupby(suspects["row"]).transform("sum") - chances
+    # A file that shows errors in many columns is a dirty one. No one column can make it seem so.
+    sure = np.bincount(suspects["column"], chances > 0.9).clip(max=0.01 * len(table))
+    found = {
+        "rate of its cause": np.log((alike + 1) / len(table)),
+        "other suspects with its number": np.log1p(same),
+        "other suspects of its row": np.log1p(in_row),
+        "columns": np.log(np.clip(len(table.columns), *FITTED_WIDTHS)),
+        "errors in other columns": np.log((sure.sum() - sure[suspects["column"]] + 1) / len(table)),
+    }
+    return pd.DataFrame(found)
+
+
+def _from_ranks(suspects: pd.DataFrame, table: CellTable) -> pd.DataFrame:
+    """A row that is extreme in other columns too, as the largest city is, is mostly right."""
+    sizes = _extremity(table)[suspects["row"]]
+    cells = np.arange(len(suspects)), suspects["column"]
+    own = sizes[cells]
+    sizes[cells] = 0
+    return pd.DataFrame({"extremity": own, "extremity of its row": (sizes.max(1) - 1.5).clip(0)})
+
+
+def _dispute(suspects: pd.DataFrame, table: CellTable) -> pd.Series:
+    """Return the squared share of the table's other columns in which the rows of each suspect's key disagree.
+
+    Where they dispute much of the table, the rows are reports of one thing, and the outvoted are wrong.
+    """
+    columns = suspects["column"]
+    keys = suspects["cause"].where(suspects["cause"].str.startswith(DISAGREES))
+    disputed = columns.groupby(keys).transform("nunique").groupby(columns).transform("max")
+    return ((disputed.fillna(1) - 1) / len(table.columns)) ** 2
+
+
 def evidence_of(findings: Sequence[Finding], table: CellTable) -> pd.DataFrame:
     """Return a row of numbers for each finding. Its probability so far is that of the priors alone."""
-    rows = np.array([each.row for each in findings])
-    columns = np.array([each.column for each in findings])
-    causes = pd.Series([each.proposal.cause for each in findings], dtype="str")
-    chances = pd.Series([each.probability for each in findings])
-    shares = np.array([each.share for each in findings])
-    gains = pd.DataFrame([each.evidence for each in findings]) - np.log(priors.ARBITRARY)
-
-    found = pd.DataFrame(
+    suspects = pd.DataFrame(
         {
-            "odds of the conflict": special.logit((chances / shares).clip(1e-4, 0.999)),
-            "share of the blame": np.log(shares),
-            "is unexplained": causes == CONTRADICTION,
-            "conditional": np.log1p(gains["conditional"].clip(0, 30)),
-            "neighbours": gains["neighbours"].clip(-3, 8),
+            "row": each.row,
+            "column": each.column,
+            "cause": each.proposal.cause,
+            "chance": each.probability,
+            "share": each.share,
+            "value": table.vocabulary(each.column).codes[each.row]
+            if table.is_measured(each.column)
+            else -1 - each.row,
         }
+        for each in findings
     )
-    for name in DETECTORS:
-        found[name] = gains[name].clip(0, 12)
-
-    # Errors fall anywhere, so many like suspects are a trait of their column or of their row.
-    # One number in many rows is one event, and counts once.
-    values = [
-        table.vocabulary(column).codes[row] if table.is_measured(column) else -1 - row
-        for row, column in zip(rows, columns, strict=True)
+    gains = pd.DataFrame([each.evidence for each in findings]) - np.log(priors.ARBITRARY)
+    dispute = _dispute(suspects, table) * (gains["outvoted"] > 1)
+    by_column = [
+        _in_column(table, int(column), rows.to_numpy()).set_axis(rows.index)
+        for column, rows in suspects.groupby("column")["row"]
     ]
-    of_value = chances.groupby([columns, causes, values])
-    once = chances / of_value.transform("size")
-    alike = (once.groupby([columns, causes]).transform("sum") - of_value.transform("mean")).clip(0)
-    found["rate of its cause"] = np.log((alike + 1) / len(table))
-    found["other suspects of its row"] = np.log1p(chances.groupby(rows).transform("sum") - chances)
-    width = len(table.columns)
-    found["columns"] = np.log(width)
-    # A file that shows errors in many columns is a dirty one. No one column can make it seem so.
-    sure = np.bincount(columns, chances > 0.9, width).clip(max=0.01 * len(table))
-    found["errors in other columns"] = np.log((sure.sum() - sure[columns] + 1) / len(table))
-    extremity = _extremity(table)[rows]
-    found["extremity"] = extremity[np.arange(len(rows)), columns]
-    extremity[np.arange(len(rows)), columns] = 0
-    found["extremity of its row"] = (extremity.max(1) - 1.5).clip(0)
-
-    # Where a key's rows dispute much of the table, they are reports of one thing.
-    keys = pd.Series([each.proposal.others[:1] for each in findings]).str[0]
-    keys = keys.where(causes.str.startswith(DISAGREES))
-    disputed = (
-        pd.Series(columns).groupby(keys).transform("nunique").groupby(columns).transform("max")
-    )
-    is_outvoted = gains["outvoted"] > 1
-    found["columns in dispute"] = is_outvoted * ((disputed.fillna(1) - 1) / width) ** 2
-
-    own = [
-        _in_column(table, int(column), rows[places]).set_axis(places)
-        for column, places in found.groupby(columns).indices.items()
+    parts = [
+        _from_detectors(suspects, gains),
+        _from_other_suspects(suspects, table),
+        _from_ranks(suspects, table),
+        dispute.rename("columns in dispute"),
+        pd.concat(by_column).sort_index(),
     ]
-    return found.join(pd.concat(own)).astype(float)
+    return pd.concat(parts, axis=1).astype(float)

@@ -21,7 +21,7 @@ from ddde.constraints.records import Records, names_of
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
-from ddde.resolution import MAX_PLACES, usual_grid
+from ddde.resolution import usual_grid
 from ddde.structure.neighbours import Features, Forest, adjacent, embedded, normal_scores
 
 TREES = 32
@@ -33,6 +33,7 @@ MIDDLE = (0.4, 0.6)
 REWEIGHTINGS = 8
 # A column has a fixed set of values if less than this share of its rows have one that no other has.
 NEW_VALUES = 0.02
+EXPECTED = 0.1
 CALIBRATION_ROWS = 1000
 STRETCHES = np.geomspace(0.01, 3, 120)
 
@@ -130,7 +131,7 @@ class PooledNumber(Prediction):
     column: "ColumnPool"
 
     def best_guess(self) -> Array:
-        return self.column.as_recorded(self.centre)
+        return self.column.as_recorded(self.centre, self.distribution)
 
     def interval(self, coverage: float) -> Array:
         ends = self.distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
@@ -210,17 +211,24 @@ class ColumnPool:
     def drawing_stretch(self) -> Array:
         return self.stretch(0.8)
 
-    def as_recorded(self, guesses: Array) -> Array:
-        """Move guesses to the column's own values if it seldom has a new one, or else to its usual precision."""
-        assert isinstance(self.distribution, NumberDistribution)
+    def as_recorded(self, guesses: Array, distribution: NumberDistribution) -> Array:
+        """Move each guess to the nearest value that the column has, at the column's usual precision.
+
+        A guess stays between two such values only if the column often has new ones, and the
+        conditional expects one there.
+        """
         distinct, counts = np.unique(self.truth, return_counts=True)
+        nearest = distinct[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, guesses)]
         if np.sum(counts == 1) < NEW_VALUES * len(self.truth):
-            return np.asarray(
-                distinct[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, guesses)]
-            )
-        if grid := usual_grid(self.truth[:, 0]):
-            guesses = (np.rint(guesses / grid) * grid).round(MAX_PLACES)
-        return self.distribution.variable.on_grid(guesses)
+            return np.asarray(nearest)
+        ends = np.concatenate([[-np.inf], distinct, [np.inf]])
+        above = np.searchsorted(distinct, guesses) + 1
+        in_gap = distribution.cdf(np.nextafter(ends[above], -np.inf)) - distribution.cdf(
+            ends[above - 1]
+        )
+        guesses = np.where(in_gap > EXPECTED, guesses, nearest)
+        usual = replace(distribution.variable, grid=usual_grid(self.truth[:, 0]))
+        return np.where(np.isin(guesses, distribution.atoms), guesses, usual.on_grid(guesses))
 
     def predict(self, distribution: CellDistribution, features: Array, rows: Array) -> Prediction:
         weights = self.forest.weights(self.forest.leaves_of(features[:, self.usable]))

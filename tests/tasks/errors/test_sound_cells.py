@@ -58,6 +58,20 @@ def test_a_word_that_recurs_among_numbers_is_said_once(rng, word):
     assert f"'{word}' stands in 4 rows of 'price'" in " ".join(result.notes)
 
 
+def test_a_word_of_the_next_column_is_no_level(rng):
+    table = parcels(rng).assign(city=rng.choice(["Paris", "Lyon"], 500)).astype("str")
+    for row in table.index[table["city"] == "Paris"][:3]:
+        table.loc[row, ["price", "city"]] = table.loc[row, ["city", "price"]].to_numpy()
+    result = checked(table)
+    unread = [each for each in result.findings if each.column == 1 and each.probability > 0.9]
+    assert len(unread) == 3 and not result.notes
+
+
+def test_a_narrow_clean_table_has_no_likely_error(rng):
+    found = ddde.check(pd.DataFrame({"a": rng.normal(50, 10, 400).round(1)}), random_state=0)
+    assert (found["probability"] < 0.5).all()
+
+
 def test_an_error_value_is_repaired_only_by_arithmetic(rng):
     table = parcels(rng).assign(shop=rng.choice([*"abcdefgh"], 500))
     table["fee"] = table["shop"].map(

@@ -142,13 +142,18 @@ def test_a_filled_number_is_one_that_its_column_could_hold():
             "year": rng.choice([2016, 2018, 2020], 900, p=[0.45, 0.45, 0.1]),
             "age": np.append([0.9167, 0.4167, 0.8333], rng.integers(1, 80, 897)),
             "grant": rng.lognormal(8, 2, 900).round(),
+            "tip": rng.uniform(5, 15, 900).round(2) * (rng.random(900) < 0.4),
+            "size": (rng.choice([10, 100], 900) + rng.normal(size=900)).round(2),
         }
     )
     gaps = rng.random(table.shape) < 0.1
     filled = ddde.Imputer(random_state=0).fit_transform(table.mask(gaps))
-    years, ages, grants = (filled[name][own] for name, own in zip(table, gaps.T, strict=True))
+    years, ages, grants, tips, sizes = (
+        filled[name][own] for name, own in zip(table, gaps.T, strict=True)
+    )
     assert set(years) <= {2016, 2018, 2020}
     assert (ages % 1 == 0).all()
+    assert not tips.between(0.01, 4.99).any() and not sizes.between(15, 95).any()
     # The mean of this distribution is over seven times its median.
     assert grants.median() == pytest.approx(np.exp(8), rel=0.4)
 

@@ -71,6 +71,7 @@ class ColumnNeighbours:
         near = sparse.csr_array(
             (near.data, known[near.indices], near.indptr), (len(rows), len(rows))
         )
+        # Which values are scattered shows only once the lifts are known with all rows voting.
         self.scattered = np.zeros(len(values), bool)
         # The rows on either side, and the marginal, do not depend on the row's other cells.
         self.fixed_lifts = np.vstack([self._lifts(rows, near), np.ones(len(rows))])

@@ -11,7 +11,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import Hamming
 
 from ddde import priors
-from ddde.schema import kind_inference
+from ddde.schema import cells, kind_inference
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn
 from ddde.tasks.errors.cell_table import CellTable, plain_value
 from ddde.tasks.errors.detector import FormDetector, Suspect
@@ -32,6 +32,13 @@ def is_word(cell: object) -> bool:
     return isinstance(cell, str) and bool(re.fullmatch(r"\D+(/0!)?", cell.strip()))
 
 
+def _has_strayed(column: int, word: str, table: CellTable) -> bool:
+    """Say whether a word is a value of a column of text beside this one."""
+    beside = (each for each in (column - 1, column + 1) if 0 <= each < len(table.columns))
+    key = cells.keys(pd.Series([word], dtype="str"), ()).iloc[0]
+    return any(key in table.vocabulary(each).keys for each in beside if not table.is_measured(each))
+
+
 def without_levels(suspects: list[Suspect], table: CellTable) -> tuple[list[Suspect], list[str]]:
     """Take out the words that recur among numbers or dates, as At-Large does, and name each in a note."""
     words = {
@@ -41,7 +48,11 @@ def without_levels(suspects: list[Suspect], table: CellTable) -> tuple[list[Susp
         and table.is_measured(each.column)
         and is_word(table.raw(each.row, each.column))
     }
-    levels = {key: rows for key, rows in Counter(words.values()).items() if rows >= LEVEL_ROWS}
+    levels = {
+        key: rows
+        for key, rows in Counter(words.values()).items()
+        if rows >= LEVEL_ROWS and not _has_strayed(*key, table)
+    }
     notes = [
         f"{shown(word)} stands in {rows:,} rows of {table.names[column]!r}, and is taken as meant."
         for (column, word), rows in levels.items()

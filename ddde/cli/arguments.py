@@ -342,7 +342,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
 def _benchmark(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", choices=BENCHMARKS, metavar="NAME", help=", ".join(BENCHMARKS))
+    add("name", choices=BENCHMARKS, metavar="NAME", help=" ".join(sorted(BENCHMARKS)))
     add("--data-root", type=Path, default=Path("data"), metavar="DIR", help="default: data")
     add("--budget", choices=("quick", "paper"), default="quick", help="paper is for GPU hosts")
     add(

@@ -31,11 +31,12 @@ def test_one_cell_is_planted_in_three_rows_of_a_hundred():
 
 
 def test_a_cell_left_empty_counts_as_the_median_or_as_wrong():
+    """The median is that of the cells that were not removed, 1.5."""
     truth = pd.DataFrame({"x": [0.0, 1.0, 2.0], "c": ["a", "b", "b"]})
     removed = np.array([[True, True], [False, True], [False, False]])
     filled = pd.DataFrame({"x": [np.nan, 1.0, 2.0], "c": [None, "b", "b"]})
     assert wild.fill_errors(truth, filled, removed)["missing: error"] == pytest.approx(
-        (1 + 0.5) / 2
+        (1.5 + 0.5) / 2
     )
 
 

@@ -121,6 +121,12 @@ def _dispute(suspects: pd.DataFrame, table: CellTable) -> pd.Series:
     return ((disputed.fillna(1) - 1) / len(table.columns)) ** 2
 
 
+def _number_of(finding: Finding, table: CellTable) -> int:
+    """Return a code that equal numbers share. A blank or a text has one of its own."""
+    code = table.vocabulary(finding.column).codes[finding.row]
+    return int(code) if code and table.is_measured(finding.column) else -1 - finding.row
+
+
 def evidence_of(findings: Sequence[Finding], table: CellTable) -> pd.DataFrame:
     """Return a row of numbers for each finding. Its probability so far is that of the priors alone."""
     suspects = pd.DataFrame(
@@ -130,9 +136,7 @@ def evidence_of(findings: Sequence[Finding], table: CellTable) -> pd.DataFrame:
             "cause": each.proposal.cause,
             "chance": each.probability,
             "share": each.share,
-            "value": table.vocabulary(each.column).codes[each.row]
-            if table.is_measured(each.column)
-            else -1 - each.row,
+            "value": _number_of(each, table),
         }
         for each in findings
     )

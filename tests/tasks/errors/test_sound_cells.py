@@ -67,6 +67,15 @@ def test_a_word_of_the_next_column_is_no_level(rng):
     assert len(unread) == 3 and not result.notes
 
 
+def test_a_second_instrument_is_neither_overruled_nor_missed(rng):
+    zone = rng.integers(1, 6, 900)
+    table = parcels(rng, 900).assign(used=zone, predicted=zone)
+    table.loc[:7, "predicted"] = zone[:8] % 5 + 1
+    table["camera"] = np.where(rng.random(900) < 0.5, zone, np.nan)
+    result = checked(table)
+    assert not result.repairs and result.likely <= 16
+
+
 def test_a_narrow_clean_table_has_no_likely_error(rng):
     found = ddde.check(pd.DataFrame({"a": rng.normal(50, 10, 400).round(1)}), random_state=0)
     assert (found["probability"] < 0.5).all()

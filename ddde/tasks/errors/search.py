@@ -42,8 +42,6 @@ ROUNDS = 5
 LIKELY = 0.3
 # A detector that saw nothing wrong with a cell may still know its value.
 LEAST_WEIGHT = 0.15
-COMMON_SHARE = 0.02
-SEVERAL = 3
 
 
 def mask_malformed(table: CellTable, row_wise: bool = False) -> list[Suspect]:
@@ -71,22 +69,6 @@ def _replaced(findings: list[Finding], suspect: Suspect) -> list[Finding]:
     own = (each for each in findings if new.column in (each.column, *each.others))
     new.violated = next((each.violated for each in own if each.violated), None)
     return [*(f for f in findings if f.column not in (new.column, *suspect.covers)), new]
-
-
-def _spare_customs(findings: Sequence[Finding], table: CellTable) -> None:
-    """Repair none of a column's common values where several of them violate constraints.
-
-    Slips seldom give a common value again and again, whereas two instruments that disagree do.
-    """
-    common = defaultdict(list)
-    for finding in (each for each in findings if each.violated and each.share > LIKELY):
-        words = table.vocabulary(finding.column)
-        code = words.codes[finding.row]
-        if code and words.counts[code] >= COMMON_SHARE * len(table):
-            common[finding.column].append(finding)
-    for own in (each for each in common.values() if len(each) >= SEVERAL):
-        for finding in own:
-            finding.proposal.exact = False
 
 
 class Search:
@@ -250,7 +232,7 @@ class Search:
         fitted = calibration.probabilities(evidence, calibration.shipped())
         for finding, probability in zip(findings, fitted.tolist(), strict=True):
             by_constraint = finding.share * special.expit(finding.evidence["constraint"])
-            least = min(by_constraint, finding.probability)
+            least = min(by_constraint, finding.probability) if finding.violated else 0.0
             most = finding.probability if finding.proposal.cause == TYPO else finding.share
             finding.probability = max(min(probability, most), float(least))
         self.evidence = evidence.set_axis([(each.row, each.column) for each in findings])
@@ -277,7 +259,6 @@ class Search:
             contested += [*own, *self._overruled(rows, own)] if is_cross_fitted else own
         if is_cross_fitted and contested:
             self._calibrate(contested)
-            _spare_customs(contested, table)
         for finding in (*findings, *contested):
             found[finding.row].append(finding)
         self.inspection.findings = found

@@ -18,6 +18,7 @@ from ddde.tasks.errors.inspection import Inspection
 from ddde.tasks.errors.messages import rows_have
 
 LEAST_SUBGROUP = 4
+COMMON_SHARE = 0.02
 
 
 @dataclass
@@ -206,7 +207,24 @@ class ConstraintDetector(ErrorDetector):
                 candidates[i].append((constraint, proposal))
                 if violated[k]:
                     finding.violated = finding.violated or rule
-        return [*map(self._pooled, findings, candidates)]
+        proposals = [*map(self._pooled, findings, candidates)]
+        for proposal, is_exception in zip(proposals, self._exceptions(column)[rows], strict=True):
+            if proposal and is_exception:
+                proposal.exact = proposal.corroborates = False
+        return proposals
+
+    def _exceptions(self, column: int) -> Array:
+        """Say which of a column's common values violate a discovered constraint, if several do, (n,).
+
+        Slips seldom give a common value again and again, whereas two instruments that disagree do.
+        """
+        words = self.table.vocabulary(column)
+        is_common = (words.counts[words.codes] >= COMMON_SHARE * len(self.table)) & (
+            words.codes > 0
+        )
+        own = (v for v in self.verdicts if column in v.own and not v.constraint.is_certain)
+        found = is_common & np.any([np.zeros_like(is_common), *(v.odds > 0 for v in own)], 0)
+        return np.asarray(found & (found.sum() >= LEAST_SUBGROUP and self.inspection.model is None))
 
     def _pooled(
         self, finding: Finding, candidates: list[tuple[Constraint, Proposal]]

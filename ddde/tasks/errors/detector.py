@@ -53,6 +53,10 @@ class ErrorDetector:
         """Return a limit on the odds of the cells that it can confirm."""
         return priors.MOST
 
+    def spared(self, column: int) -> Array:
+        """Say which of a column's cells may be listed, but never repaired, (n,)."""
+        return np.zeros(len(self.table), bool)
+
     def propose(self, findings: Sequence[Finding], hidden: Array) -> Sequence[Proposal | None]:
         """Explain suspect cells of one column, as far as this kind of error can."""
         raise NotImplementedError

@@ -135,6 +135,10 @@ class Search:
                 for i, proposal in zip(places, proposals, strict=True):
                     if proposal:
                         candidates[i].append((weights[i], proposal))
+        spared = {
+            column: np.any([each.spared(column) for each in self.detectors], 0)
+            for column in np.unique(columns).tolist()
+        }
         for finding, own in zip(findings, candidates, strict=True):
             for _, proposal in own:
                 self._confirm(
@@ -142,7 +146,8 @@ class Search:
                 )
             if own:
                 finding.proposal = max(own, key=lambda each: each[0] * each[1].merit)[1]
-                finding.proposal.exact &= self._may_be_repaired(finding)
+                if spared[finding.column][finding.row] or not self._may_be_repaired(finding):
+                    finding.proposal.exact = False
 
     def _may_be_repaired(self, finding: Finding) -> bool:
         """A word such as #N/A among numbers says that the value is unknown, so only a formula can give it."""

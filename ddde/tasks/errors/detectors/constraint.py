@@ -207,13 +207,9 @@ class ConstraintDetector(ErrorDetector):
                 candidates[i].append((constraint, proposal))
                 if violated[k]:
                     finding.violated = finding.violated or rule
-        proposals = [*map(self._pooled, findings, candidates)]
-        for proposal, is_exception in zip(proposals, self._exceptions(column)[rows], strict=True):
-            if proposal and is_exception:
-                proposal.exact = proposal.corroborates = False
-        return proposals
+        return [*map(self._pooled, findings, candidates)]
 
-    def _exceptions(self, column: int) -> Array:
+    def spared(self, column: int) -> Array:
         """Say which of a column's common values violate a discovered constraint, if several do, (n,).
 
         Slips seldom give a common value again and again, whereas two instruments that disagree do.

@@ -3,6 +3,7 @@
 import pkgutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -222,7 +223,9 @@ class Search:
             cell = suspect.row, suspect.column
             is_open = rows[0] <= suspect.row <= rows[-1] and not (cell in taken or masked[cell])
             if is_open and suspect.odds >= PURSUED:
-                found[cell] = _finding(suspect)
+                # The evidence is divided, so it is listed at most, and never repaired.
+                proposal = replace(suspect.proposal, exact=False)
+                found[cell] = _finding(suspect._replace(proposal=proposal))
         findings = list(found.values())
         self._weigh(findings, masked[[each.row for each in findings]])
         return findings

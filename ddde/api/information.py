@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from scipy import stats
 from torch import Tensor
 
 from ddde.api.fitting import fit_quietly
@@ -31,6 +30,7 @@ from ddde.schema.columns import UNMODELLED, DatetimeColumn
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Category, Number, Variable
+from ddde.structure.neighbours import normal_scores
 from ddde.structure.splits import Splitter
 from ddde.training.data.randomness import seeded
 from ddde.training.dependence import fit_dependence
@@ -244,9 +244,8 @@ def _copula_features(variables: Sequence[Variable], values: Array, argument: str
             features.append(pd.get_dummies(column, dummy_na=True).to_numpy(np.float32))
             continue
         missing = np.isnan(column)
-        ranks = stats.rankdata(column, nan_policy="omit")
-        scores = stats.norm.ppf(ranks / (np.count_nonzero(~missing) + 1))
-        features.append(np.column_stack([np.nan_to_num(scores), missing]))
+        scores = normal_scores(column, np.sort(column[~missing]))
+        features.append(np.column_stack([np.where(missing, 0.0, scores), missing]))
     joined = np.concatenate(features, axis=1, dtype=np.float32)
     joined = joined[:, np.ptp(joined, axis=0) > 0]
     return torch.as_tensor(joined - joined.mean(0))

@@ -48,12 +48,12 @@ def summary(cells: pd.DataFrame, measures: Mapping[str, int]) -> pd.DataFrame:
 
 
 def report(
-    bench: Bench, cells: Sequence[dict[str, Any]], names: Sequence[str], measures: Mapping[str, int]
+    bench: Bench, cells: Sequence[dict[str, Any]], tuning: Sequence[str], measures: Mapping[str, int]
 ) -> None:
-    """Show the summary of each half of the sets called ``names``, and every failure."""
+    """Show the summary of the ``tuning`` sets and of the others, and every failure."""
     frame = pd.DataFrame(cells)
-    for title, half in (("Tuning half", names[::2]), ("Held-out half", names[1::2])):
-        own = frame[frame["set"].isin(half)]
+    is_tuning = frame["set"].isin(tuning)
+    for title, own in (("Tuning half", frame[is_tuning]), ("Held-out half", frame[~is_tuning])):
         if len(table := summary(own, measures)):
             bench.show(title, table, 3)
     failed = [cell for cell in cells if "failure" in cell]
@@ -77,4 +77,4 @@ def run(
         for name in bench.sets(names)
         for method in chosen
     ]
-    report(bench, cells, names, measures)
+    report(bench, cells, names[::2], measures)

@@ -292,7 +292,7 @@ def run_jobs(bench: Bench, folder: str, jobs: Sequence[str], others: dict[str, P
     if apart := [cell for cell in cells if cell["set"] in others]:
         table = pd.DataFrame(apart).drop(columns=["job", "method"])
         bench.show("Untouched files", table.set_index("set"), 1)
-    broad.report(bench, cells, list(tables), MEASURES)
+    broad.report(bench, [cell for cell in cells if cell not in apart], list(tables)[::2], MEASURES)
 
 
 def run(bench: Bench) -> None:

@@ -15,7 +15,7 @@ from ddde.io.locations import location
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "wild", "published", "oddbench", "series", "skab", "synthetic", "defects", "information",
+    "wild", "published", "weekly", "oddbench", "series", "skab", "synthetic", "defects", "information",
     "calibration", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "sweep", "validate", "test", "predict")

@@ -60,9 +60,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator[TableModel]
         self.model_.constraints = ConstraintSet.fit(records, rows).under(
             prepared.constraints.rules, self.model_.schema
         )
-        imputation = self._imputation(
-            X, replace(super()._imputation_model(), seed=prepared.seed), None
-        )[1]
+        model = replace(super()._imputation_model(), seed=prepared.seed, trained=prepared.train)
+        imputation = self._imputation(X, model, None)[1]
         self._pool = imputation.pool(rows[:: len(neighbours.blocks(*imputation.solved.shape))])
         return self
 

@@ -48,7 +48,10 @@ def summary(cells: pd.DataFrame, measures: Mapping[str, int]) -> pd.DataFrame:
 
 
 def report(
-    bench: Bench, cells: Sequence[dict[str, Any]], tuning: Sequence[str], measures: Mapping[str, int]
+    bench: Bench,
+    cells: Sequence[dict[str, Any]],
+    tuning: Sequence[str],
+    measures: Mapping[str, int],
 ) -> None:
     """Show the summary of the ``tuning`` sets and of the others, and every failure."""
     frame = pd.DataFrame(cells)

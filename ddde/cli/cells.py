@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 import numpy as np
+from torch import Tensor
 
 from ddde.api import checking
 from ddde.cli import imports
@@ -36,16 +37,18 @@ def _saved(options: Namespace) -> FittedModel | None:
     return None
 
 
-def _fitted(options: Namespace) -> TableModel:
+def _fitted(options: Namespace) -> tuple[TableModel, Tensor]:
+    """Return the conditionals of the file itself, and the rows that they were trained on."""
     from ddde.api.conditional_fitting import fit_for_filling
 
-    return fit_for_filling(prepared_of(options, "cells"), progress=True)
+    prepared = prepared_of(options, "cells")
+    return fit_for_filling(prepared, progress=True), prepared.train
 
 
 def fill(options: Namespace) -> None:
     saved = _saved(options)
     table = options.table
-    fitted = saved or _fitted(options)
+    fitted, trained = (saved, None) if saved else _fitted(options)
     conditional_model = fitted.conditional_model
     schema = conditional_model.schema
     reader = Reader(schema, padded(table, schema), parse_options_of(options))
@@ -56,7 +59,7 @@ def fill(options: Namespace) -> None:
     audit_of(options.rules, reader.sample, hints_of(options), schema.columns)
     constraints = saved.constraints if saved else None
     model = ImputationModel(
-        conditional_model, constraints, None, options.seed, getattr(stated, "text", "")
+        conditional_model, constraints, None, options.seed, getattr(stated, "text", ""), trained
     )
     keep = [find_column(name, schema.by_name) for name in options.keep or ()]
     # A draw does not pass for a fact, however unlikely it is.

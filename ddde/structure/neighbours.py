@@ -1,16 +1,18 @@
 """The rows that are like a given row, for the purpose of predicting one of its cells.
 
-For each column, extremely randomised trees are fitted to it on all the others and on the row's position.
-A row's neighbours are the rows that share its leaves, in the trees that were not fitted on it. So they
-are rows with the same key, rows near in time and similar rows, whichever the column follows, and they
-are cross-fitted without folds. They hold the table's rows, and are never saved with a model.
+For each column, extremely randomised trees are fitted to it on all the others, on the row's position,
+and on the column's own values in the rows on either side. A row's neighbours are the rows that share its
+leaves, in the trees that were not fitted on it. So they are rows with the same key, rows near in time and
+similar rows, whichever the column follows, and they are cross-fitted without folds. ``check`` and ``fill``
+both use them. They hold the table's rows, and are never saved with a model.
 """
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse, special
 from sklearn import config_context
@@ -25,7 +27,11 @@ LEAST_BLOCK = 2000
 # A forest has about this many cells times trees, and no fewer than the least trees.
 FOREST_WORK = 2_560_000
 LEAST_TREES = 16
+# A column needs this many known values to have neighbours.
+MIN_ROWS = 30
 MAX_TRIED_FEATURES = 12
+# A leaf of equal values can hold most of the table, so a sample of this many rows stands for it.
+MOST_MEMBERS = 16
 EMBEDDING = 8
 # Where a missing value stands among normal scores.
 MISSING = -5.0
@@ -86,7 +92,7 @@ class Features:
         return np.array(kept + [True] * self.positions, bool)
 
 
-def embedded(codes: Array, rng: np.random.Generator) -> Array:
+def _embedded(codes: Array, rng: np.random.Generator) -> Array:
     """Return targets (n, k) for categories: one-hot, or a random vector each if there are many."""
     distinct, codes = np.unique(codes, return_inverse=True)
     if len(distinct) <= EMBEDDING:
@@ -94,78 +100,100 @@ def embedded(codes: Array, rng: np.random.Generator) -> Array:
     return np.asarray(rng.normal(size=(len(distinct), EMBEDDING))[codes])
 
 
-def adjacent(known: Array, rows: Array) -> sparse.csr_array:
-    """Return the weights (rows, known) that interpolate between the other known positions on either side."""
-    before = np.searchsorted(known, rows) - 1
-    after = np.searchsorted(known, rows, "right")
-    # At either end of the file, one side stands for both.
-    sides = np.array(
-        [np.where(before < 0, after, before), np.where(after < len(known), after, before)]
-    )
-    nearness = 1 / np.abs(known[sides] - rows)
-    places = np.tile(np.arange(len(rows)), 2), sides.ravel()
-    return sparse.csr_array(((nearness / nearness.sum(0)).ravel(), places), (len(rows), len(known)))
+class Forest(NamedTuple):
+    """The most trees, which a large table lowers; the share of the rows that each sees; and its least leaf."""
+
+    trees: int
+    bag: float
+    leaf: int
 
 
-class Forest:
-    """The trees of one column.
+class Neighbours:
+    """The neighbours of each row in one column. Weights are (rows asked for, n), and each row of them sums to 1.
 
     Args:
-        features: (n, d).
-        known: Which of the rows have the column's value, (n,).
-        targets: What the trees are to predict in those rows, (known, k).
-        trees: How many there are at most. A large table gets fewer.
-        share: The share of those rows that each tree is fitted on.
-        leaf: The fewest rows in a leaf.
+        features: The other columns, (n, d).
+        values: The column, (n,). A row whose value is not finite is no one's neighbour.
+        is_ordered: Whether the values are numbers, and not the codes of levels.
+        positions: Whether rows near each other in the file are neighbours.
     """
 
     def __init__(
         self,
         features: Array,
-        known: Array,
-        targets: Array,
-        trees: int,
-        share: float,
-        leaf: int,
+        values: Array,
+        is_ordered: bool,
+        positions: bool,
+        forest: Forest,
         rng: np.random.Generator,
     ) -> None:
-        trees = round(np.clip(FOREST_WORK / features.size, LEAST_TREES, trees))
-        self.in_bag = np.zeros((len(features), trees), bool)
-        self.trees = []
-        rows = np.flatnonzero(known)
-        tried = min(max(round(0.6 * features.shape[1]), 2), MAX_TRIED_FEATURES, features.shape[1])
+        self.known = np.flatnonzero(np.isfinite(values))
+        own = values[self.known]
+        scores = normal_scores(own, np.sort(own))
+        rows = np.arange(len(values))
+        before = np.searchsorted(self.known, rows) - 1
+        after = np.searchsorted(self.known, rows, "right")
+        # At either end of the file, one side stands for both.
+        sides = np.column_stack(
+            [np.where(before < 0, after, before), np.where(after < len(own), after, before)]
+        )
+        self._sides = self.known[sides]
+        self._side_values = scores[sides] if positions else np.zeros((len(values), 0))
+
+        trees = round(np.clip(FOREST_WORK / features.size, LEAST_TREES, forest.trees))
         # Each row is left out of the same number of trees, so that all have neighbours.
-        bags = rng.random((len(rows), trees)).argsort(1) < round(share * trees)
-        bags[:, ~bags.any(0)] = True
-        self.in_bag[rows] = bags
+        bags = rng.random((len(own), trees)).argsort(1) < round(forest.bag * trees)
+        self._in_bag = np.zeros((len(values), trees), bool)
+        self._in_bag[self.known] = bags
+        inputs = self._inputs(features, rows)
+        targets = scores[:, None] if is_ordered else _embedded(own, rng)
+        tried = int(np.clip(round(0.6 * inputs.shape[1]), 2, MAX_TRIED_FEATURES))
+        self._trees = []
         with config_context(skip_parameter_validation=True):
             for bag in bags.T:
+                seed = int(rng.integers(2**31))
                 tree = ExtraTreeRegressor(
-                    min_samples_leaf=leaf, max_features=tried, random_state=int(rng.integers(2**31))
+                    min_samples_leaf=forest.leaf, max_features=tried, random_state=seed
                 )
-                self.trees.append(tree.fit(features[rows[bag]], targets[bag], check_input=False))
-        self.offsets = np.cumsum([0, *(tree.tree_.node_count for tree in self.trees)])
-        self.leaves = self.leaves_of(features)
-        leaves = self.leaves[self.in_bag]
-        shares = 1 / np.bincount(leaves)[leaves]
-        shape = self.offsets[-1], len(features)
-        self.members = sparse.csr_array((shares, (leaves, np.nonzero(self.in_bag)[0])), shape)
+                tree.fit(inputs[self.known[bag]], targets[bag], check_input=False)
+                self._trees.append(tree.tree_)
 
-    def leaves_of(self, features: Array) -> Array:
+        self._offsets = np.cumsum([0, *(tree.node_count for tree in self._trees)])
+        order = rng.permutation(self.known)
+        members, owners = np.nonzero(self._in_bag[order])
+        leaves = pd.Series(self._leaves(inputs)[order[members], owners])
+        kept = np.flatnonzero(leaves.groupby(leaves).cumcount() < MOST_MEMBERS)
+        places = leaves.to_numpy()[kept], order[members[kept]]
+        shares = 1 / np.bincount(places[0])[places[0]]
+        self._members = sparse.csr_array((shares, places), (self._offsets[-1], len(values)))
+
+    def _inputs(self, features: Array, rows: Array | None) -> Array:
+        inputs = features if rows is None else np.hstack([features, self._side_values[rows]])
+        return np.ascontiguousarray(inputs, np.float32)
+
+    def _leaves(self, inputs: Array) -> Array:
         """Return each row's leaf in each tree, (m, trees). At a split on NaN, a row follows the majority."""
-        features = np.ascontiguousarray(features, np.float32)
-        leaves = np.column_stack([tree.tree_.apply(features) for tree in self.trees])
-        return np.asarray(leaves + self.offsets[:-1])
+        leaves = np.column_stack([tree.apply(inputs) for tree in self._trees])
+        return np.asarray(leaves + self._offsets[:-1])
 
-    def weights(self, leaves: Array, rows: Array | None = None) -> sparse.csr_array:
-        """Return the weights (m, n) of each row's neighbours, which sum to 1.
+    def in_leaves(self, features: Array, rows: Array | None) -> sparse.csr_array:
+        """Return the weights of the rows that share leaves with these features, (m, d).
 
         Args:
-            rows: The rows' positions among the fitted ones, if they are among them.
+            rows: Their positions among the fitted rows, or None for new rows, which need no ``positions``.
         """
-        usable = np.ones(leaves.shape, bool) if rows is None else ~self.in_bag[rows]
+        leaves = self._leaves(self._inputs(features, rows))
+        usable = np.ones(leaves.shape, bool) if rows is None else ~self._in_bag[rows]
         counts = usable.sum(1)
-        shares = np.repeat(1 / counts.clip(1), counts)
+        shares = np.repeat(1 / counts, counts)
         starts = np.append(0, counts.cumsum())
-        chosen = sparse.csr_array((shares, leaves[usable], starts), (len(leaves), self.offsets[-1]))
-        return chosen @ self.members
+        shape = len(leaves), self._offsets[-1]
+        return sparse.csr_array((shares, leaves[usable], starts), shape) @ self._members
+
+    def adjacent(self, rows: Array) -> sparse.csr_array:
+        """Return the weights that interpolate between the known rows on either side of each position."""
+        sides = self._sides[rows]
+        nearness = 1 / np.abs(sides - rows[:, None])
+        shares = nearness / nearness.sum(1, keepdims=True)
+        places = np.repeat(np.arange(len(rows)), 2), sides.ravel()
+        return sparse.csr_array((shares.ravel(), places), (len(rows), len(self._sides)))

@@ -80,7 +80,7 @@ def _from_detectors(suspects: pd.DataFrame, gains: pd.DataFrame) -> pd.DataFrame
 
 
 def _from_other_suspects(suspects: pd.DataFrame, table: CellTable) -> pd.DataFrame:
-    """Errors fall anywhere, so many like suspects are a trait of their column or of their row."""
+    """Errors fall anywhere, so many like suspects are a trait of their column."""
     chances = suspects["chance"]
     cause = [suspects["column"], suspects["cause"]]
     # One number in many rows is one event, and counts once.
@@ -88,13 +88,11 @@ def _from_other_suspects(suspects: pd.DataFrame, table: CellTable) -> pd.DataFra
     once = chances / of_value.transform("size")
     alike = (once.groupby(cause).transform("sum") - of_value.transform("mean")).clip(0)
     same = chances.groupby([suspects["column"], suspects["value"]]).transform("sum") - chances
-    in_row = chances.groupby(suspects["row"]).transform("sum") - chances
     # A file that shows errors in many columns is a dirty one. No one column can make it seem so.
     sure = np.bincount(suspects["column"], chances > 0.9).clip(max=0.01 * len(table))
     found = {
         "rate of its cause": np.log((alike + 1) / len(table)),
         "other suspects with its number": np.log1p(same),
-        "other suspects of its row": np.log1p(in_row),
         "columns": np.log(np.clip(len(table.columns), *FITTED_WIDTHS)),
         "errors in other columns": np.log((sure.sum() - sure[suspects["column"]] + 1) / len(table)),
     }

@@ -1,11 +1,9 @@
 """From an inspection to its findings. ``check`` and ``score`` both come here."""
 
-import pkgutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -16,25 +14,42 @@ from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.kinds.formula import Formula
 from ddde.structure import neighbours
-from ddde.tasks.errors import calibration, detectors
+from ddde.tasks.errors import calibration
 from ddde.tasks.errors.attribution import attribute
 from ddde.tasks.errors.cell_table import CellTable
-from ddde.tasks.errors.detector import (
-    DETECTORS,
-    FORM_DETECTORS,
-    ErrorDetector,
-    ListingDetector,
-    Suspect,
-    combined_odds,
-)
+from ddde.tasks.errors.detector import Suspect, combined_odds
+from ddde.tasks.errors.detectors import percent_sign, shifted_row, spill, unreadable
+from ddde.tasks.errors.detectors.broken_pattern import BrokenPatternDetector
+from ddde.tasks.errors.detectors.conditional import ConditionalDetector
+from ddde.tasks.errors.detectors.constraint import ConstraintDetector
+from ddde.tasks.errors.detectors.duplicate_row import DuplicateRowDetector
+from ddde.tasks.errors.detectors.far_date import FarDateDetector
+from ddde.tasks.errors.detectors.joint_density import JointDensityDetector
+from ddde.tasks.errors.detectors.neighbours import NeighbourDetector
+from ddde.tasks.errors.detectors.outvoted import OutvotedDetector
+from ddde.tasks.errors.detectors.placeholder import PlaceholderDetector
+from ddde.tasks.errors.detectors.stray_negative import StrayNegativeDetector
+from ddde.tasks.errors.detectors.swap import SwapDetector
 from ddde.tasks.errors.detectors.typo import CAUSE as TYPO
-from ddde.tasks.errors.detectors.unreadable import is_word
+from ddde.tasks.errors.detectors.typo import TypoDetector
 from ddde.tasks.errors.evidence import evidence_of
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
 
-for _module in pkgutil.iter_modules(detectors.__path__):
-    import_module(f"{detectors.__name__}.{_module.name}")
+DETECTORS = (
+    BrokenPatternDetector,
+    ConditionalDetector,
+    ConstraintDetector,
+    DuplicateRowDetector,
+    FarDateDetector,
+    JointDensityDetector,
+    NeighbourDetector,
+    OutvotedDetector,
+    PlaceholderDetector,
+    StrayNegativeDetector,
+    SwapDetector,
+    TypoDetector,
+)
 
 # The least probability that is listed, and the least that is followed up before calibration.
 LISTED = 0.05
@@ -47,8 +62,8 @@ LEAST_WEIGHT = 0.15
 
 def mask_malformed(table: CellTable, row_wise: bool = False) -> list[Suspect]:
     """Find the cells that their form gives away, and mask them. Where two errors explain one, the wider wins."""
-    kinds = [kind for kind in FORM_DETECTORS if not (row_wise and kind.uses_other_rows)]
-    found = [suspect for kind in kinds for suspect in kind().find(table)]
+    by_other_rows = [] if row_wise else [percent_sign.find, shifted_row.find, spill.find]
+    found = [suspect for find in (*by_other_rows, unreadable.find) for suspect in find(table)]
     kept = []
     for suspect in sorted(found, key=lambda each: (-len(each.covers), -each.proposal.probability)):
         if not table.masked[suspect.row, suspect.column]:
@@ -83,8 +98,8 @@ class Search:
         self.inspection = inspection
         kinds = [kind for kind in DETECTORS if not (inspection.row_wise and kind.uses_other_rows)]
         every = [kind(inspection) for kind in kinds]
-        self.conclusive = [d for d in every if isinstance(d, ListingDetector) and d.conclusive]
-        self.detectors: list[ErrorDetector] = [d for d in every if d not in self.conclusive]
+        self.conclusive = [each for each in every if each.conclusive]
+        self.detectors = [each for each in every if not each.conclusive]
         self.evidence = pd.DataFrame()
         self.odds = partial(combined_odds, self.detectors)
 
@@ -154,7 +169,7 @@ class Search:
         """A word such as #N/A among numbers says that the value is unknown, so only a formula can give it."""
         table = self.inspection.table
         cell = finding.row, finding.column
-        if not (table.is_measured(finding.column) and is_word(table.raw(*cell))):
+        if not (table.is_measured(finding.column) and unreadable.is_word(table.raw(*cell))):
             return True
         name = table.columns[finding.column].name
         formulas = (each for each in self.inspection.constraints if isinstance(each, Formula))
@@ -216,8 +231,7 @@ class Search:
         """
         masked = self.inspection.table.masked
         taken = {(each.row, each.column) for each in contested}
-        listing = (each for each in self.detectors if isinstance(each, ListingDetector))
-        suspects = (suspect for each in listing for suspect in each.suspects.values())
+        suspects = (suspect for each in self.detectors for suspect in each.suspects.values())
         found = {}
         for suspect in sorted(suspects, key=lambda each: each.odds):
             cell = suspect.row, suspect.column

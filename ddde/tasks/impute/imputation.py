@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.constraints.base import Constraint
@@ -19,11 +20,13 @@ from ddde.constraints.solver import Solver
 from ddde.io.tables import Chunk
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.distributions import Allowed
+from ddde.model.fitted import standardised
 from ddde.schema import time_features
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import as_modelled
 from ddde.schema.variables import Category, Number
 from ddde.structure import neighbours
+from ddde.structure.duplicates import marks_of
 from ddde.tasks.impute.pooling import NeighbourPool, Prediction
 
 # Where this share of a column is missing, that says more of a row than a guess at the value would.
@@ -39,6 +42,7 @@ class ImputationModel:
             also supply the neighbours.
         pool: Fitted rows to take the neighbours from instead.
         rules: The text of any stated rules.
+        trained: The standardised rows that the conditionals were trained on, if those supply the neighbours.
     """
 
     conditional_model: ConditionalModel
@@ -46,6 +50,7 @@ class ImputationModel:
     pool: NeighbourPool | None = None
     seed: int = 0
     rules: str = ""
+    trained: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -136,20 +141,24 @@ class Imputation:
                 completed[own, index] = distributions[index].best_guess()
         return distributions, self.records_with(completed, rows)
 
+    def _pool(self, rows: Array, completed: Records, positions: bool) -> NeighbourPool:
+        assert self.model.trained is not None
+        given = np.where(self.wanted[rows], np.nan, self.solved[rows])
+        marks = marks_of([*standardised(self.schema, given).numpy().T])
+        unseen = ~np.isin(marks, marks_of([*self.model.trained.numpy().T]))
+        return NeighbourPool(
+            self.conditional_model, self.solved[rows], completed, unseen, positions, self.model.seed
+        )
+
     def pool(self, rows: Array) -> NeighbourPool:
         """Return some of these rows as the neighbours of others, whose positions mean nothing to them."""
-        completed = self._first_guesses(rows)[1]
-        return NeighbourPool(
-            self.conditional_model, self.solved[rows], completed, False, self.model.seed
-        )
+        return self._pool(rows, self._first_guesses(rows)[1], positions=False)
 
     def _predict(self, rows: Array) -> list[tuple[int, Array, Prediction]]:
         distributions, completed = self._first_guesses(rows)
         pool = self.model.pool
         if pool is None and self.model.constraints is None and distributions:
-            pool = NeighbourPool(
-                self.conditional_model, self.solved[rows], completed, True, self.model.seed
-            )
+            pool = self._pool(rows, completed, positions=True)
         features = pool.features(completed) if pool else np.zeros((len(rows), 0))
 
         def predict(index: int) -> tuple[int, Array, Prediction]:

@@ -22,18 +22,16 @@ from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
 from ddde.resolution import usual_grid
-from ddde.structure.neighbours import Features, Forest, adjacent, embedded, normal_scores
+from ddde.structure.neighbours import MIN_ROWS, Features, Forest, Neighbours
 
-TREES = 32
-BAG = 0.8
 # A leaf of one row lets a duplicate give its twin's very value.
-LEAF = 1
-MIN_ROWS = 30
+FOREST = Forest(trees=32, bag=0.8, leaf=1)
 MIDDLE = (0.4, 0.6)
 REWEIGHTINGS = 8
 # A column has a fixed set of values if less than this share of its rows have one that no other has.
 NEW_VALUES = 0.02
 EXPECTED = 0.1
+LEAST_UNSEEN = 15
 CALIBRATION_ROWS = 1000
 STRETCHES = np.geomspace(0.01, 3, 120)
 
@@ -153,26 +151,28 @@ class ColumnPool:
     def __init__(self, pool: "NeighbourPool", index: int) -> None:
         variable = pool.conditional_model.schema.variables[index]
         self.usable = pool.features.without([variable.column])
-        self.values = values = pool.values[:, index]
+        values = pool.values[:, index]
         known = np.isfinite(values) & (values >= 0 if hasattr(variable, "levels") else True)
         self.rows = np.flatnonzero(known)
-        self.distribution = distribution = pool.conditional_model.distribution(
-            pool.values[known], index
-        )
-        rng = np.random.default_rng([pool.seed, index])
+        self.unseen = np.flatnonzero(pool.unseen[known])
+        distribution = pool.conditional_model.distribution(pool.values[known], index)
+        self.distribution = distribution
         if isinstance(distribution, LevelDistribution):
             self.truth = (values[known, None] == distribution.values).astype(np.float32)
             self.own = distribution.chances.T
-            targets = embedded(values[known], rng)
         else:
             self.truth = values[known, None]
             self.own = distribution.centre()[:, None]
-            targets = normal_scores(self.truth, np.sort(values[known]))
-        features = np.ascontiguousarray(pool.matrix[known][:, self.usable])
-        self.forest = Forest(features, np.ones(len(features), bool), targets, TREES, BAG, LEAF, rng)
         self.positions = pool.features.positions
-        weights = self.forest.weights(self.forest.leaves, np.arange(len(features)))
-        terms = self._terms(self.own, weights, self.rows)
+        self.neighbours = Neighbours(
+            pool.matrix[:, self.usable],
+            np.where(known, values, np.nan),
+            isinstance(distribution, NumberDistribution),
+            self.positions,
+            FOREST,
+            np.random.default_rng([pool.seed, index]),
+        )
+        terms = self._terms(self.own, pool.matrix[known], self.rows)
         design = terms.reshape(-1, terms.shape[-1])
         rounds = 1 if isinstance(distribution, LevelDistribution) else REWEIGHTINGS
         self.coefficients = _coefficients(design, (self.truth - self.own).ravel(), rounds)
@@ -183,25 +183,30 @@ class ColumnPool:
             return np.asarray(weights @ values)
         return weighted_medians(weights, values[:, 0])[:, None]
 
-    def _terms(self, own: Array, weights: sparse.csr_array, rows: Array) -> Array:
-        """Return what the coefficients multiply at some positions, (n, levels or 1, terms)."""
+    def _terms(self, own: Array, features: Array, rows: Array | None) -> Array:
+        """Return what the coefficients multiply, (n, levels or 1, terms). ``rows`` is None for new rows."""
+        kinds = [self.neighbours.in_leaves(features[:, self.usable], rows)]
+        if self.positions and rows is not None:
+            kinds.append(self.neighbours.adjacent(rows))
         terms = []
-        for each in (weights, adjacent(self.rows, rows)) if self.positions else (weights,):
-            near, residual = (
-                self._average(each, part) for part in (self.truth, self.truth - self.own)
-            )
-            terms += [near - own, residual]
+        for weights in (each[:, self.rows] for each in kinds):
+            terms.append(self._average(weights, self.truth) - own)
+            terms.append(self._average(weights, self.truth - self.own))
         return np.stack(terms, -1)
 
     def stretch(self, coverage: float) -> Array:
-        """Return the factor on the conditional's spread under which that share of the known values is covered."""
+        """Return the factor on the conditional's spread under which that share of the known values is covered.
+
+        The network fits its own rows more closely than others, so only those that it did not see count.
+        """
         assert isinstance(self.distribution, NumberDistribution)
-        some = slice(None, None, 1 + len(self.rows) // CALIBRATION_ROWS)
+        some = self.unseen if len(self.unseen) >= LEAST_UNSEEN else np.arange(len(self.rows))
+        some = some[:: 1 + len(some) // CALIBRATION_ROWS]
         distribution = self.distribution.at(some)
         ends = distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
         own, centre, truth = (each[some, 0] for each in (self.own, self.out_of_bag, self.truth))
         low, high = _moved(distribution, ends[:, None], own, centre, STRETCHES[:, None])
-        covered = ((low <= truth) & (truth <= high)).mean(1)
+        covered = ((low <= truth) & (truth <= high)).sum(1) / (len(some) + 1)
         # Of stretches that cover alike, as on a coarse grid, the least change is taken.
         return np.asarray(
             STRETCHES[(np.abs(covered - coverage) + 1e-3 * np.abs(np.log(STRETCHES))).argmin()]
@@ -231,15 +236,15 @@ class ColumnPool:
         return np.where(np.isin(guesses, distribution.atoms), guesses, usual.on_grid(guesses))
 
     def predict(self, distribution: CellDistribution, features: Array, rows: Array) -> Prediction:
-        weights = self.forest.weights(self.forest.leaves_of(features[:, self.usable]))
+        places = rows if self.positions else None
         if isinstance(distribution, LevelDistribution):
             own = distribution.chances.T
-            chances = (own + self._terms(own, weights, rows) @ self.coefficients).clip(1e-6).T
+            chances = (own + self._terms(own, features, places) @ self.coefficients).clip(1e-6).T
             return PooledLevels(
                 replace(distribution, chances=chances / chances.sum(0)), distribution.chances
             )
         own = distribution.centre()
-        centre = own + self._terms(own[:, None], weights, rows)[:, 0] @ self.coefficients
+        centre = own + self._terms(own[:, None], features, places)[:, 0] @ self.coefficients
         centre = centre.clip(min(self.truth.min(), own.min()), max(self.truth.max(), own.max()))
         return PooledNumber(distribution, own, centre, self)
 
@@ -250,6 +255,7 @@ class NeighbourPool:
     Args:
         values: Their variables' values, with the missing ones still missing.
         completed: The same rows with a first guess in each, for the trees to split on.
+        unseen: Which of them the conditionals were not trained on.
         positions: Whether rows near each other in the file are neighbours.
     """
 
@@ -258,11 +264,13 @@ class NeighbourPool:
         conditional_model: ConditionalModel,
         values: Array,
         completed: Records,
+        unseen: Array,
         positions: bool,
         seed: int,
     ) -> None:
         self.conditional_model = conditional_model
         self.values = values
+        self.unseen = unseen
         self.seed = seed
         self.features = Features(completed, positions)
         self.matrix = self.features(completed)

@@ -11,7 +11,7 @@ import pandas as pd
 from ddde import priors
 from ddde.arrays import Array
 from ddde.schema import cells
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import shown
 
@@ -84,7 +84,7 @@ def mended(text: str, example: str) -> str | None:
     return result if len(result) == len(text) and result != text else None
 
 
-class BrokenPatternDetector(ListingDetector):
+class BrokenPatternDetector(ErrorDetector):
     def find(self) -> Iterator[Suspect]:
         table = self.table
         for column in range(len(table.columns)):

@@ -7,11 +7,11 @@ import numpy as np
 
 from ddde import priors
 from ddde.structure import duplicates
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 
 
-class DuplicateRowDetector(ListingDetector):
+class DuplicateRowDetector(ErrorDetector):
     """The finding stands in the row's first id, or else in its first column."""
 
     conclusive = True

@@ -12,7 +12,7 @@ from ddde import priors
 from ddde.arrays import Array
 from ddde.schema.columns import DatetimeColumn
 from ddde.schema.time_features import DAY
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 
 MIN_DATES = 20
@@ -53,7 +53,7 @@ def _in_another_year(time: Any, first: np.datetime64, last: np.datetime64) -> An
     return fitting[0] if len(fitting) == 1 else None
 
 
-class FarDateDetector(ListingDetector):
+class FarDateDetector(ErrorDetector):
     conclusive = True
 
     def find(self) -> Iterator[Suspect]:

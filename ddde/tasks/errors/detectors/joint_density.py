@@ -19,7 +19,7 @@ from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel
 from ddde.schema.variables import Category, Constant, Number, Variable
 from ddde.tasks.errors.cell_table import plain_value
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.detectors.conditional import rough
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import span
@@ -96,7 +96,7 @@ def _most_surprising(model: FittedModel, values: Array) -> Array:
     return np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS]
 
 
-class JointDensityDetector(ListingDetector):
+class JointDensityDetector(ErrorDetector):
     uses_other_rows = False
 
     def _proposal(self, variable: Variable, best: float) -> Proposal:

@@ -17,24 +17,13 @@ from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.records import Records
-from ddde.structure.neighbours import (
-    Features,
-    Forest,
-    adjacent,
-    blocks,
-    embedded,
-    in_threads,
-    normal_scores,
-)
+from ddde.structure.neighbours import MIN_ROWS, Features, Forest, Neighbours, blocks, in_threads
 from ddde.tasks.errors import error_rates
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
 
-TREES = 64
-BAG = 0.55
-LEAF = 2
-MIN_ROWS = 30
+FOREST = Forest(trees=64, bag=0.55, leaf=2)
 RARITY = 40
 # A value is scattered if it fills less than this share of its column, and has less than this lift.
 MOST_SCATTERED = 0.05
@@ -61,26 +50,19 @@ class ColumnNeighbours:
         self.below = np.searchsorted(ordered, values) / len(ordered)
         self.upto = np.searchsorted(ordered, values, "right") / len(ordered)
         self.features = np.ascontiguousarray(features)
-        own = values[self.known]
-        targets = normal_scores(own, ordered)[:, None] if self.is_ordered else embedded(own, rng)
-        self.forest = Forest(self.features, self.known, targets, TREES, BAG, LEAF, rng)
-
+        self.neighbours = Neighbours(self.features, values, self.is_ordered, True, FOREST, rng)
         rows = np.arange(len(values))
-        known = np.flatnonzero(self.known)
-        near = adjacent(known, rows)
-        near = sparse.csr_array(
-            (near.data, known[near.indices], near.indptr), (len(rows), len(rows))
-        )
+        weights = self.neighbours.in_leaves(self.features, rows)
         # Which values are scattered shows only once the lifts are known with all rows voting.
         self.scattered = np.zeros(len(values), bool)
         # The rows on either side, and the marginal, do not depend on the row's other cells.
-        self.fixed_lifts = np.vstack([self._lifts(rows, near), np.ones(len(rows))])
-        weights = self.forest.weights(self.forest.leaves, rows)
-        self.scattered = self._scattered(self._lifts(rows, weights)[0])
+        by_position = self._lifts(rows, self.neighbours.adjacent(rows))
+        self.fixed_lifts = np.vstack([by_position, np.ones(len(rows))])
+        self.scattered = self._scattered(self._lifts(rows, weights, widths=())[0])
         lifts = np.vstack([self._lifts(rows, weights), self.fixed_lifts])
         self.mixture = error_rates.mixture_weights(lifts[:, self.known])
-        # That no neighbour has a level which no other row has either is no news.
-        self.telling = self.known & (
+        # A level that only one row has is in no neighbour, which is no evidence against it.
+        self.has_evidence = self.known & (
             self.is_measured | ((self.upto - self.below) * len(ordered) > 1.5)
         )
         # A level that is far rarer than the column's others is seldom among anyone's neighbours.
@@ -88,7 +70,9 @@ class ColumnNeighbours:
         self.least_lift = np.exp(-RARITY * share / share[self.known].mean()) * (
             not self.is_measured
         )
-        self.log_lift = np.log(np.maximum(self.mixture @ lifts, self.least_lift)) * self.telling
+        self.log_lift = (
+            np.log(np.maximum(self.mixture @ lifts, self.least_lift)) * self.has_evidence
+        )
 
     def _scattered(self, exact_lifts: Array) -> Array:
         """Say which rows have a number that recurs, though among their neighbours hardly more than by chance.
@@ -100,7 +84,9 @@ class ColumnNeighbours:
         is_few = counts < MOST_SCATTERED * self.known.sum()
         return np.asarray((is_few & (lifts < LEAST_LIFT))[codes] & self.is_measured)
 
-    def _lifts(self, rows: Array, weights: sparse.csr_array) -> Array:
+    def _lifts(
+        self, rows: Array, weights: sparse.csr_array, widths: Sequence[float] = WIDTHS
+    ) -> Array:
         """Return each component's lift at the rows' own values, (components, n)."""
         owner = np.repeat(np.arange(len(rows)), np.diff(weights.indptr))
         low, high = self.below[rows][owner], self.upto[rows][owner]
@@ -108,7 +94,7 @@ class ColumnNeighbours:
         is_equal = (centres > low) & (centres < high)
         votes = weights.data * ~(is_equal & self.scattered[rows][owner])
         masses = [is_equal]
-        for width in WIDTHS if self.is_ordered else ():
+        for width in widths if self.is_ordered else ():
             inside = _laplace_cdf((high - centres) / width) - _laplace_cdf((low - centres) / width)
             total = 1 - (np.exp(-centres / width) + np.exp((centres - 1) / width)) / 2
             masses.append(inside / total)
@@ -118,12 +104,11 @@ class ColumnNeighbours:
 
     def weights(self, rows: Array, hidden: Array) -> sparse.csr_array:
         """Return the neighbours of some rows, without the features that are ``hidden``, (n, features)."""
-        leaves = self.forest.leaves_of(np.where(hidden, np.nan, self.features[rows]))
-        return self.forest.weights(leaves, rows)
+        return self.neighbours.in_leaves(np.where(hidden, np.nan, self.features[rows]), rows)
 
     def log_lifts(self, rows: Array, hidden: Array) -> Array:
         found = self.log_lift[rows]
-        if len(some := np.flatnonzero(hidden.any(1) & self.telling[rows])):
+        if len(some := np.flatnonzero(hidden.any(1) & self.has_evidence[rows])):
             lifts = self._lifts(rows[some], self.weights(rows[some], hidden[some]))
             found[some] = np.log(
                 np.maximum(

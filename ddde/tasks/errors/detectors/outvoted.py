@@ -14,7 +14,7 @@ from ddde import priors
 from ddde.arrays import Array
 from ddde.constraints.consensus import consensus
 from ddde.constraints.kinds.functional_dependency import candidates
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import rows_have
 
@@ -33,7 +33,7 @@ def _lasting(keys: Array, values: Array) -> Array:
     return np.asarray((size > 1) & (turns.transform("max") - turns.transform("min") == size - 1))
 
 
-class OutvotedDetector(ListingDetector):
+class OutvotedDetector(ErrorDetector):
     def _reason(self, row: int, column: int, key: int, support: int, value: object) -> str:
         table = self.table
         rows = rows_have(support, which=f" with {table.columns[key].name} {table.quoted(row, key)}")

@@ -8,7 +8,7 @@ import numpy as np
 from ddde import priors
 from ddde.arrays import Array
 from ddde.schema.variables import Number
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 
 
@@ -30,7 +30,7 @@ def placeholders(values: Array) -> Array:
     return np.asarray(distinct[far & (counts >= 3) & ((far & (counts >= 2)).sum() <= 2)])
 
 
-class PlaceholderDetector(ListingDetector):
+class PlaceholderDetector(ErrorDetector):
     """Such a value is no placeholder where the rest of its row calls for it."""
 
     def find(self) -> Iterator[Suspect]:

@@ -11,13 +11,13 @@ import numpy as np
 from ddde import priors
 from ddde.schema.variable_fitting import negative_below
 from ddde.schema.variables import Number
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 
 MOST_NEGATIVE = 0.02
 
 
-class StrayNegativeDetector(ListingDetector):
+class StrayNegativeDetector(ErrorDetector):
     def find(self) -> Iterator[Suspect]:
         inspection = self.inspection
         for variable, values in zip(inspection.schema.variables, inspection.values.T, strict=True):

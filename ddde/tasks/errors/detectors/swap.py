@@ -8,7 +8,7 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.tasks.errors.cell_table import CellTable
-from ddde.tasks.errors.detector import ListingDetector, Suspect, combined_odds
+from ddde.tasks.errors.detector import ErrorDetector, Suspect, combined_odds
 from ddde.tasks.errors.detectors.conditional import ConditionalDetector
 from ddde.tasks.errors.detectors.constraint import ConstraintDetector
 from ddde.tasks.errors.finding import Proposal
@@ -21,7 +21,7 @@ SUSPECT = 0.5
 MOST_ODDS = {False: 4.0, True: 99.0}
 
 
-class SwapDetector(ListingDetector):
+class SwapDetector(ErrorDetector):
     uses_other_rows = False
     conclusive = True
 

@@ -21,7 +21,7 @@ from ddde import priors
 from ddde.arrays import Array
 from ddde.schema import cells, personal_data
 from ddde.schema.variables import Category
-from ddde.tasks.errors.detector import ListingDetector, Suspect
+from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import shown
 
@@ -161,7 +161,7 @@ def typos_among(texts: list[str], counts: Array) -> Typos:
     return Typos(odds, meant, certainty)
 
 
-class TypoDetector(ListingDetector):
+class TypoDetector(ErrorDetector):
     """Against a saved model the known values are its levels, so that a row is judged alone."""
 
     uses_other_rows = False

@@ -14,7 +14,7 @@ from ddde import priors
 from ddde.schema import cells, kind_inference
 from ddde.schema.columns import Column, DatetimeColumn, NumericColumn
 from ddde.tasks.errors.cell_table import CellTable, plain_value
-from ddde.tasks.errors.detector import FormDetector, Suspect
+from ddde.tasks.errors.detector import Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import shown
 
@@ -67,58 +67,49 @@ def _is_unambiguous(cell: str, column: str) -> bool:
     return mistyped or rest.lower() in kind_inference.words(column)
 
 
-class UnreadableDetector(FormDetector):
-    uses_other_rows = False
-
-    def find(self, table: CellTable) -> Iterator[Suspect]:
-        for index, column in enumerate(table.columns):
-            parsed = table.parsed.get(column.name)
-            if parsed is None or not len(rows := np.flatnonzero(np.isinf(parsed.values))):
-                continue
-            kinds = {NumericColumn: "a number", DatetimeColumn: "a date"}
-            what = kinds.get(type(column), "like the others")
-            texts = table.cells[column.name].iloc[rows].astype("str").str.strip()
-            numbers = (
-                self._numbers(column, texts)
-                if isinstance(column, NumericColumn)
-                else [np.nan] * len(rows)
-            )
-            spellings = self._spellings(table, index) if isinstance(column, NumericColumn) else None
-            for row, text, number in zip(rows.tolist(), texts, numbers, strict=True):
-                proposal = Proposal(CAUSE, partial("{} is not {}".format, shown(text), what))
-                if np.isfinite(number):
-                    proposal.value = plain_value(column, number)
-                    proposal.exact = _is_unambiguous(text, column.name)
-                    proposal.probability = 0.95 if proposal.exact else 0.5
-                if not proposal.exact and spellings is not None and len(rows) <= MOST_RESPELT:
-                    self._respell(proposal, text, spellings, column)
-                yield Suspect(row, index, priors.MALFORMED, proposal)
-
-    @staticmethod
-    def _spellings(table: CellTable, column: int) -> pd.Series:
-        """Return the commonest readable cells of a column, as they are written, with their counts."""
-        name = table.columns[column].name
-        readable = table.cells[name][np.isfinite(table.parsed[name].values)]
-        return readable.astype("str").str.strip().value_counts()[:MOST_RESPELT]
-
-    @staticmethod
-    def _respell(proposal: Proposal, text: str, spellings: pd.Series, column: Column) -> None:
-        """Propose the commonest cell that differs in one character, as 97% does from 9x%."""
-        near = process.extract(
-            text, spellings.index, scorer=Hamming.distance, score_cutoff=1, limit=None
+def find(table: CellTable) -> Iterator[Suspect]:
+    for index, column in enumerate(table.columns):
+        parsed = table.parsed.get(column.name)
+        if parsed is None or not len(rows := np.flatnonzero(np.isinf(parsed.values))):
+            continue
+        kinds = {NumericColumn: "a number", DatetimeColumn: "a date"}
+        what = kinds.get(type(column), "like the others")
+        texts = table.cells[column.name].iloc[rows].astype("str").str.strip()
+        numbers = (
+            _numbers(column, texts) if isinstance(column, NumericColumn) else [np.nan] * len(rows)
         )
-        counts = spellings.iloc[sorted(place for cell, _, place in near if len(cell) == len(text))]
-        if len(counts):
-            proposal.value = plain_value(
-                column, column.parse(counts.index[:1].to_series()).values[0]
-            )
-            proposal.probability = float(counts.iloc[0] / counts.sum()) / 2
+        spellings = _spellings(table, index) if isinstance(column, NumericColumn) else None
+        for row, text, number in zip(rows.tolist(), texts, numbers, strict=True):
+            proposal = Proposal(CAUSE, partial("{} is not {}".format, shown(text), what))
+            if np.isfinite(number):
+                proposal.value = plain_value(column, number)
+                proposal.exact = _is_unambiguous(text, column.name)
+                proposal.probability = 0.95 if proposal.exact else 0.5
+            if not proposal.exact and spellings is not None and len(rows) <= MOST_RESPELT:
+                _respell(proposal, text, spellings, column)
+            yield Suspect(row, index, priors.MALFORMED, proposal)
 
-    @staticmethod
-    def _numbers(column: NumericColumn, texts: pd.Series) -> list[float]:
-        """Return the number that each cell holds, once lookalikes are read as digits or its wrapping is gone."""
-        digits = texts.str.translate(LOOKALIKES).where(texts.str.contains(r"\d"))
-        inner = texts.str.extract(WRAPPED, expand=False)
-        return list(
-            column.parse(digits.where(np.isfinite(column.parse(digits).values), inner)).values
-        )
+
+def _spellings(table: CellTable, column: int) -> pd.Series:
+    """Return the commonest readable cells of a column, as they are written, with their counts."""
+    name = table.columns[column].name
+    readable = table.cells[name][np.isfinite(table.parsed[name].values)]
+    return readable.astype("str").str.strip().value_counts()[:MOST_RESPELT]
+
+
+def _respell(proposal: Proposal, text: str, spellings: pd.Series, column: Column) -> None:
+    """Propose the commonest cell that differs in one character, as 97% does from 9x%."""
+    near = process.extract(
+        text, spellings.index, scorer=Hamming.distance, score_cutoff=1, limit=None
+    )
+    counts = spellings.iloc[sorted(place for cell, _, place in near if len(cell) == len(text))]
+    if len(counts):
+        proposal.value = plain_value(column, column.parse(counts.index[:1].to_series()).values[0])
+        proposal.probability = float(counts.iloc[0] / counts.sum()) / 2
+
+
+def _numbers(column: NumericColumn, texts: pd.Series) -> list[float]:
+    """Return the number that each cell holds, once lookalikes are read as digits or its wrapping is gone."""
+    digits = texts.str.translate(LOOKALIKES).where(texts.str.contains(r"\d"))
+    inner = texts.str.extract(WRAPPED, expand=False)
+    return list(column.parse(digits.where(np.isfinite(column.parse(digits).values), inner)).values)

@@ -267,9 +267,7 @@ class AnomalyDetector(OutlierMixin, DensityEstimator):  # type: ignore[misc]
         )
         parts = [flags.detect(scorer, scored, threshold) for scored in scorer]
         result = pd.concat(parts, ignore_index=True) if parts[1:] else parts[0]
-        result.attrs["notes"] = reader.notes + flags.notes(
-            scorer, threshold, result["score"].to_numpy()
-        )
+        result.attrs["notes"] = reader.notes + flags.notes(scorer, threshold)
         return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 
     def decision_function(self, X: Any) -> Array:

@@ -47,6 +47,9 @@ def save(model: FittedModel, folder: Path) -> None:
             for name, array in whole.items()
             if name not in public or array.shape != public[name].shape
         }
+    if model.profile:
+        digests = model.profile.private_arrays()
+        private |= {f"seen.{name}": torch.as_tensor(each) for name, each in digests.items()}
     if model.roles is not None:
         tensors["roles"] = torch.as_tensor(model.roles)
     if patches := model.patches:
@@ -63,7 +66,7 @@ def save(model: FittedModel, folder: Path) -> None:
         "conditionals": model.conditionals and model.conditionals.settings,
         "sample_critic": model.sample_critic and asdict(model.sample_critic),
         "scorer": model.scorer and model.scorer.settings,
-        "profile": model.profile and asdict(model.profile),
+        "profile": model.profile and model.profile.to_json(),
     }
     store.write(
         folder, manifest | {name: getattr(model, name) for name in PLAIN_FIELDS}, tensors, private
@@ -113,7 +116,8 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
                 own, centre, basis, **{name: stored[name] for name in PATCH_FIELDS}
             )
         if profile := manifest["profile"]:
-            model.profile = Profile(**profile)
+            digests = {name: each.numpy() for name, each in store.part("seen", tensors).items()}
+            model.profile = Profile.from_json(profile, digests)
         if manifest["kind"] == "detector":
             model.calibration = (ContextCalibration if context else Calibration)(
                 tensors["calibration"].numpy()

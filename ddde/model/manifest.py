@@ -9,7 +9,8 @@ WEIGHTS = "weights.safetensors"
 # Two files cannot be replaced at once. The new manifest waits under this name while the weights
 # are replaced, so that whenever a save is killed, one of the two manifests matches the weights.
 PENDING = "model.json.new"
-# What is known of single entities. Only its owner may read it, and a model works without it.
+# What is known of single entities, and the digests of texts and rows.
+# Only its owner may read it, and a model works without it.
 ENTITIES = "entities.safetensors"
 PENDING_ENTITIES = "entities.safetensors.new"
 

@@ -14,10 +14,11 @@ from ddde.errors import InputError, counted
 from ddde.io.parquet import Dataset
 from ddde.io.tables import Chunk, Table
 from ddde.model.fitted import mark_of
-from ddde.preparation import table_splits
+from ddde.preparation import profiling, table_splits
 from ddde.preparation.contamination import check_share
 from ddde.preparation.learned import Learned, schema_for
 from ddde.preparation.prepared import (
+    IndexedRows,
     PreparedTable,
     Streamed,
     digest_of,
@@ -31,7 +32,6 @@ from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.structure import messages, splits
-from ddde.structure.batch_profile import BatchProfile, Load
 from ddde.structure.discovery import StructureDiscovery, StructureOptions
 from ddde.structure.row_index import RowIndex, RowIndexer
 
@@ -137,16 +137,19 @@ def prepare_table(
         columns = reader.settle(columns, found, hints.parse_options)
     positions = chunk.rows
     is_whole = positions[-1] + 1 == len(positions)
-    profiled = structure is not None and options.detects
-    if profiled:
-        batch = BatchProfile.of(Load.of(schema, chunk, values, row_index), owners, is_whole)
+    past = profile = None
+    if structure and options.purpose == "detector":
+        as_read = schema.values(parsed_table.parsed_columns)
+        streams = profiling.streams_of(schema, constraints, chunk, as_read, row_index)
+        profile = profiling.profile_of(schema, streams, row_index, is_whole)
+        del streams, as_read
+        if structure.split != "random":
+            past = IndexedRows(
+                values[usable], row_index.at(usable), np.searchsorted(usable, held_out)
+            )
     # The cells are the largest thing in memory, and are no longer needed.
     del chunk, parsed_table, learn
 
-    past = profile = None
-    if profiled:
-        past, profile = table_splits.indexed_rows(schema, values, row_index, usable, held_out)
-        profile.batch = batch
     rows = values[fitted]
     if anonymous:
         redraws = np.random.default_rng([options.seed, 3])

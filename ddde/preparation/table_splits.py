@@ -11,7 +11,6 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.tables import Chunk
 from ddde.model.fitted import standardised
-from ddde.preparation.prepared import IndexedRows
 from ddde.schema import reader, support
 from ddde.schema.columns import Column, DatetimeColumn, as_modelled
 from ddde.schema.inference import ParsedTable
@@ -20,7 +19,6 @@ from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.schema.variables import Category
 from ddde.structure import duplicates, series, splits
-from ddde.structure.profile import Profile
 from ddde.structure.row_index import NO_KEY, RowIndex, RowIndexer, owners_of
 from ddde.structure.row_order import RowOrder
 
@@ -158,21 +156,6 @@ def kept_together(structure: Structure | None, row_index: RowIndex, rows: Array)
     keys = np.full(len(rows), NO_KEY)
     keys[order.rows] = 1 + np.arange(len(order)) // series.WINDOW
     return keys
-
-
-def indexed_rows(
-    schema: Schema, values: Array, row_index: RowIndex, rows: Array, held_out: Array
-) -> tuple[IndexedRows | None, Profile]:
-    """What calibration and drift need of the usable ``rows``."""
-    assert schema.structure is not None
-    split = schema.structure.split
-    keys = row_index.entities[rows]
-    order = np.lexsort((row_index.times[rows], keys * (split != "later")))
-    owners = owners_of(keys)[order] if schema.structure.entity else None
-    profile = Profile.of(schema, values[rows[order]], split != "random", owners)
-    if split == "random":
-        return None, profile
-    return IndexedRows(values[rows], row_index.at(rows), np.searchsorted(rows, held_out)), profile
 
 
 def trainable(

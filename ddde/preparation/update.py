@@ -13,11 +13,11 @@ from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.records import Records
 from ddde.errors import InputError, counted
-from ddde.io.tables import Table
+from ddde.io.tables import Chunk, Table
 from ddde.model.calibration import discovery_threshold
 from ddde.model.fitted import FittedModel
 from ddde.model.manifest import ENTITIES
-from ddde.preparation import table_splits
+from ddde.preparation import profiling, table_splits
 from ddde.preparation.prepared import (
     Earlier,
     IndexedRows,
@@ -29,14 +29,13 @@ from ddde.preparation.reading import rows_to_fit
 from ddde.schema import source_formats, support
 from ddde.schema.cells import ParseOptions
 from ddde.schema.inference import ParsedTable
-from ddde.schema.reader import Reader
 from ddde.schema.schema import Schema
 from ddde.schema.structure import Structure
 from ddde.schema.updating import revised
 from ddde.schema.variables import Constant
-from ddde.structure import splits
-from ddde.structure.batch_profile import Load
+from ddde.structure import loads, splits
 from ddde.structure.context_score import AFRESH
+from ddde.structure.loads import Streams
 from ddde.structure.profile import Profile
 from ddde.structure.row_index import RowIndex, RowIndexer, owners_of
 from ddde.tasks.sampling.sampler import Sampler
@@ -66,25 +65,28 @@ def _weight(earlier: FittedModel) -> int:
     return int(earlier.profile.rows if earlier.profile else earlier.fingerprint.get("rows", 0))
 
 
-def _normal(p_values: Array, recurs: Array, notes: list[str]) -> Array:
-    """Say which rows to learn from: all but the anomalies, unless those are many or bring something that recurs."""
-    flagged = (p_values <= discovery_threshold(p_values, LEFT_OUT_RATE)) & ~recurs
-    if flagged.mean() > CHANGED_SHARE:
-        notes.append(
-            f"The earlier model flags {flagged.mean():.0%} of these rows, so they are taken for a lasting change."
-        )
-        return np.ones(len(flagged), bool)
-    if flagged.any():
-        notes.append(f"Left out {counted(int(flagged.sum()), 'row')} that the earlier model flags.")
-    return np.asarray(~flagged)
-
-
-def _drifts(earlier: FittedModel, reader: Reader, p_values: Array, drawn: Array) -> bool:
+def _has_changed(
+    earlier: FittedModel, chunk: Chunk, values: Array, p_values: Array, drawn: Array
+) -> bool:
     """Say whether the new rows differ from the earlier ones, in a column or as a whole."""
-    known = replace(earlier, profile=earlier.profile or Profile.of(earlier.schema, drawn, False))
-    if drift.by_column(known, reader):
+    schema = earlier.schema
+    profile = earlier.profile or Profile.of(
+        schema, loads.of_values(schema, drawn), np.arange(len(drawn))
+    )
+    if drift.ColumnDrifts(schema, profile, chunk, values).found():
         return True
-    return bool(earlier.calibration and drift.as_a_whole(earlier.calibration, p_values))
+    return drift.as_a_whole(earlier, int(np.sum(p_values <= drift.LOW_P_VALUE)), len(p_values))
+
+
+def _once_each(rows: Array, streams: Streams, drawn: Array, earlier: FittedModel) -> Array:
+    """Drop the repeats among some rows, if there are more than the earlier rows would have."""
+    by_chance = loads.of_rows(drawn, np.zeros(len(drawn)), {})
+    profile = earlier.profile or Profile.of(earlier.schema, by_chance, np.arange(len(drawn)))
+    digests = streams[loads.ROWS][rows]
+    changes = filter(profile.is_significant, profile.changes({loads.ROWS: digests}))
+    if any(each.mark.test == "repeat" for each in changes):
+        return np.asarray(rows[np.sort(np.unique(digests, return_index=True)[1])])
+    return rows
 
 
 def _without_a_fit(
@@ -121,12 +123,18 @@ def prepare_update(
         )
     parsed_columns = parsed_table.parsed_columns
     rows = table_splits.without_duplicates(parsed_table, chunk, parsed_table.readable)
-    if len(rows) < MIN_ROWS:
-        raise InputError(f"There are {len(rows)} rows; an update needs at least {MIN_ROWS}.")
     row_index = RowIndexer(structure, parsed_table.columns, chunk, parse_options)(chunk)
     is_thing = structure.entity in parsed_columns
     owners = np.arange(len(chunk.rows)) if is_thing else owners_of(row_index.entities)
     weight = _weight(earlier) or len(rows)
+    drawn = Sampler(earlier).values(min(weight, MAX_DRAWN), rng)
+    as_read = earlier.schema.values(parsed_columns)
+    streams = profiling.streams_of(earlier.schema, earlier.constraints, chunk, as_read, row_index)
+    rows = _once_each(rows, streams, drawn, earlier)
+    if repeats := len(parsed_table.readable) - len(rows):
+        notes.append(f"Left out {counted(repeats, 'repeated row')}.")
+    if len(rows) < MIN_ROWS:
+        raise InputError(f"There are {len(rows)} rows; an update needs at least {MIN_ROWS}.")
 
     def learned(rows: Array) -> Schema:
         columns = {name: each.at(rows) for name, each in parsed_columns.items()}
@@ -135,12 +143,20 @@ def prepare_update(
         return replace(schema, structure=structure, last_time=last_time)
 
     schema = learned(rows)
-    as_before = earlier.schema.values(parsed_columns)[rows]
+    as_before = as_read[rows]
     p_values = _p_values(earlier, as_before, row_index.at(rows))
     was_novel = earlier.schema.encode(as_before).novelty
     is_novel = schema.encode(schema.values(parsed_columns)[rows]).novelty
     recurs = np.asarray(was_novel.any(1) & ~is_novel.any(1))
-    normal = _normal(p_values, recurs, notes)
+    flagged = (p_values <= discovery_threshold(p_values, LEFT_OUT_RATE)) & ~recurs
+    is_lasting = flagged.mean() > CHANGED_SHARE
+    if is_lasting:
+        notes.append(
+            f"The earlier model flags {flagged.mean():.0%} of these rows, so they are taken for a lasting change."
+        )
+    elif flagged.any():
+        notes.append(f"Left out {counted(int(flagged.sum()), 'row')} that the earlier model flags.")
+    normal = ~flagged | is_lasting
     rows = rows[normal]
 
     schema = learned(rows)
@@ -150,11 +166,13 @@ def prepare_update(
         schema.source_formats = source_formats.extended(
             schema.source_formats, schema.columns, chunk, parsed_columns, share, owners
         )
-    drawn = Sampler(earlier).values(min(weight, MAX_DRAWN), rng)
-    if share < AFRESH and (schema.encode(values[rows]).novelty == was_novel[normal]).all():
-        reader = Reader(earlier.schema, table, parse_options)
-        if not _drifts(earlier, reader, p_values[normal], drawn):
-            return _without_a_fit(earlier, schema, values[rows], row_index.at(rows), notes)
+    brings_nothing = (schema.encode(values[rows]).novelty == was_novel[normal]).all()
+    if share < AFRESH and brings_nothing and not is_lasting:
+        kept = Chunk(chunk.cells.take(rows), chunk.rows[rows])
+        if not _has_changed(earlier, kept, as_read[rows], p_values[normal], drawn):
+            model = _without_a_fit(earlier, schema, values[rows], row_index.at(rows), notes)
+            seen = {name: own[rows] for name, own in streams.items()}
+            return replace(model, profile=model.profile and model.profile.having_seen(seen))
 
     calibrates = earlier.calibration is not None
     size = min(len(rows) // 3, splits.MAX_CALIBRATION) if calibrates else 0
@@ -176,15 +194,16 @@ def prepare_update(
     past = profile = None
     if calibrates:
         past = IndexedRows(values[rows], row_index.at(rows), np.searchsorted(rows, held_out))
-        profile = replace(Profile.of(schema, both, False, individuals), rows=max(weight, len(rows)))
-        if earlier.profile:
-            profile.sizes = earlier.profile.sizes
-            profile.fluctuation = earlier.profile.fluctuation
-            profile.batch = earlier.profile.batch
-        if profile.batch and share >= AFRESH:
-            load = Load.of(schema, chunk, values, row_index)
-            profile.batch = profile.batch.with_pace_of(load, owners)
-
+        streams = profiling.streams_of(schema, earlier.constraints, chunk, values, row_index)
+        streams = {name: own[rows] for name, own in streams.items()}
+        profile = earlier.profile.having_seen(streams) if earlier.profile else Profile(0, [])
+        if share >= AFRESH:
+            is_whole = chunk.rows[-1] + 1 == len(chunk.rows)
+            later = profiling.profile_of(schema, streams, past.row_index, is_whole)
+            profile = profile.with_marks_of(later)
+        order = rng.permutation(len(both))
+        blended = Profile.of(schema, loads.of_values(schema, both[order]), individuals[order])
+        profile = replace(profile.with_marks_of(blended), rows=max(weight, len(rows)))
     both[-len(taken) :] = support.redrawn(schema, values[taken], owners[taken], rng)
     order = rng.permutation(len(both))
     both = both[order]

@@ -1,139 +1,141 @@
-"""Each column's distribution in the training data, and how far stretches of the training data stray from it."""
+"""What a history shows of its loads, and the one test by which a later load is judged.
 
-import math
-from dataclasses import dataclass
-from typing import Any, Self
+A load has drifted if the least p-value of its marks' counts, times their number, is under ``LEVEL``.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ddde.arrays import Array
-from ddde.schema.quantiles import shared_quantiles
+from ddde.schema.quantiles import once_each, shared_quantiles
 from ddde.schema.schema import Schema
-from ddde.schema.support import own_repeats
-from ddde.schema.variables import UNSEEN, Category, Constant, Variable, equal
-from ddde.structure.batch_profile import BatchProfile
+from ddde.structure.loads import Stream, Streams
+from ddde.structure.marks import TWO_SIDED, Mark, marks_from
 
-LEVELS = np.linspace(0.05, 0.95, 19)
-MIN_ROWS = 20
-STRETCHES = 16
-MAX_ROWS = 100_000
-# A smaller distance is no news, however sure.
+LEVEL = 0.01
+# A share must move by this much, or grow or shrink this many times, to matter.
 LEAST = 0.1
-# Unless a share has grown or shrunk this many times.
 LEAST_RATIO = 3
+# A gap is this many times the longest usual one, and at least this many usual steps.
+LONG_GAP = 2
+LEAST_STEPS = 4
+# The history may have had an outage or two of its own.
+OUTAGES = 2
+MIN_TIMES = 20
 
 
-def shares_of(variable: Variable, quantiles: list[float], values: Array) -> Array:
-    """Return the share of each level and of unseen ones, or of each quantile bin; then of missing values."""
-    is_missing = ~np.isfinite(values)
-    known = values[~is_missing]
-    if isinstance(variable, Category):
-        size = len(variable.levels) + 1
-        bins = np.where(known == UNSEEN, len(variable.levels), known)
-    elif isinstance(variable, Constant):
-        size = 2
-        bins = ~equal(known, variable.value)
-    else:
-        # A value that equals a quantile has a bin of its own.
-        size = 2 * len(quantiles) + 1
-        bins = np.searchsorted(quantiles, known) + np.searchsorted(quantiles, known, "right")
-    counts = np.append(np.bincount(bins.astype(int), minlength=size), is_missing.sum())
-    return np.asarray(counts / max(len(values), 1))
+class Change(NamedTuple):
+    """A mark that ``count`` of a load's ``rows`` have."""
 
+    mark: Mark
+    count: int  # type: ignore[assignment]
+    rows: int
 
-def gaps(before: Array, now: Array) -> Array:
-    """The earlier distribution function less the later, of the filled cells."""
-    first, second = (
-        shares[:-1].cumsum() / max(shares[:-1].sum(), 1e-9) for shares in (before, now)
-    )
-    return np.asarray((first - second) * (min(before[:-1].sum(), now[:-1].sum()) ** 0.5))
+    @property
+    def before(self) -> float:
+        return self.mark.usual(self.rows)[0]
 
+    @property
+    def now(self) -> float:
+        return self.count / self.rows
 
-def by_chance(rows: int, other_rows: int) -> float:
-    """Return the distance, five standard errors, that chance does not put between two samples."""
-    return 2.5 * math.sqrt(1 / rows + 1 / other_rows)
-
-
-def angles(before: Any, now: Any) -> Array:
-    """Return the change in each share on the arcsine scale, on which rare and common shares are equally noisy."""
-    return np.asarray(np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before))))
-
-
-def has_changed(before: Any, now: Any, limit: float) -> Array:
-    """Say which shares moved beyond the limit, and by enough to matter: by a difference or by a ratio."""
-    by_ratio = np.maximum(before, now) >= LEAST_RATIO * np.minimum(before, now)
-    return np.asarray((angles(before, now) > limit) & (by_ratio | (np.abs(now - before) > LEAST)))
-
-
-def distance(variable: Variable, before: Array, now: Array) -> float:
-    """Return the most that the share of one level, of one range of values, or of missing values has changed."""
-    if isinstance(variable, Category | Constant):
-        return float(angles(before, now).max())
-    return float(max(np.ptp(gaps(before, now)), angles(before[-1], now[-1])))
+    @property
+    def matters(self) -> bool:
+        low, high = sorted((self.before, self.now))
+        is_news = self.now > self.before or self.mark.test in TWO_SIDED
+        return is_news and (high - low > LEAST or high >= LEAST_RATIO * low)
 
 
 @dataclass
 class Profile:
-    """Lists are by variable.
+    """The marks of a history of ``rows`` rows.
 
     Attributes:
-        sizes: Lengths of stretches of the training data, ascending.
-        fluctuation: For each of them, the largest distance of such a stretch from the whole.
-        batch: What the training data showed as a load.
+        last_time: About its latest time, in seconds, if its rows are dated.
+        longest_gap: The seconds without rows beyond which a load has a gap.
+        seen: The digests of its texts and its rows, by stream. Only the private file holds them.
     """
 
     rows: int
-    quantiles: list[list[float]]
-    shares: list[list[float]]
-    sizes: list[int]
-    fluctuation: list[list[float]]
-    batch: BatchProfile | None = None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.batch, dict):
-            self.batch = BatchProfile(**self.batch)
+    marks: list[Mark]
+    last_time: float | None = None
+    longest_gap: float | None = None
+    seen: dict[Stream, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, schema: Schema, values: Array, in_order: bool, owners: Array | None = None) -> Self:
-        """``in_order`` says that the rows come as later ones will. ``owners`` are their individuals."""
-        count = len(values)
-        stride = 1 + len(values) // MAX_ROWS
-        sizes = [
-            size for part in (256, 64, 16, 4) if in_order and (size := count // part) >= MIN_ROWS
-        ]
-        profile = cls(count, [], [], sizes, [])
-        for variable, column in zip(schema.variables, values.T, strict=True):
-            counted = np.isfinite(column[::stride])
-            if owners is not None:
-                counted &= ~own_repeats(column[::stride], owners[::stride])
-            known = column[::stride][counted]
-            measured = len(known) and not isinstance(variable, Category | Constant)
-            quantiles = shared_quantiles(known, LEVELS).tolist() if measured else []
-            whole = shares_of(variable, quantiles, column[::stride])
-            stretches = (
-                [
-                    column[start : start + size : 1 + size // 5000]
-                    for start in np.linspace(0, count - size, STRETCHES).astype(int)
-                ]
-                for size in sizes
-            )
-            profile.quantiles.append(quantiles)
-            profile.shares.append(whole.round(6).tolist())
-            profile.fluctuation.append(
-                [
-                    max(distance(variable, whole, shares_of(variable, quantiles, s)) for s in each)
-                    for each in stretches
-                ]
-            )
+    def of(
+        cls, schema: Schema, streams: Streams, owners: Array, times: Array | None = None
+    ) -> Self:
+        """Profile a history, whose rows come in the order in which later ones will."""
+        profile = cls(len(owners), list(marks_from(schema, streams, owners)))
+        profile.seen = _seen((each.stream for each in profile.marks if each.is_private), streams)
+        known = np.zeros(0) if times is None else once_each(times, owners)
+        steps = np.sort(np.diff(np.unique(known)))
+        if len(known):
+            profile.last_time = float(shared_quantiles(known, 1.0))
+        if len(steps) >= MIN_TIMES:
+            longest = max(LONG_GAP * steps[-1 - OUTAGES], LEAST_STEPS * np.median(steps))
+            profile.longest_gap = float(longest)
         return profile
 
-    def limit(self, index: int, count: int) -> float:
-        """The distance that a file of this many rows must pass: beyond chance, and beyond the training data's own."""
-        fluctuation = (
-            np.interp(np.log(count), np.log(self.sizes), self.fluctuation[index])
-            if self.sizes
-            else 0
+    def can_judge(self, mark: Mark, streams: Streams) -> bool:
+        return mark.stream in streams and (not mark.is_private or mark.stream in self.seen)
+
+    def is_significant(self, change: Change) -> bool:
+        tests = len(self.marks) + 1
+        return change.matters and tests * change.mark.p_value(change.count, change.rows) < LEVEL
+
+    def changes(self, streams: Streams) -> list[Change]:
+        """Count every mark that these streams can answer."""
+        found = []
+        for mark in (each for each in self.marks if self.can_judge(each, streams)):
+            answers = mark.of(streams, self.seen)
+            if len(answers):
+                found.append(Change(mark, int(answers.sum()), len(answers)))
+        return found
+
+    def having_seen(self, streams: Streams) -> Self:
+        """Return it with the texts and the rows of a later load among those that it knows."""
+        later = _seen(self.seen.keys() & streams.keys(), streams)
+        seen = {name: np.union1d(own, later.get(name, own[:0])) for name, own in self.seen.items()}
+        return replace(self, seen=seen)
+
+    def with_marks_of(self, later: Self) -> Self:
+        """Return it with a later profile's marks for each stream that that has.
+
+        Drawn rows show no stretches, so each mark keeps the correlations that its stream's marks had.
+        """
+        replaced = {mark.stream for mark in later.marks}
+        earlier = {(mark.stream, mark.test): mark for mark in self.marks}
+        marks = [mark for mark in self.marks if mark.stream not in replaced]
+        for mark in later.marks:
+            old = earlier.get((mark.stream, mark.test), mark)
+            powers = np.arange(len(old.correlations))
+            kept = np.interp(np.arange(len(mark.correlations)), powers, old.correlations)
+            marks.append(replace(mark, correlations=np.maximum(kept, mark.correlations).tolist()))
+        return replace(
+            self,
+            marks=marks,
+            last_time=later.last_time or self.last_time,
+            longest_gap=later.longest_gap or self.longest_gap,
+            seen=later.seen | self.seen,
         )
-        return float(
-            max(by_chance(count, self.rows), min(1.5 * fluctuation, (1 + fluctuation) / 2))
-        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(replace(self, seen={})) | {"seen": list(self.seen)}
+
+    def private_arrays(self) -> dict[str, Array]:
+        return {str(place): digests for place, digests in enumerate(self.seen.values())}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], private_arrays: dict[str, Array]) -> Self:
+        seen = {Stream(*stored["seen"][int(place)]): own for place, own in private_arrays.items()}
+        marks = [Mark(**each) for each in stored["marks"]]
+        return cls(**stored | {"marks": marks, "seen": seen})
+
+
+def _seen(names: Iterable[Stream], streams: Streams) -> dict[Stream, Array]:
+    return {name: np.unique(streams[name][np.isfinite(streams[name])]) for name in names}

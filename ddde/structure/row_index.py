@@ -34,6 +34,11 @@ class RowIndex(NamedTuple):
     series: Array
     wall_times: Array
 
+    @property
+    def dates(self) -> Array:
+        """The ``times`` of the rows that are dated, and NaN for the others."""
+        return np.where(np.isnan(self.wall_times), np.nan, self.times)
+
     def at(self, rows: Array) -> Self:
         return type(self)(*(part[rows] for part in self))
 

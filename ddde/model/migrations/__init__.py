@@ -56,7 +56,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
         description.setdefault("schema", None)
         description.setdefault("constraints", NO_CONSTRAINTS)
     checkpoint["ddde"] = upgraded(description)
-    if version < FORMAT:
+    if version < 7:
         checkpoints.upgrade_state(checkpoint)
 
 

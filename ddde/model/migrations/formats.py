@@ -9,6 +9,7 @@ from typing import Any
 
 from ddde.constraints.records import gap_name
 from ddde.io.arrow import name_key
+from ddde.model.migrations import early_profiles
 from ddde.schema.columns import UNMODELLED
 
 Record = dict[str, Any]
@@ -153,7 +154,13 @@ def to_7(record: Record) -> None:
         marks.pop("content", None)
 
 
-STEPS = {2: to_2, 3: to_3, 4: to_4, 5: to_5, 6: to_6, 7: to_7}
+def to_8(record: Record) -> None:
+    """Format 8 made a profile a list of marks."""
+    if record.get("profile"):
+        record["profile"] = early_profiles.upgraded(record["profile"], record["schema"])
+
+
+STEPS = {2: to_2, 3: to_3, 4: to_4, 5: to_5, 6: to_6, 7: to_7, 8: to_8}
 # The tensors of a saved model that format 6 renamed.
 RENAMED_TENSORS = {
     r"^context\.habits\.": "context.baselines.",

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ddde.arrays import Array
 from ddde.schema.cells import Parsed
+from ddde.schema.time_features import DAY
 
 # Text gives offsets and no zone. These are the rules for summer time that most of the world follows.
 SUMMER_ZONES = (
@@ -63,3 +64,13 @@ def converted(parsed: Parsed, zone: str) -> Parsed:
     seconds[known] += wanted - offsets[known]
     offsets[known] = wanted
     return Parsed(seconds, offsets)
+
+
+def skip_an_hour(starts: Array, ends: Array) -> Array:
+    """Say which spans of wall-clock seconds are of one night, in which summer time begins somewhere."""
+    found = np.zeros(len(starts), bool)
+    for zone in SUMMER_ZONES if len(starts) else ():
+        # Read as UTC, a wall-clock time is within a day of its instant.
+        ahead = _offsets(zone, starts - DAY)
+        found |= _offsets(zone, ends - ahead) > _offsets(zone, starts - ahead)
+    return found & (ends - starts < DAY)

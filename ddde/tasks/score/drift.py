@@ -1,24 +1,39 @@
-"""Whether a file has moved away from the training data: as a whole, and column by column."""
+"""Whether a file has moved away from the training data, and in what words that is said."""
 
-import math
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
-from ddde.model.calibration import Calibration, ContextCalibration
+from ddde.io.tables import Chunk
+from ddde.model.calibration import ContextCalibration
 from ddde.model.fitted import FittedModel
-from ddde.schema.cells import Parsed
-from ddde.schema.reader import Reader
-from ddde.schema.structure import Structure
-from ddde.schema.variables import UNSEEN, Category, Constant, Variable
-from ddde.structure import profile
+from ddde.model.manifest import ENTITIES
+from ddde.schema import reader
+from ddde.schema.schema import Schema
+from ddde.schema.time_features import handy_unit
+from ddde.schema.variables import Category, Constant
+from ddde.structure import loads
+from ddde.structure.loads import Stream
+from ddde.structure.marks import Mark
+from ddde.structure.profile import Change, Profile
 from ddde.tasks.errors.messages import shown
+from ddde.tasks.score.arrivals import Arrivals
 
 SHOWN = 10
 # In a smaller file, a changed constant flags its rows like any other novelty.
 BURYING_ROWS = 50
+# A file has drifted as a whole if too many of its p-values are at most this.
+LOW_P_VALUE = 0.25
+# The least correlation between the p-values of rows that depend on each other.
+IN_CONTEXT = 0.05
+# Of a column's changes, the one whose test comes first here is told.
+TELLING_ORDER = (
+    "unreadable", "blank", "unseen", "new", "at most", "level", "above", "below", "off grid", "repeat",
+)  # fmt: skip
 
 
 class Drift(NamedTuple):
@@ -37,177 +52,235 @@ class Drift(NamedTuple):
     constant: int | None = None
 
 
-def _commonest(parsed: Parsed, rows: Array) -> str:
-    value = pd.Series(parsed.values[rows]).mode(dropna=False).iloc[0]
-    return shown(parsed.labels[int(value)] if parsed.keys and value == value else float(value))
-
-
-def _of_number(quantiles: list[float], before: Array, now: Array, values: Array) -> tuple[str, str]:
-    gaps = profile.gaps(before, now)
-    low, middle, high = np.quantile(values[np.isfinite(values)], [0.1, 0.5, 0.9], method="nearest")
-    was_low = quantiles[1]
-    was_middle = quantiles[9]
-    was_high = quantiles[-2]
-    ranges = f"mostly {low:.6g} to {high:.6g}, where it was {was_low:.6g} to {was_high:.6g}"
-    if max(gaps.max(), -gaps.min()) > 0.8 * np.ptp(gaps):
-        way = "higher" if gaps.max() > -gaps.min() else "lower"
-        medians = f"its median is {middle:.6g}, where it was {was_middle:.6g}"
-        # The median is quoted only if it shows much of the change.
-        shows = 4 * abs(middle - was_middle) > max(abs(low - was_low), abs(high - was_high))
-        return way, f"is {way}: {medians if shows else ranges}"
-    ratio = (high - low) / max(was_high - was_low, 1e-300)
-    if 0.8 < ratio < 1.25:
-        return "shape", f"is spread in another way: {ranges}"
-    return (
-        ("wider", f"varies more: {ranges}") if ratio > 1 else ("narrower", f"varies less: {ranges}")
-    )
-
-
 def _percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
 
 
-def _of_share(
-    variable: Variable, top: int, before: Array, now: Array, values: Array, parsed: Parsed
-) -> tuple[str, str]:
-    """Describe the change in one share: of a level, of unseen levels, or of missing values."""
-    shares = f"in {_percent(now[top])} of rows, where it was in {_percent(before[top])}"
-    if top == len(now) - 1:
-        return "blanks", f"is blank {shares}"
-    assert isinstance(variable, Category | Constant)
-    if isinstance(variable, Constant) or (
-        len(variable.levels) == 1 and before[0] > 1 - profile.LEAST
-    ):
+def _shares(change: Change) -> str:
+    before = change.before if any(change.mark.shares) else 0.0
+    return f"in {_percent(change.now)} of rows, where it was in {_percent(before)}"
+
+
+def _duration(seconds: float) -> str:
+    size, unit = handy_unit(seconds)
+    return f"{seconds / size:.3g} {unit}"
+
+
+def _of_deciles(changes: list[Change], values: Array, unit: float) -> tuple[str, str]:
+    """Describe how a number has moved, from the changes in its distribution function."""
+    edges = np.array([each.mark.edge for each in changes]) / unit
+    before = np.array([each.before for each in changes])
+    rises = before - [each.now for each in changes]
+    known = values[np.isfinite(values)] / unit
+    low, middle, high = np.quantile(known, [0.1, 0.5, 0.9], method="nearest")
+    ranges = f"mostly {low:.6g} to {high:.6g}, where it was {edges[0]:.6g} to {edges[-1]:.6g}"
+    up = max(rises.max(), 0)
+    down = max(-rises.min(), 0)
+    if max(up, down) > 0.8 * (up + down):
+        way = "higher" if up > down else "lower"
+        was_middle = edges[np.argmax(before >= min(0.45, before.max()))]
+        # The median is quoted only if it shows much of the change.
+        shows = 4 * abs(middle - was_middle) > max(abs(low - edges[0]), abs(high - edges[-1]))
+        medians = f"its median is {middle:.6g}, where it was {was_middle:.6g}"
+        return way, f"is {way}: {medians if shows else ranges}"
+    ratio = (high - low) / max(np.ptp(edges), 1e-300)
+    if 0.8 < ratio < 1.25:
+        return "shape", f"is spread in another way: {ranges}"
+    if ratio > 1:
+        return "wider", f"varies more: {ranges}"
+    return "narrower", f"varies less: {ranges}"
+
+
+class ColumnDrifts:
+    """The columns of some rows, set against a profile. ``values`` are the schema's."""
+
+    def __init__(self, schema: Schema, profile: Profile, chunk: Chunk, values: Array) -> None:
+        self.schema = schema
+        self.profile = profile
+        self.chunk = chunk
+        pairs = [mark.stream for mark in profile.marks if mark.stream.given]
+        dependencies = [(str(each.column), str(each.given)) for each in pairs]
+        texts = loads.of_texts(schema, loads.keys_of(schema, chunk), dependencies)
+        self.streams = loads.of_values(schema, values) | texts
+        self.changes = profile.changes(self.streams)
+        self.indices = {Stream(v.column, v.part): i for i, v in enumerate(schema.variables)}
+
+    def _example(self, mark: Mark) -> str:
+        """Quote the commonest cell that has a mark."""
+        name = str(mark.stream.column)
+        seen = self.profile.seen
+        rows = np.flatnonzero(mark.applies(self.streams, seen))[mark.of(self.streams, seen)]
+        cell = reader.matched(self.chunk, [name])[name].iloc[rows].mode().iloc[0]
+        return shown(cell.item() if isinstance(cell, np.generic) else cell)
+
+    def _of_variable(self, change: Change) -> tuple[str, str]:
+        mark = change.mark
+        variable = self.schema.variables[self.indices[mark.stream]]
+        unit = variable.shown_unit[0]
+        if mark.test == "at most":
+            own = [each for each in self.changes if each.mark.stream == mark.stream]
+            deciles = [each for each in own if each.mark.test == "at most"]
+            return _of_deciles(deciles, self.streams[mark.stream], unit)
+        if mark.test == "level":
+            level = variable.labels[int(mark.edge)] if isinstance(variable, Category) else mark.edge
+            return "level", f"is {shown(level)} {_shares(change)}"
+        if mark.test == "off grid":
+            return "finer", f"is no multiple of {mark.edge / unit:g} {_shares(change)}"
+        if mark.test in ("above", "below"):
+            way = "higher" if mark.test == "above" else "lower"
+            extreme = (np.nanmax if mark.test == "above" else np.nanmin)(self._known(mark)) / unit
+            words = f"is {mark.test} {mark.edge / unit:.6g} {_shares(change)}"
+            return way, f"{words}, and reaches {extreme:.6g}"
+        if isinstance(variable, Category) and not self._is_constant(mark.stream):
+            return self._of_text(change)
+        assert isinstance(variable, Category | Constant)
         was = variable.value if isinstance(variable, Constant) else variable.labels[0]
-        changed = values != (was if isinstance(variable, Constant) else 0)
-        words = (
-            f"has changed in {_percent(changed.mean())} of rows, to {_commonest(parsed, changed)}"
-        )
+        words = f"has changed in {_percent(change.now)} of rows, to {self._example(mark)}"
         return "constant", f"was always {shown(was)}, and {words}"
-    if top == len(variable.levels):
-        example = _commonest(parsed, values == UNSEEN)
-        return "new level", f"has new values, such as {example}, in {_percent(now[top])} of rows"
-    return "level", f"is {shown(variable.labels[top])} {shares}"
 
+    def _known(self, mark: Mark) -> Array:
+        values = self.streams[mark.stream]
+        return np.asarray(values[np.isfinite(values)])
 
-def _out_of_range(quantiles: list[float], values: Array) -> tuple[float, str, str] | None:
-    """A column that drifts by nature is news only once it leaves the training data's range."""
-    known = values[np.isfinite(values)]
-    if not quantiles or not len(known):
-        return None
-    low, high = quantiles[0], quantiles[-1]
-    # The outer quantiles lie somewhat inside the range.
-    margin = (high - low) / 4
-    above, below = np.mean(known > high + margin), np.mean(known < low - margin)
-    if max(above, below) <= profile.LEAST:
-        return None
-    way, end = ("higher", known.max()) if above > below else ("lower", known.min())
-    words = f"has left its range of about {low:.6g} to {high:.6g}, and reaches {end:.6g}"
-    return float(max(above, below)), way, words
+    def _of_text(self, change: Change) -> tuple[str, str]:
+        mark = change.mark
+        words = f"such as {self._example(mark)}, in {_percent(change.now)} of rows"
+        if mark.test == "repeat":
+            return "repeats", f"repeats its values, {words}"
+        if mark.stream.given:
+            return (
+                "new pair",
+                f"has other values than before for a known {mark.stream.given}, {words}",
+            )
+        if mark.stream.aspect == "length":
+            way = "longer" if mark.test == "above" else "shorter"
+            return way, f"has {way} values than before, {words}"
+        if mark.stream.aspect == "form":
+            return "new form", f"has values of a new form, {words}"
+        return "new level", f"has new values, {words}"
 
+    def _is_constant(self, stream: Stream) -> bool:
+        if stream not in self.indices:
+            return False
+        span = self.schema.spans[self.indices[stream]]
+        return bool(span.start == span.stop and self.schema.kinds[str(stream.column)] != "category")
 
-def _moved(
-    model: FittedModel, index: int, values: Array, parsed: Parsed
-) -> tuple[float, str, str] | None:
-    """Return the size, the kind and the description of one variable's drift, if it has drifted."""
-    known = model.profile
-    assert known is not None
-    variable = model.schema.variables[index]
-    quantiles = known.quantiles[index]
-    before = np.array(known.shares[index])
-    now = profile.shares_of(variable, quantiles, values)
-    limit = known.limit(index, len(values))
-    if isinstance(variable, Category):
-        # New levels are news only beyond the rate at which they have always come.
-        before[-2] = max(before[-2], min(variable.unseen, now[-2]))
-    has_levels = isinstance(variable, Category | Constant)
-    if has_levels and _is_constant(model, index):
-        limit = min(limit, float(profile.angles(0, profile.LEAST)))
-    changed = profile.has_changed(before, now, limit)
-    changed[:-1] &= has_levels
-    if has_levels and _is_constant(model, index) and now[0] >= before[0]:
-        # It has only kept more closely to its one value.
-        changed[:-1] = False
-    if changed.any():
-        # Of shares that moved alike, the one that grew is the news.
-        top = int(
-            np.argmax(changed * profile.angles(before, now) * np.where(now > before, 1.01, 1))
+    def _described(self, change: Change) -> Drift:
+        stream = change.mark.stream
+        subject = str(stream.column)
+        if stream.aspect == "since":
+            unit = self.schema.variables[self.indices[stream]].shown_unit[1]
+            subject += f", in {unit} since {self.schema.anchor},"
+        if change.mark.test == "blank":
+            kind, words = "blanks", f"is blank {_shares(change)}"
+        elif change.mark.test == "unreadable":
+            kind, words = "unreadable", f"cannot be read {_shares(change)}"
+        elif stream in self.indices and change.mark.test != "repeat":
+            kind, words = self._of_variable(change)
+        else:
+            kind, words = self._of_text(change)
+        size = abs(change.now - change.before)
+        buries = self._is_constant(stream) and size > 0.5 and change.rows >= BURYING_ROWS
+        words += "; its rows are not flagged for that" if buries else ""
+        constant = self.indices[stream] if buries else None
+        return Drift(stream.column, kind, size, f"{subject} {words}", constant)
+
+    def found(self) -> list[Drift]:
+        """List the columns that have drifted, the largest change first."""
+        by_column = defaultdict(list)
+        for change in filter(self.profile.is_significant, self.changes):
+            by_column[change.mark.stream.column].append(change)
+        told = (min(changes, key=_telling_order) for changes in by_column.values())
+        return sorted(map(self._described, told), key=lambda each: -each.size)
+
+    @property
+    def absent(self) -> list[str]:
+        """The columns that the history had, and that these rows lack."""
+        known = dict.fromkeys(
+            m.stream.column for m in self.profile.marks if m.stream.aspect != "gap"
         )
-        return abs(now[top] - before[top]), *_of_share(variable, top, before, now, values, parsed)
-    if has_levels:
-        return None
-    if variable.column in (model.schema.structure or Structure()).random_walks:
-        return _out_of_range(quantiles, values)
-    size = float(np.ptp(profile.gaps(before, now)))
-    if size <= max(limit, profile.LEAST):
-        return None
-    unit = variable.shown_unit[0]
-    return size, *_of_number([each / unit for each in quantiles], before, now, values / unit)
+        present = {stream.column for stream in self.streams}
+        return [name for name in known if name is not None and name not in present]
 
-
-def _is_constant(model: FittedModel, index: int) -> bool:
-    return bool(model.schema.spans[index].stop == model.schema.spans[index].start)
-
-
-def by_column(model: FittedModel, reader: Reader) -> list[Drift]:
-    """List the columns that have drifted, the largest first. Clocks and counters are left out."""
-    schema = model.schema
-    structure = schema.structure or Structure()
-    found = []
-    if model.profile is None or reader.count < profile.MIN_ROWS:
-        return []
-    for index, values in enumerate(reader.sampled_values().T):
-        variable = schema.variables[index]
-        name = variable.column
-        if name in (*structure.advancing, *structure.clock) or variable.part not in (
-            "value",
-            "since",
-        ):
-            continue
-        if moved := _moved(model, index, values, reader.sampled[name]):
-            size, change, words = moved
-            subject = (
-                f"{name}, in {variable.shown_unit[1]} since {schema.anchor},"
-                if variable.part == "since"
-                else name
+    def unjudged(self) -> list[str]:
+        """Say what the history knows of that could not be judged."""
+        notes = []
+        if names := ", ".join(map(repr, self.absent)):
+            notes.append(f"Not judged for drift, since the file lacks them: {names}.")
+        if any(each.is_private for each in self.profile.marks) and not self.profile.seen:
+            notes.append(
+                f"Without a readable {ENTITIES} beside the model, a load of old rows goes unnoticed, "
+                "and so may new values among those that the model withholds."
             )
-            excused = (
-                _is_constant(model, index) and float(size) > 0.5 and len(values) >= BURYING_ROWS
-            )
-            words += "; its rows are not flagged for that" * excused
-            found.append(
-                Drift(name, change, float(size), f"{subject} {words}", index if excused else None)
-            )
-    return sorted(found, key=lambda each: -each.size)
+        return notes
 
 
-def as_a_whole(calibration: Calibration, p_values: Array) -> bool:
-    """The mean p-value is the Mann-Whitney statistic of these rows against the calibration rows.
+def _telling_order(change: Change) -> tuple[int, bool, float]:
+    """Of shares that moved alike, the one that grew is the news."""
+    is_fall = change.now < change.before
+    return TELLING_ORDER.index(change.mark.test), is_fall, -abs(change.now - change.before)
 
-    Only a fall counts: the training rows themselves score as more typical than held-out ones.
+
+def _of_rows(profile: Profile, changes: list[Change], rows: int) -> Iterator[Drift]:
+    for change in changes:
+        count = round(change.now * rows)
+        if change.mark.test == "repeat":
+            words = f"{count:,} of the {rows:,} rows are duplicates of an earlier row"
+            yield Drift(None, "duplicate rows", change.now, words)
+        # A file that holds most of the history is the whole table again, and no stale load.
+        elif 2 * count < profile.rows:
+            words = f"{count:,} of the {rows:,} rows were already in the training data"
+            yield Drift(None, "old rows", change.now, words)
+
+
+def of_arrivals(arrivals: Arrivals, rows: int, are_whole: bool) -> Iterator[Drift]:
+    """Yield what is wrong with how a file's rows arrive: repeated and old rows, their number, and gaps.
+
+    Args:
+        are_whole: Whether the rows have all their columns. Without their ids, they repeat more readily.
     """
-    rows = max(len(calibration.scores), 1)
-    count = len(p_values)
-    if count < profile.MIN_ROWS:
+    profile = arrivals.profile
+    streams = {
+        name: own for name, own in arrivals.streams().items() if are_whole or name != loads.ROWS
+    }
+    changes = [each for each in profile.changes(streams) if profile.is_significant(each)]
+    yield from _of_rows(profile, [each for each in changes if each.mark.stream == loads.ROWS], rows)
+
+    clock = next(iter(arrivals.schema.structure.clock), None) if arrivals.schema.structure else None
+    if paces := [each for each in changes if each.mark.stream.aspect == "gap"]:
+        change = max(paces, key=lambda each: abs(each.now - each.before))
+        kind = "fewer rows" if change.now < change.before else "more rows"
+        soon = f"within {_duration(change.mark.edge)} of" if change.mark.edge else "at the time of"
+        words = f"there are {kind} than usual: a row comes {soon} the one before {_shares(change)}"
+        yield Drift(clock, kind, abs(change.now - change.before), words)
+    lengths, before = arrivals.gaps()
+    if len(lengths):
+        start = pd.Timestamp(np.datetime64(int(before[lengths.argmax()]), "s"))
+        words = f"{clock} has a gap, with no rows for {_duration(lengths.max())} after {start}"
+        words += f", and {len(lengths) - 1:,} more" if len(lengths) > 1 else ""
+        usual = f"up to {_duration(profile.longest_gap or 0)} is usual"
+        size = lengths.sum() / np.ptp(arrivals.spans[:, :2])
+        yield Drift(clock, "gap", float(size), f"{words}; {usual}")
+
+
+def as_a_whole(model: FittedModel, low: int, rows: int) -> bool:
+    """Say whether too many of a file's rows, ``low`` of them, have a p-value of at most ``LOW_P_VALUE``.
+
+    P-values run together about as the columns' own values do. Only a rise counts, since the training rows
+    themselves score as more typical than held-out ones.
+    """
+    if model.calibration is None or not rows:
         return False
-    if isinstance(calibration, ContextCalibration):
-        # Rows that depend on each other move together.
-        usual, least = 0.5, 0.25
-    else:
-        # Ties raise every p-value, by half the chance that two calibration scores are equal.
-        ties = np.unique(calibration.scores, return_counts=True)[1]
-        usual, least = 0.5 + 0.5 / (rows + 1) + (ties * (ties - 1)).sum() / rows**2 / 2, 0.08
-    shift = usual - p_values.mean()
-    return bool(shift > max(least, 4 * math.sqrt((1 / count + 1 / rows) / 12)))
+    profile = model.profile or Profile(0, [])
+    shares = [each for each in profile.marks if each.test in ("at most", "level")]
+    correlation = float(np.mean([each.usual(rows)[1] for each in shares] or [0.0]))
+    if isinstance(model.calibration, ContextCalibration):
+        correlation = max(correlation, IN_CONTEXT)
+    known = len(model.calibration.scores)
+    mark = Mark(loads.ROWS, "below", LOW_P_VALUE, known, [LOW_P_VALUE], [correlation])
+    return profile.is_significant(Change(mark, low, rows))
 
 
-def notes(whole: bool, p_values: Array, drifts: list[Drift]) -> list[str]:
+def notes(drifts: list[Drift]) -> list[str]:
     lines = [f"Drift: {each.description}." for each in drifts[:SHOWN]]
-    lines += [f"{len(drifts) - SHOWN} more things have drifted."] * (len(drifts) > SHOWN)
-    if whole:
-        lines.insert(
-            0,
-            f"The data as a whole has drifted: its mean p-value is {p_values.mean():.2f}, where "
-            "0.5 is expected. The false-alarm rate does not hold for it; consider a new fit, or an update.",
-        )
-    return lines
+    return lines + [f"{len(drifts) - SHOWN} more things have drifted."] * (len(drifts) > SHOWN)

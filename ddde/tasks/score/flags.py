@@ -15,7 +15,6 @@ from ddde.model.fitted import FittedModel
 from ddde.model.manifest import ENTITIES
 from ddde.schema.variables import OPEN
 from ddde.structure.context_score import CAUSES
-from ddde.tasks.score import drift
 from ddde.tasks.score.reasons import AS_A_WHOLE, by_rule, explain, in_context
 from ddde.tasks.score.row_scorer import RowScorer, ScoredChunk
 
@@ -96,7 +95,7 @@ def detect(scorer: RowScorer, scored: ScoredChunk, threshold: float | None) -> p
     return pd.DataFrame(columns, copy=False)
 
 
-def notes(scorer: RowScorer, threshold: float | None, scores: Array) -> list[str]:
+def notes(scorer: RowScorer, threshold: float | None) -> list[str]:
     """Why nothing could be flagged, and what has drifted."""
     rules = scorer.breaches.lines() if scorer.breaches else []
     if (known := scorer.model.calibration) is None:
@@ -106,10 +105,4 @@ def notes(scorer: RowScorer, threshold: float | None, scores: Array) -> list[str
         blank.append(
             f"Without a readable {ENTITIES} beside the model, every entity is judged as a new one."
         )
-    p_values = known.p_values(scores)
-    return (
-        rules
-        + blank
-        + scorer.violation_notes
-        + drift.notes(drift.as_a_whole(known, p_values), p_values, scorer.drifts)
-    )
+    return rules + blank + scorer.violation_notes + scorer.drift_notes

@@ -19,7 +19,7 @@ from ddde.io.tables import Chunk
 from ddde.model.fitted import FittedModel
 from ddde.schema.cells import find_column
 from ddde.structure.context_score import CAUSES
-from ddde.tasks.score import drift, events, flags
+from ddde.tasks.score import events, flags
 from ddde.tasks.score.localisation import LabelAgreement
 from ddde.tasks.score.reasons import IN_CONTEXT
 from ddde.tasks.score.row_scorer import RowScorer, ScoredChunk
@@ -65,6 +65,7 @@ class ScoreJob:
         self.agreement: LabelAgreement | None = None
         if model.patches and isinstance(source, ImageSource) and is_labelled(source.folder.root):
             self.agreement = LabelAgreement(source.folder.root, model.patches.usual)
+        self.rows = 0
         self.flagged = 0
         self.reports = reports
         self.blamed = Counter[str]()
@@ -75,10 +76,11 @@ class ScoreJob:
         for scored in self.scorer:
             added = flags.detect(self.scorer, scored, self.threshold)
             flagged = added["is_anomaly"].fillna(False).to_numpy(bool)
-            self._scores.append(scored.scores.score)
+            self.rows += len(added)
             self.flagged += int(flagged.sum())
             self.blamed.update(added.loc[flagged, "column"].value_counts().to_dict())
             if self.reports:
+                self._scores.append(scored.scores.score)
                 by_row = added.assign(cause=_causes(scored, added)).set_axis(scored.chunk.rows)
                 self._keep(scored.chunk.cells, by_row)
                 if self.model.images is None:
@@ -147,13 +149,12 @@ class ScoreJob:
         self.strangest = cells.take(kept), added.iloc[kept]
 
     def summary(self) -> list[str]:
-        scores = self.scores
         what = "row" if self.model.images is None else "image"
-        line = f"Scored {counted(len(scores), what)}"
+        line = f"Scored {counted(self.rows, what)}"
         if self.discovery_rate is not None:
             line += f": flagged {self.flagged:,} at a false-discovery rate of {100 * self.discovery_rate:g}%"
         elif self.threshold is not None:
-            line += f": flagged {self.flagged:,}, about {self.threshold * len(scores):,.0f} expected by chance"
+            line += f": flagged {self.flagged:,}, about {self.threshold * self.rows:,.0f} expected by chance"
         lines = [
             f"{line}.",
             *self.source.notes,
@@ -161,9 +162,9 @@ class ScoreJob:
         ]
         if caveat := self.model.density.caveat:
             lines.append(f"There is no log_density column, because {caveat}.")
-        lines += flags.notes(self.scorer, self.threshold, scores)
+        lines += flags.notes(self.scorer, self.threshold)
         if (known := self.model.calibration) and self.discovery_rate and not self.flagged:
-            least = math.ceil(len(scores) / (self.discovery_rate * (len(known.scores) + 1)))
+            least = math.ceil(self.rows / (self.discovery_rate * (len(known.scores) + 1)))
             if least > 1:
                 lines.append(
                     f"With {len(known.scores):,} calibration rows, this rate flags nothing unless "
@@ -173,10 +174,7 @@ class ScoreJob:
 
     @property
     def drifted(self) -> bool:
-        known = self.model.calibration
-        return bool(
-            self.scorer.drifts or (known and drift.as_a_whole(known, known.p_values(self.scores)))
-        )
+        return bool(self.scorer.drifts) or self.scorer.has_drifted_as_a_whole
 
     @property
     def broken_rules(self) -> list[dict[str, Any]]:
@@ -184,7 +182,7 @@ class ScoreJob:
 
     def record(self) -> dict[str, Any]:
         """The outcome as plain data, for a program to read."""
-        rows = len(self.scores)
+        rows = self.rows
         by_chance = self.discovery_rate is None and self.threshold is not None
         return {
             "rows": rows,

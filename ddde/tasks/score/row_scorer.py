@@ -24,10 +24,10 @@ from ddde.schema.inference import Hints
 from ddde.schema.reader import Reader
 from ddde.schema.structure import Structure
 from ddde.schema.variables import UNSEEN, Category, Constant
-from ddde.structure.batch_profile import Load
 from ddde.structure.context_score import Evidence
 from ddde.structure.row_index import RowIndex, RowIndexer
-from ddde.tasks.score import batch, drift
+from ddde.tasks.score import drift
+from ddde.tasks.score.arrivals import Arrivals
 from ddde.tasks.score.sources import ImageSource, Source
 
 if TYPE_CHECKING:
@@ -80,7 +80,9 @@ class RowScorer:
         """``rules`` are stated rules, in place of any that the model has."""
         self.model = model = model.under(rules)
         self.source = source
-        self._loads: list[Load] = []
+        self._arrivals: Arrivals | None = None
+        self._low_p_values = 0
+        self._rows = 0
         self.audit = None
         if isinstance(source, Reader):
             hints = Hints(parse_options=source.given)
@@ -98,19 +100,24 @@ class RowScorer:
         )
 
     @cached_property
+    def _columns(self) -> drift.ColumnDrifts | None:
+        """A lone row is judged by its own p-value, and is no load."""
+        source = self.source
+        if not (isinstance(source, Reader) and self.model.profile and source.count > 1):
+            return None
+        values = source.sampled_values()
+        return drift.ColumnDrifts(self.model.schema, self.model.profile, source.sample, values)
+
+    @cached_property
     def column_drifts(self) -> list[drift.Drift]:
-        return drift.by_column(self.model, self.source) if isinstance(self.source, Reader) else []
+        return self._columns.found() if self._columns else []
 
     @cached_property
     def drifts(self) -> list[drift.Drift]:
         """The faults of the load, its reused keys, and the columns that have drifted. Iterate first."""
         found: list[drift.Drift] = []
-        if self._loads:
-            assert self.model.profile and self.model.profile.batch
-            clock = next(iter(self.indexer.structure.clock), "")
-            found += batch.faults(
-                self.model.profile.batch, Load.joined(self._loads), clock, bool(self.column_drifts)
-            )
+        if self._arrivals and self._columns:
+            found += drift.of_arrivals(self._arrivals, self._count, not self._columns.absent)
         for constraint, rows in self._violations:
             if isinstance(constraint, UniqueKey) and not any(each.column is None for each in found):
                 words = f"{constraint.target} was unique, and is reused in {rows_in_words(rows)}"
@@ -123,14 +130,38 @@ class RowScorer:
     def _count(self) -> int:
         return self.source.count if isinstance(self.source, Reader) else 0
 
-    def _note_load(self, chunk: Chunk, values: Array) -> None:
-        if self._count < 2 or not (self.model.profile and self.model.profile.batch):
+    @property
+    def has_drifted_as_a_whole(self) -> bool:
+        return drift.as_a_whole(self.model, self._low_p_values, self._rows)
+
+    @property
+    def drift_notes(self) -> list[str]:
+        """Say what has drifted, and what could not be judged. Iterate first."""
+        notes = drift.notes(self.drifts)
+        if self.has_drifted_as_a_whole:
+            whole = (
+                f"The data as a whole has drifted: {self._low_p_values / self._rows:.0%} of its p-values "
+                f"are at most {drift.LOW_P_VALUE}. The false-alarm rate does not hold for it; consider "
+                "a new fit, or an update."
+            )
+            notes.insert(0, whole)
+        if self._columns:
+            notes += self._columns.unjudged()
+        elif self._count > 1:
+            notes.append("This model knows nothing of its columns' drift; fit it again for that.")
+        return notes
+
+    def _note_load(self, chunk: Chunk, values: Array, scores: Array) -> None:
+        self._rows += len(scores)
+        if calibration := self.model.calibration:
+            self._low_p_values += int(np.sum(calibration.p_values(scores) <= drift.LOW_P_VALUE))
+        if self._arrivals is None:
             return
         row_index = None
         if self.indexer.dated:
             is_series = self.model.context and self.model.context.series
             row_index = self.row_index.at(chunk.rows) if is_series else self.indexer(chunk)
-        self._loads.append(Load.of(self.model.schema, chunk, values, row_index))
+        self._arrivals.add(chunk, values, row_index)
 
     @cached_property
     def indexer(self) -> RowIndexer:
@@ -232,14 +263,15 @@ class RowScorer:
     def __iter__(self) -> Iterator[ScoredChunk]:
         model = self.model
         whole = self._series_evidence
-        self._loads = []
+        self._rows = self._low_p_values = 0
+        if model.profile and self._count > 1:
+            self._arrivals = Arrivals(model.schema, model.profile, self._count)
         # A table's next chunk is read while this one is scored.
         for chunk, true in (
             ahead(self.source)
             if isinstance(self.source, Reader) and self.source.count > AHEAD_ROWS
             else self.source
         ):
-            self._note_load(chunk, true)
             values = self.excused(true)
             evidence = whole and whole.at(chunk.rows)
             if model.context and model.context.baselines and whole is None:
@@ -254,6 +286,7 @@ class RowScorer:
                 scores = scores._replace(score=scores.score + self.without_new_levels(values)[1])
             if values is not true:
                 scores = scores._replace(log_density=model.log_density_up_to_constant(true))
+            self._note_load(chunk, true, scores.score)
             yield ScoredChunk(chunk, values, scores, evidence, maps)
 
     def scores(self) -> Array:

@@ -15,16 +15,17 @@ from PIL import Image
 
 from ddde.api.fitting import fit_quietly
 from ddde.api.photo_fitting import fit_patches
+from ddde.arrays import Array
 from ddde.benchmarks import patchcore
 from ddde.benchmarks.bench import Bench, median_seconds, timed
 from ddde.benchmarks.one_class import cifar, source
 from ddde.io.images import image_sets, inspection_sets
 from ddde.io.images.backbone import DEFAULT_BACKBONE, Backbone
 from ddde.io.images.image_files import ImageFolder
-from ddde.io.images.patches import fast_precision, step_of
+from ddde.io.images.patches import Seen, fast_precision, step_of
 from ddde.model import folder
 from ddde.model.fitted import FittedModel
-from ddde.model.patch_model import worst
+from ddde.model.patch_model import PatchModel, worst
 from ddde.preparation.images import MOST_PHOTOS, prepare_folder, prepare_images
 from ddde.preparation.photo_features import Photos
 from ddde.tasks.score.job import ScoreJob
@@ -64,6 +65,10 @@ def _scoring_cost(model: FittedModel, good: Path, grid: tuple[int, ...]) -> floa
     return scoring / alone
 
 
+def _local(patches: PatchModel, seen: list[Seen]) -> Array:
+    return np.array([[*map(worst, patches.maps(each.grids))] for each in seen])
+
+
 def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
     backbone = Backbone.chosen(DEFAULT_BACKBONE, None, None)
     data = prepare_folder(root, backbone, None, 0.0, seed, most_photos=photos or MOST_PHOTOS)
@@ -72,15 +77,15 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
     test = ImageFolder(inspection_sets.to_score(root))
     sample = data.photos
     seen = [*backbone.seen(backbone.images(test), len(test.paths))]
-    apart = sample.owners % 8 == 0
+    apart = sample.owners[0] % 8 == 0
     whole = model.row_scores(np.array([each.whole for each in seen], float))[1]
-    mappers = {"DDDE": model.patches.surprises}
+    mappers = {"DDDE": model.patches.grids[0].surprises}
     if photos is None:
-        critic = fit_patches(sample.patches[~apart], seed, sample.patches[apart])
+        critic = fit_patches(sample.patches[0][~apart], seed, sample.patches[0][apart])
         reference: Any = critic.density.reference
         every = np.concatenate(
             [
-                each.patches.reshape(-1, each.patches.shape[2])
+                each.grids[0].reshape(-1, each.grids[0].shape[2])
                 for each in sample.again(np.arange(len(sample.rows)))
             ]
         )
@@ -92,14 +97,16 @@ def _product(root: Path, photos: int | None, seed: int) -> dict[str, Any]:
     result: dict[str, Any] = {"fit, s": seconds}
     if photos is None:
         result["scoring / the backbone alone"] = _scoring_cost(
-            model, test.root / "good", seen[0].patches.shape
+            model, test.root / "good", seen[0].grids[-1].shape
         )
     for name, mapper in mappers.items():
-        maps = [mapper(each.patches) for each in seen]
+        maps = [mapper(each.grids[0]) for each in seen]
         agreement = LabelAgreement(test.root)
         agreement.usual = float(np.median(maps[0]))
         scores = np.array([*map(worst, maps)])
-        scores = model.patches.joined(whole, scores) if name == "DDDE" else scores
+        scores = (
+            model.patches.joined(whole, _local(model.patches, seen)) if name == "DDDE" else scores
+        )
         for path, score, surprises in zip(test.paths, scores, maps, strict=True):
             agreement.add(path, score, surprises)
         result |= {
@@ -141,11 +148,11 @@ def _novel_objects(bench: Bench, digit: int, seed: int) -> dict[str, Any]:
     )
     assert model.patches is not None
     whole = model.row_scores(np.array([each.whole for each in seen[1]], float))[1]
-    local = np.array([worst(model.patches.surprises(each.patches)) for each in seen[1]])
+    local = _local(model.patches, seen[1])
     scores = {
         "DDDE": model.patches.joined(whole, local),
         "the whole image alone": whole,
-        "patches alone": local,
+        "patches alone": local[:, 0],
     }
     return {name: 100 * auroc(each, np.not_equal(labels, digit)) for name, each in scores.items()}
 

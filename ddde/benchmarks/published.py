@@ -1,8 +1,8 @@
-"""``ddde benchmark published``: check and fill on files exactly as newsrooms and agencies published them."""
+"""``ddde benchmark published``: check, fill and sample on files exactly as newsrooms and agencies published them."""
 
 from ddde.benchmarks import wild
 from ddde.benchmarks.bench import Bench
 
 
 def run(bench: Bench) -> None:
-    wild.run_jobs(bench, "published", ["untouched", "planted", "missing"], {})
+    wild.run_jobs(bench, "published", ["untouched", "planted", "missing", "drawn"], {})

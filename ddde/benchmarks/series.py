@@ -16,6 +16,11 @@ from ddde.api.estimators import AnomalyDetector
 from ddde.arrays import Array
 from ddde.benchmarks import broad
 from ddde.benchmarks.bench import Bench, timed
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.schema.reader import Reader
+from ddde.tasks.score import events
+from ddde.tasks.score.job import ScoreJob
 
 RATE = 0.01
 WINDOWS = (1, 4, 16, 64)
@@ -24,23 +29,33 @@ ROLLING_ROWS = 60
 MEASURES = {
     "average precision": broad.HIGHER,
     "false alarms, %": broad.LOWER,
+    "false events in 500 normal rows": broad.LOWER,
     "faults with a flag, %": broad.HIGHER,
     "seconds": broad.LOWER,
 }
 
 
-def _ddde(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[Array, Array]:
-    found = AnomalyDetector(seed).fit(history).detect(new, RATE)
-    return found["score"].to_numpy(), found["is_anomaly"].to_numpy(bool)
+# Each row's score and flag, and the first and last row of each event, (events, 2).
+Found = tuple[Array, Array, Array]
 
 
-def _flagged_by_history(scores: Array, new_rows: int) -> tuple[Array, Array]:
+def _ddde(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> Found:
+    model = AnomalyDetector(seed).fit(history).model_
+    job = ScoreJob(model, Reader(model.schema, Table.of(from_frame(new))), RATE, None, reports=True)
+    flags = np.concatenate([table["is_anomaly"].to_numpy() for table in job])
+    return job.scores, flags, job.events[["first_row", "last_row"]].to_numpy() - 1
+
+
+def _flagged_by_history(scores: Array, new_rows: int) -> Found:
     """The scores of the last rows, and which are higher than all but ``RATE`` of those before."""
     earlier, new = np.split(scores, [len(scores) - new_rows])
-    return new, new > np.quantile(earlier, 1 - RATE)
+    flags = new > np.quantile(earlier, 1 - RATE)
+    rows = np.flatnonzero(flags)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > events.LULL + 1) + 1)
+    return new, flags, np.array([run[[0, -1]] for run in runs if len(run)])
 
 
-def _knn_on_windows(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[Array, Array]:
+def _knn_on_windows(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> Found:
     """The distance to the five nearest early windows, at the window length where it is most unusual.
 
     A window is described by each column's mean, spread and extremes. The history's last quarter sets
@@ -61,7 +76,7 @@ def _knn_on_windows(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tupl
     return _flagged_by_history(np.max(scaled, axis=0), len(new))
 
 
-def _rolling_mean(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[Array, Array]:
+def _rolling_mean(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> Found:
     """The largest distance of a column from its recent mean, over the history's 99th percentile."""
     values = pd.concat([history, new], ignore_index=True).drop(columns="time")
     recent = values.rolling(ROLLING_ROWS, min_periods=1).mean().shift()
@@ -74,11 +89,13 @@ def _rolling_mean(history: pd.DataFrame, new: pd.DataFrame, seed: int) -> tuple[
 METHODS = {"DDDE": _ddde, "kNN on windows": _knn_on_windows, "rolling mean": _rolling_mean}
 
 
-def judged(faulty: Array, scores: Array, flags: Array) -> dict[str, float]:
+def judged(faulty: Array, scores: Array, flags: Array, spans: Array) -> dict[str, float]:
     """The measures of one series. A fault is an unbroken run of faulty rows."""
     fault_of_row, faults = ndimage.label(faulty)
     caught = np.unique(fault_of_row[flags & faulty])
+    false_events = sum(not faulty[first : last + 1].any() for first, last in spans)
     return {
+        "false events in 500 normal rows": 500 * false_events / np.sum(~faulty),
         "average precision": average_precision_score(faulty, scores),
         "false alarms, %": 100 * flags[~faulty].mean(),
         "faults with a flag, %": 100 * len(caught) / faults,
@@ -92,7 +109,7 @@ def run(bench: Bench) -> None:
         rows = pd.read_csv(files[set])
         is_history = rows.pop("part") == "history"
         faulty = rows.pop("label")[~is_history].to_numpy(bool)
-        (scores, flags), seconds = timed(METHODS[method], rows[is_history], rows[~is_history], seed)
-        return judged(faulty, scores, flags) | {"seconds": seconds}
+        found, seconds = timed(METHODS[method], rows[is_history], rows[~is_history], seed)
+        return judged(faulty, *found) | {"seconds": seconds}
 
     broad.run(bench, measure, list(files), METHODS, MEASURES)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
-from ddde.benchmarks import broad, load_damage, wild
+from ddde.benchmarks import broad, corruption, load_damage, wild
 from ddde.benchmarks.bench import Bench
 from ddde.cli.main import main
 
@@ -113,7 +113,7 @@ def _statistics(load: pd.DataFrame) -> pd.Series:
     """Return each column's completeness and variety, and the moments of its numbers and its lengths."""
     numbers = load.apply(pd.to_numeric, errors="coerce")
     parts = [
-        load.isin(load_damage.MISSING).mean(),
+        load.isin(corruption.MISSING).mean(),
         load.nunique() / len(load),
         load.apply(lambda cells: cells.value_counts(normalize=True).max()),
         load.apply(lambda cells: cells.str.len().mean()),
@@ -166,7 +166,7 @@ def judged(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
 
 
 def run(bench: Bench) -> None:
-    files = {}
+    files: dict[str, Path] = {}
     tuning = []
     for folder in ("published", "wild"):
         tables = broad.collection(bench.data_root, folder, ".csv")

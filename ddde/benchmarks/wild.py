@@ -18,8 +18,10 @@ from ddde.benchmarks.bench import Bench, timed
 from ddde.benchmarks.table_peers import is_numeric, miss_forest, ordinal_codes, sequential_cart
 from ddde.constraints.rules.audit import Audit
 from ddde.constraints.rules.file import Rules
-from ddde.io.tables import open_table
-from ddde.schema.inference import Hints
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table, open_table
+from ddde.schema.columns import UNMODELLED
+from ddde.schema.inference import Hints, ParsedTable
 from ddde.tasks.errors.result import CONFIDENT, LIKELY
 
 REMOVED_SHARE = 0.1
@@ -119,7 +121,8 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
 
 def planted(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     dirty, wrong = corruption.plant(read_text(path), np.random.default_rng(seed))
-    dirty.to_csv(scratch / "dirty.csv", index=False)
+    # With this line ending, a cell that holds a carriage return is quoted.
+    dirty.to_csv(scratch / "dirty.csv", index=False, lineterminator="\r\n")
     seconds = _ddde("check", scratch / "dirty.csv", "-o", scratch / "cells.csv", "--seed", seed)
     listed = pd.read_csv(scratch / "cells.csv", dtype={"column": "str"})
     probability = np.zeros(dirty.shape)
@@ -216,8 +219,11 @@ def drawn(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     order = np.random.default_rng(seed).permutation(len(table))
     train = table.iloc[np.sort(order[: len(table) // 2])]
     test = table.iloc[order[len(table) // 2 :]]
+    # Ids are made up, and would give every drawn row away.
+    columns = ParsedTable.infer(next(Table.of(from_frame(train)).chunks()), Hints()).columns
+    kept = [column.name for column in columns if column.kind not in UNMODELLED]
     if method == "the other half":
-        return {"drawn: copies, %": 100 * copied_share(test, train)}
+        return {"drawn: copies, %": 100 * copied_share(test[kept], train[kept])}
     if method == "DDDE":
         train.to_csv(scratch / "train.csv", index=False, float_format="%.15g")
         model = scratch / "model"
@@ -228,8 +234,8 @@ def drawn(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     else:
         rows, seconds = timed(sequential_cart, train, len(test), seed)
     return {
-        "drawn: AUROC against real rows": detection_auroc(test, rows),
-        "drawn: copies, %": 100 * copied_share(rows, train),
+        "drawn: AUROC against real rows": detection_auroc(test[kept], rows[kept]),
+        "drawn: copies, %": 100 * copied_share(rows[kept], train[kept]),
         "fit: seconds": seconds,
     }
 

@@ -107,8 +107,8 @@ class FittedModel(TableModel):
 
     def to(self, device: torch.device) -> Self:
         """Move the networks, in place."""
-        patches = self.patches.density if self.patches else None
-        for part in filter(None, (self.density, self.conditionals, self.scorer, patches)):
+        patches = [each.density for each in self.patches.grids] if self.patches else []
+        for part in filter(None, (self.density, self.conditionals, self.scorer, *patches)):
             part.to(device)
         return self
 
@@ -229,7 +229,7 @@ class FittedModel(TableModel):
     def evaluate(
         self, values: Array, evidence: Evidence | None = None, local: Array | None = None
     ) -> Scores:
-        """Score rows, each alone if there is no ``evidence``. ``local`` is the score of an image's patches."""
+        """Score rows, each alone if there is no ``evidence``. ``local`` are the signals of an image's patches."""
         log_density, score, _ = self.row_scores(values)
         by_context = np.zeros(len(values), bool)
         if self.patches:

@@ -16,7 +16,7 @@ from ddde.model.calibration import Calibration, ContextCalibration
 from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel, Scorer, layout_of
 from ddde.model.image_score import ImageScore
-from ddde.model.patch_model import PatchModel, patch_schema
+from ddde.model.patch_model import PatchDensity, PatchModel, patch_schema
 from ddde.model.sample_critic import SampleCritic
 from ddde.model.smoothed_mixtures import SmoothedMixtures
 from ddde.model.whole_row_score import WholeRowScore
@@ -25,7 +25,7 @@ from ddde.schema.schema import Schema
 from ddde.structure.context_score import Context
 from ddde.structure.profile import Profile
 
-PATCH_FIELDS = ("origin", "weights", "outline", "usual")
+PATCH_FIELDS = ("shares", "references", "origin", "weights", "outline", "usual")
 PLAIN_FIELDS = ("notes", "from_array", "images", "parameters", "fingerprint")
 
 
@@ -52,12 +52,13 @@ def save(model: FittedModel, folder: Path) -> None:
         private |= {f"seen.{name}": torch.as_tensor(each) for name, each in digests.items()}
     if model.roles is not None:
         tensors["roles"] = torch.as_tensor(model.roles)
-    if patches := model.patches:
-        tensors |= store.prefixed("patch_density", patches.density)
-        tensors |= {"patch_centre": patches.centre, "patch_basis": patches.basis}
+    patches = model.patches
+    for place, grid in enumerate(patches.grids if patches else ()):
+        tensors |= store.prefixed(f"patches.{place}.density", grid.density)
+        tensors |= {f"patches.{place}.centre": grid.centre, f"patches.{place}.basis": grid.basis}
     manifest = {
         "patches": patches
-        and {"density": catalogue.describe(patches.density)}
+        and {"densities": [catalogue.describe(grid.density) for grid in patches.grids]}
         | {name: getattr(patches, name) for name in PATCH_FIELDS},
         "kind": "detector" if model.calibration else "density",
         "schema": model.schema.to_json(),
@@ -85,6 +86,12 @@ def _scorer(settings: dict[str, Any], width: int) -> Scorer:
     return AnomalyScore(smoothed, settings["by_density"], whole_row, settings["violation_prior"])
 
 
+def _patch_density(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> PatchDensity:
+    density = catalogue.build(description, layout_of(patch_schema(tensors["basis"].shape[1])))
+    store.restore(density, "density", tensors)
+    return PatchDensity(density, tensors["centre"], tensors["basis"])
+
+
 def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
     """``own`` takes the weights of a user's own critic or density."""
     # Building a network draws its initial weights, which must not move the caller's random state.
@@ -108,13 +115,11 @@ def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
             model.context = Context.from_arrays(context)
         model.roles = tensors["roles"].numpy() if "roles" in tensors else None
         if stored := manifest["patches"]:
-            centre = tensors["patch_centre"]
-            basis = tensors["patch_basis"]
-            own = catalogue.build(stored["density"], layout_of(patch_schema(basis.shape[1])))
-            store.restore(own, "patch_density", tensors)
-            model.patches = PatchModel(
-                own, centre, basis, **{name: stored[name] for name in PATCH_FIELDS}
-            )
+            grids = [
+                _patch_density(description, store.part(f"patches.{place}", tensors))
+                for place, description in enumerate(stored["densities"])
+            ]
+            model.patches = PatchModel(grids, **{name: stored[name] for name in PATCH_FIELDS})
         if profile := manifest["profile"]:
             digests = {name: each.numpy() for name, each in store.part("seen", tensors).items()}
             model.profile = Profile.from_json(profile, digests)

@@ -1,10 +1,7 @@
-"""A density on the features of patches, and the image score that joins it with the whole image's.
+"""Densities on the features of patches, and a photo's score from all its views.
 
-    score = w z(whole image) + (1 - w) z(mean of -log p over the worst hundredth of the patches)
-
-Each z is 0 at the median of good images and 1 at their 90th percentile. With v the variance of the
-whole images' unit-length features, w = v^3 / (v^3 + (1 - v)^3): photos of one product are told by
-their details, and photos of varied things by what they show.
+A photo's views are the whole image, the patches of its tiles if it has any, and its own patches. The signal
+of a grid of patches is the mean of -log p over their worst hundredth.
 """
 
 from dataclasses import dataclass, field
@@ -16,6 +13,8 @@ from torch import Tensor
 from ddde.arrays import Array
 from ddde.density.base import Density
 from ddde.schema.schema import Schema
+from ddde.structure import views
+from ddde.structure.tail_probability import Tail
 
 WORST = 0.01
 # In units of a feature's mean variance.
@@ -31,28 +30,13 @@ def worst(surprises: Array) -> float:
     return float(np.sort(surprises, None)[-max(round(WORST * surprises.size), 1) :].mean())
 
 
-def whole_share(rows: Array) -> float:
-    variance = min(float(rows.var(0).sum()), 1.0)
-    return variance**3 / (variance**3 + (1 - variance) ** 3)
-
-
 @dataclass
-class PatchModel:
-    """The density is of (features - ``centre``) @ ``basis``.
-
-    Attributes:
-        origin, weights: For the whole image's score and the patches': each one's median, and its weight.
-        outline: The surprise that nine in ten good images reach nowhere.
-        usual: A good patch's median surprise.
-    """
+class PatchDensity:
+    """The density of (features - ``centre``) @ ``basis``."""
 
     density: Density
     centre: Tensor
     basis: Tensor
-    origin: list[float] = field(default_factory=lambda: [0.0, 0.0])
-    weights: list[float] = field(default_factory=lambda: [0.0, 1.0])
-    outline: float = 1.0
-    usual: float = 0.0
 
     def standardised(self, patches: Array) -> Tensor:
         return (torch.tensor(patches).flatten(0, -2).float() - self.centre) @ self.basis
@@ -65,9 +49,44 @@ class PatchModel:
         found = torch.cat([self.density.log_prob(block) for block in blocks])
         return -found.cpu().float().numpy().reshape(patches.shape[:2])
 
+
+def view_scores(signals: Array, references: Array, shares: list[float]) -> Array:
+    """Join some photos' signals (n, views), given those of good photos, (good, views)."""
+    each = zip(signals.T, references.T, shares, strict=True)
+    strengths = [views.strength(Tail.plain(good).surprise(own), w) for own, good, w in each]
+    return views.joined(strengths, sum(shares))
+
+
+@dataclass
+class PatchModel:
+    """A density for each grid of a photo, the finest first, and how their views are joined.
+
+    Attributes:
+        shares: Each view's share of the false alarms.
+        references: Each view's signal in good photos, (photos, views).
+        origin, weights: In their place, for a model that was calibrated on a weighted sum of two views.
+        outline: The surprise that nine in ten good images reach nowhere in their finest grid.
+        usual: A good patch's median surprise there.
+    """
+
+    grids: list[PatchDensity]
+    shares: list[float] = field(default_factory=list)
+    references: list[list[float]] = field(default_factory=list)
+    origin: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+    outline: float = 1.0
+    usual: float = 0.0
+
+    def maps(self, grids: list[Array]) -> list[Array]:
+        """Return -log p at each patch of each of a photo's grids."""
+        return [own.surprises(grid) for own, grid in zip(self.grids, grids, strict=False)]
+
     def joined(self, whole: Array, local: Array | None) -> Array:
-        """Join the whole image's score with its patches', which are taken to be ordinary if not given."""
-        own = np.column_stack(
-            [whole, np.full(len(whole), self.origin[1]) if local is None else local]
-        )
-        return np.asarray((own - self.origin) @ self.weights)
+        """Join the whole images' signals (n,) with their grids' (n, grids), which are ordinary if not given."""
+        references = np.array(self.references or [self.origin])
+        if local is None:
+            local = np.tile(np.median(references[:, 1:], axis=0), (len(whole), 1))
+        signals = np.column_stack([whole, local])
+        if self.weights:
+            return np.asarray((signals - self.origin) @ self.weights)
+        return view_scores(signals, references, self.shares)

@@ -15,11 +15,16 @@ MAX_PATCHES = 25_000
 
 @dataclass
 class Photos:
-    """``owners`` has each patch's photo. ``again`` gives the features of some photos once more."""
+    """The photos to fit.
+
+    Attributes:
+        patches, owners: For each grid of a photo, some patches, and the photo of each.
+        again: Gives the features of some photos once more.
+    """
 
     rows: Array
-    patches: Array
-    owners: Array
+    patches: list[Array]
+    owners: list[Array]
     again: Callable[[Array], Iterator[Seen]]
     folder: ImageFolder | None = None
 
@@ -30,10 +35,13 @@ class Photos:
         """Each of about ``count`` photos gives an equal share of the patches."""
         rng = np.random.default_rng([seed, 3])
         rows = []
-        patches = []
-        for whole, grid in seen:
-            own = grid.reshape(-1, grid.shape[2])
-            rows.append(whole.copy())
-            patches.append(own[rng.permutation(len(own))[: -(-MAX_PATCHES // count)]])
-        owners = np.repeat(np.arange(len(rows)), [*map(len, patches)])
-        return cls(np.array(rows), np.concatenate(patches), owners, again)
+        samples = []
+        for whole, grids in seen:
+            flat = (grid.reshape(-1, grid.shape[2]) for grid in grids)
+            rows.append(whole)
+            samples.append(
+                [own[rng.permutation(len(own))[: -(-MAX_PATCHES // count)]] for own in flat]
+            )
+        by_grid = list(zip(*samples, strict=True))
+        owners = [np.repeat(np.arange(len(rows)), [*map(len, each)]) for each in by_grid]
+        return cls(np.array(rows), [*map(np.concatenate, by_grid)], owners, again)

@@ -122,9 +122,12 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
         shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
         if len(largest):
             main = shown.loc[largest["rows"].idxmax()]
-            headline = (
-                f"The longest event runs from {main['start']} to {main['end']}. {main['reason']}."
+            end = (
+                f"is still going on at {main['end']}"
+                if main["ongoing"] == "True"
+                else f"ends at {main['end']}"
             )
+            headline = f"The longest event starts at {main['start']} and {end}. {main['reason']}."
             page["lines"] = [*lines[:1], headline, *lines[1:]]
         page["series"] = series_data(scoring, largest)
         if scoring.flagged and scoring.scorer.indexer.clock:

@@ -1,5 +1,6 @@
 """Learning a schema from the training data: first each column's kind and spelling, then its variables."""
 
+import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
@@ -204,33 +205,41 @@ class ParsedTable:
         self.parsed_columns[column.name] = parsed
         return column
 
-    def _identifies_people(self, name: str) -> bool:
+    def _shows_people(self, name: str) -> bool:
         parsed = self.parsed_columns[name]
         if not parsed.keys:
             return personal_data.in_numbers(name, parsed.values)
-        keys = pd.Series([*{*parsed.keys}], dtype="str")
-        others = (each for other, each in self.parsed_columns.items() if other != name)
-        return personal_data.in_text(name, keys, len(self.rows)) or personal_data.by_structure(
-            name, parsed, others
+        return personal_data.in_text(
+            name, pd.Series([*{*parsed.keys}], dtype="str"), len(self.rows)
         )
 
+    def _fixes_others(self, name: str) -> bool:
+        others = (each for other, each in self.parsed_columns.items() if other != name)
+        return personal_data.by_structure(name, self.parsed_columns[name], others)
+
     def _conceal(self, names: list[str]) -> None:
-        self.identifiers = [
+        asked = [
             column.name
             for column in self.columns
-            if column.name in names
-            and not isinstance(column, DatetimeColumn | BooleanColumn)
-            and self._identifies_people(column.name)
+            if column.name in names and not isinstance(column, DatetimeColumn | BooleanColumn)
         ]
+        shown = [name for name in asked if self._shows_people(name)]
+        guessed = [name for name in asked if name not in shown and self._fixes_others(name)]
+        self.identifiers = [name for name in asked if name in (*shown, *guessed)]
         for place, column in enumerate(self.columns):
             if column.name in self.identifiers:
                 self.columns[place] = Column(column.name, "id", column.missing_markers)
                 del self.parsed_columns[column.name]
-        if self.identifiers:
+        if shown:
             self.notes.append(
-                f"The model keeps no value of {', '.join(map(repr, self.identifiers))}, which may "
+                f"The model keeps no value of {', '.join(map(repr, shown))}, which may "
                 "identify people. To model one, give --kind COLUMN=category."
             )
+        self.notes += [
+            f"The model keeps no value of {name!r}. Each fixes other cells of its rows, as a person's name "
+            f"would. If they are things, give --kind {shlex.quote(f'{name}=category')}."
+            for name in guessed
+        ]
 
     def _join_dates(self) -> None:
         """Each time of day takes the nearest column of dates that is still free."""

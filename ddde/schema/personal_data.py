@@ -36,7 +36,12 @@ PERHAPS_PEOPLE = _set(
 THINGS = _set(
     """product item article model brand title description category type dish species team company supplier
     vendor merchant store shop branch school hospital station stop airport location site city town zone
-    country state county region district province borough postcode postal zip place league make class group"""
+    country state county region district province borough postcode postal zip place league make class group
+    area metro neighborhood neighbourhood village municipality territory nation island river lake park route
+    college university institution organization organisation agency department firm manufacturer publisher
+    pollster outlet source club franchise conference tournament race competition event election
+    ingredient recipe food drug material variety breed song album film movie book game show episode
+    industry sector occupation genre topic language currency component socket chip engine"""
 )
 SUFFIXES = ID_WORDS | WEAK_ID_WORDS | {"name", "code", "num", "line", "1", "2"}
 # Common given names of several languages. A column of people has some of them, whatever it is called.
@@ -99,7 +104,26 @@ def _are_full_names(keys: pd.Series) -> bool:
 
 
 def _are_places(keys: pd.Series) -> bool:
-    return bool(keys.isin(gazetteer.places()).mean() > 0.5)
+    """Say whether most values name a place: as a whole, or in a part such as the "WI" of "Madison, WI"."""
+    parts = keys.str.split(r"\s*[,(/]\s*", regex=True).explode().str.rstrip(")")
+    # "Washington, George" is a person.
+    is_place = parts.isin(gazetteer.places()) & ~parts.isin(gazetteer.given_names())
+    last = is_place.groupby(level=0).last()
+    return bool((keys.isin(gazetteer.places()) | last).mean() > 0.5)
+
+
+def _share_a_noun(keys: pd.Series) -> bool:
+    """Say whether many values have a word for a thing in them, as "Ohio State University" has."""
+    nouns = keys.str.split(r"\W+", regex=True).explode().isin(THINGS - gazetteer.family_names())
+    return bool(nouns.groupby(level=0).any().mean() > 0.25)
+
+
+def _are_things(name: str, keys: pd.Series) -> bool:
+    """Say whether a heading or its values show things, where only their shape or structure suggests people."""
+    headings = {each for word in words(name) for each in (word, word.removesuffix("s"))}
+    if headings & THINGS and _head(name) not in PEOPLE | PERHAPS_PEOPLE:
+        return True
+    return _are_places(keys) or _share_a_noun(keys)
 
 
 def _are_unspaced_names(keys: pd.Series) -> bool:
@@ -109,7 +133,7 @@ def _are_unspaced_names(keys: pd.Series) -> bool:
     known = keys.str[:1].isin(gazetteer.family_names()) | keys.str[:2].isin(
         gazetteer.family_names()
     )
-    return bool(known.mean() >= MOSTLY and not _are_places(keys))
+    return bool(known.mean() >= MOSTLY)
 
 
 def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
@@ -119,10 +143,10 @@ def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
         others: The table's other columns.
     """
     keys = pd.Series([*{*parsed.keys} - {""}], dtype="str")
-    if len(keys) < MANY or {*words(name)} & THINGS or keys.str.count(" ").median() >= LONGEST_NAME:
+    if len(keys) < MANY or keys.str.count(" ").median() >= LONGEST_NAME:
         return False
     if _are_unspaced_names(keys):
-        return True
+        return not _are_things(name, keys)
     rows = np.flatnonzero(np.isfinite(parsed.values))[:SURVEYED_ROWS]
     owners = parsed.values[rows]
     distinct = []
@@ -148,7 +172,7 @@ def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
         or (len(distinct) > 1 and len(rows) < SHARED_ROWS * len(keys))
         or max(distinct, default=0) > MOSTLY * len(keys)
     )
-    return bool(distinct and telling and not _are_places(keys))
+    return bool(distinct and telling and not _are_things(name, keys))
 
 
 def _are_personal_numbers(keys: pd.Series) -> bool:
@@ -202,7 +226,7 @@ def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
         or keys.str.fullmatch(ALWAYS).mean() > 0.3
         or (numbers.sum() >= MANY and numbers.mean() > 0.3)
         or (head not in THINGS and given.sum() >= 2 and given.mean() >= 0.25)
-        or (head not in THINGS and len(keys) >= VERY_MANY and _are_full_names(keys))
+        or (len(keys) >= VERY_MANY and _are_full_names(keys) and not _are_things(name, keys))
     )
 
 

@@ -1,8 +1,6 @@
 """Judging a row in its context: by its own cells, its entity's baselines and its series' past.
 
-Each *view* has its own p-value, and a share w of the false alarms. With h = -log(1 - p), which is
-exponential among normal rows, a row's score is -log(min h / w), the shares being scaled to sum to 1
-over the views that the row has. So a first row, or a new entity's, is calibrated like any other.
+Each of those is a view, which :mod:`ddde.structure.views` joins.
 """
 
 from collections import defaultdict
@@ -15,7 +13,7 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.schema.schema import Schema
 from ddde.schema.variables import NOVEL, Category, Number
-from ddde.structure import series
+from ddde.structure import series, views
 from ddde.structure.entity_baselines import EntityBaselines
 from ddde.structure.row_index import NO_KEY, RowIndex
 from ddde.structure.row_order import RowOrder
@@ -69,12 +67,6 @@ class Evidence(NamedTuple):
 
     def at(self, rows: Array) -> Self:
         return type(self)(*(part[rows] for part in self))
-
-
-def _strength(surprise: Array, share: float) -> Array:
-    """-log(h / w) from -log p."""
-    hazard = -np.log1p(-np.exp(-surprise.clip(1e-4, 30)))
-    return np.asarray(np.log(share / hazard) + (surprise - 30).clip(0))
 
 
 @dataclass
@@ -183,20 +175,18 @@ class Context:
         best = ViewSignal.none(len(values))
         shares = np.zeros(len(values))
         for view, (surprise, *blame) in self._surprises(schema, values, row_index, timed):
-            strength = _strength(surprise, SHARES[view] or SHARES["row"])
+            strength = views.strength(surprise, SHARES[view] or SHARES["row"])
             best.raise_to(strength, *blame)
             shares += SHARES[view] * ~np.isnan(strength)
         return Evidence(shares, *best)
 
     def score(self, row_scores: Array, evidence: Evidence | None) -> tuple[Array, Array]:
         """The score, and whether the context rather than the row's own cells explains it."""
-        own = _strength(self.tails["row"].surprise(row_scores), SHARES["row"])
+        own = views.strength(self.tails["row"].surprise(row_scores), SHARES["row"])
         if evidence is None:
-            return own - np.log(SHARES["row"]), np.zeros(len(own), bool)
-        total = SHARES["row"] + evidence.shares
-        return np.fmax(own, evidence.strength) - np.log(total), evidence.strength > own.clip(
-            max=CLEAR
-        )
+            return views.joined([own], SHARES["row"]), np.zeros(len(own), bool)
+        score = views.joined([own, evidence.strength], SHARES["row"] + evidence.shares)
+        return score, evidence.strength > own.clip(max=CLEAR)
 
     def without_entities(self, schema: Schema) -> Self:
         """Return it without what it knows of single entities, so that it takes every one for new."""

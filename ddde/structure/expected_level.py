@@ -14,10 +14,9 @@ from ddde.arrays import Array
 from ddde.structure import trends
 from ddde.structure.row_order import RowOrder
 
-# These lengths are in blocks of rows. The first gives the recent median. A level that has held for
-# the second is the new normal, and an excursion is remembered for the third.
+# These lengths are in blocks of rows. The first gives the recent median, and an excursion is remembered
+# for the second.
 RECENT = 4
-LASTING = 36
 REMEMBERED = 64
 MAX_BLOCK = 16
 # The band's least half-width, in standard deviations.
@@ -76,8 +75,8 @@ def expected(order: RowOrder, values: Array, block: int, reach: Array) -> Array:
     depth = order.depth[starts] // block
     medians = pd.Series(values).groupby(number).median()
 
-    def trailing(of: pd.Series, blocks: int, least: int = 1) -> Any:
-        return of.rolling(_WithinEntity(window_size=blocks, depth=depth), min_periods=least)
+    def trailing(of: pd.Series, blocks: int) -> Any:
+        return of.rolling(_WithinEntity(window_size=blocks, depth=depth), min_periods=1)
 
     def before(of: pd.Series, otherwise: Array | float) -> Array:
         """A block is judged by the blocks before it."""
@@ -85,11 +84,7 @@ def expected(order: RowOrder, values: Array, block: int, reach: Array) -> Array:
         return np.where((depth > 0) & np.isfinite(earlier), earlier, otherwise)
 
     recent = before(trailing(medians, RECENT).median(), values[starts])
-    lasting = trailing(medians, LASTING, LASTING)
-    low = np.minimum(-reach[starts], before(lasting.quantile(0.9), 0.0)) - TOLERANCE
-    high = np.maximum(reach[starts], before(lasting.quantile(0.1), 0.0)) + TOLERANCE
-    level = recent.clip(low, high)
-
+    level = recent.clip(-reach[starts] - TOLERANCE, reach[starts] + TOLERANCE)
     away = medians - level
     slack = RECOVERY * (trailing(away.abs(), REMEMBERED).max() - away.abs())
     return np.asarray((level + before(away.clip(-slack, slack), 0.0))[number])

@@ -82,13 +82,14 @@ def _of_text(column: Column, keys: pd.Series, salt: str) -> Streams:
     if column.kind in (*MEASURED, "timestamp", "boolean", "constant"):
         # The same value has many spellings, so only a missing one is news.
         return {Stream(column.name, "key"): np.where(codes < 0, np.nan, 0.0)}
-    shapes = distinct.str.replace("[a-z]+", "a", regex=True).str.replace("[0-9]+", "0", regex=True)
-    shape_codes, shapes = pd.factorize(shapes)
+    # A counter gains digits as it goes, so a number of any length counts as one character.
+    numberless = distinct.str.replace("[0-9]+", "0", regex=True)
+    shape_codes, shapes = pd.factorize(numberless.str.replace("[a-z]+", "a", regex=True))
     forms = shapes.map(lambda shape: "".join(sorted(set(shape))))
     aspects = {
         "key": _digests(distinct, salt),
         "form": _digests(forms, salt)[shape_codes],
-        "length": distinct.str.len().to_numpy(float),
+        "length": numberless.str.len().to_numpy(float),
     }
     return {
         Stream(column.name, aspect): np.append(each, np.nan)[codes]

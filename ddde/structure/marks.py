@@ -191,12 +191,15 @@ def _repeats(stream: Stream, streams: Streams) -> Iterator[Mark]:
 
 
 def _against_the_past(mark: Mark, streams: Streams) -> Iterator[Mark]:
-    """Fit a mark that asks what the history held, with each period judged by those before it."""
-    names = {mark.stream, Stream(mark.stream.given or mark.stream.column, "key")} & streams.keys()
+    """Fit a mark that asks what the history held, with each period judged by those before it.
+
+    Args:
+        streams: Only those that the mark needs.
+    """
     answers = []
     for period in _periods(len(streams[mark.stream])):
-        seen = {name: np.unique(streams[name][: period.start]) for name in names}
-        answers.append(mark.of({name: streams[name][period] for name in names}, seen))
+        seen = {name: np.unique(own[: period.start]) for name, own in streams.items()}
+        answers.append(mark.of({name: own[period] for name, own in streams.items()}, seen))
     return _with_answers(mark, np.concatenate(answers))
 
 
@@ -206,7 +209,9 @@ def _beyond_the_range(stream: Stream, values: Array, owners: Array) -> Iterator[
     def edges(stop: int) -> Array:
         known = _shared(values[:stop], owners[:stop])
         low, high = known[[0, -1]] if len(known) else (np.nan, np.nan)
-        return np.column_stack([low - REACHES * (high - low), high + REACHES * (high - low)]).ravel()
+        return np.column_stack(
+            [low - REACHES * (high - low), high + REACHES * (high - low)]
+        ).ravel()
 
     periods = _periods(len(values))
     earlier = [edges(period.start) for period in periods]
@@ -262,13 +267,18 @@ def marks_from(schema: Schema, streams: Streams, owners: Array) -> Iterator[Mark
             yield from _of_variable(variables[stream], stream.column in moving, streams, owners)
         elif stream == ROWS:
             yield from _repeats(stream, streams)
-            yield from _against_the_past(Mark(stream, "old"), streams)
+            yield from _against_the_past(Mark(stream, "old"), {stream: values})
         elif stream.aspect == "gap":
             yield from _by_decile(stream, streams, _shared(values, np.arange(len(values))))
         elif stream.aspect == "length":
             yield from _beyond_the_range(stream, values, owners)
-        elif stream._replace(aspect="form", given=None) in streams:
-            yield from _against_the_past(Mark(stream, "new"), streams)
+        elif stream.given:
+            # In a history of one entity after another, no later period would have a known key.
+            order = np.random.default_rng(0).permutation(len(values))
+            pair = {name: streams[name][order] for name in (stream, Stream(stream.given, "key"))}
+            yield from _against_the_past(Mark(stream, "new"), pair)
+        elif stream._replace(aspect="form") in streams:
+            yield from _against_the_past(Mark(stream, "new"), {stream: values})
         if stream.aspect == "key" and stream._replace(aspect="value") not in streams:
             yield from _plain(Mark(stream, "blank"), streams)
             if stream._replace(aspect="form") in streams:

@@ -134,7 +134,7 @@ class Profile:
     def from_json(cls, stored: dict[str, Any], private_arrays: dict[str, Array]) -> Self:
         seen = {Stream(*stored["seen"][int(place)]): own for place, own in private_arrays.items()}
         marks = [Mark(**each) for each in stored["marks"]]
-        return cls(**stored | {"marks": marks, "seen": seen})
+        return cls(stored["rows"], marks, stored.get("last_time"), stored.get("longest_gap"), seen)
 
 
 def _seen(names: Iterable[Stream], streams: Streams) -> dict[Stream, Array]:

@@ -15,6 +15,8 @@ LEAST_TURNS = 2.5
 LEAST_AGREEMENT = 0.3
 # A month's last days are counted from its end, since that is when things fall due.
 LAST_DAYS = 4
+# Another clock takes over once it has left less than this share of the error for a day.
+CLEARLY = 0.7
 
 
 def slots_of(seconds: Array) -> Array:
@@ -67,3 +69,27 @@ def fit(values: Array, seconds: Array, slots: Array, entities: Array) -> Array:
             every = np.arange(offset, offset + count)
             effects[every] = np.interp(every, found.index, found, period=count)
     return effects
+
+
+def by_any_clock(
+    effects: Array, cycles: Array, values: Array, seconds: Array, entities: Array
+) -> Array:
+    """Return the cycles (n,), moved by an hour wherever the day before fitted them clearly better so.
+
+    People keep their local hours, so in a log that is kept in UTC their habits move with summer time.
+
+    Args:
+        cycles: The effects at the rows' own times.
+        values, seconds, entities: (n,), by entity and then by time.
+    """
+    step = np.median(np.abs(np.diff(seconds))) if len(seconds) > 1 else DAY
+    if not 0 < step <= HOUR:
+        return cycles
+    moved = [effects[slots_of(seconds + shift)].sum(0) for shift in (-HOUR, HOUR)]
+    choices = np.array([cycles, *moved])
+    errors = pd.DataFrame(np.abs(values - choices).T).groupby(entities).cumsum()
+    day = round(DAY / step)
+    by_entity = errors.groupby(entities)
+    recent = (by_entity.shift(1) - by_entity.shift(day + 1)).fillna(0).to_numpy()
+    best = (recent * [CLEARLY, 1, 1]).argmin(1)
+    return np.asarray(choices[best, np.arange(len(best))])

@@ -184,7 +184,13 @@ class Sensor:
         standard = ((values - level) / self.scale[entity]).clip(-1e6, 1e6)
         steps = np.abs(standard - order.back(standard, 1))
         if timeline.slots is not None and self.effects.any():
-            standard -= self.effects[timeline.slots[:, order.rows]].sum(0)
+            cycles = self.effects[timeline.slots[:, order.rows]].sum(0)
+            if elapsed is not None:
+                seconds = timeline.wall_times[order.rows]
+                cycles = seasonality.by_any_clock(
+                    self.effects, cycles, standard, seconds, order.group
+                )
+            standard -= cycles
         if elapsed is None:
             standard *= self.optimism
         away = standard

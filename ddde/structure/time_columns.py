@@ -37,6 +37,7 @@ TICKS = kind_inference.TIME_WORDS - {"at"} | {
 }
 # Dates that describe a row's subject, and not its own moment.
 LIFE_DATES = {"birth", "born", "dob", "birthday", "birthdate", "expiry", "expires", "expiration"}
+YEARS = np.arange(1600, 2100)
 MOST_YEARS = 12
 MOST_BACKWARDS = 0.2
 
@@ -105,11 +106,26 @@ def _calendar(parsed_table: ParsedTable, numbers: list[str]) -> dict[str, str]:
     return clock if np.isfinite(times).mean() > 0.9 and _in_file_order(times) else {}
 
 
+def _years(parsed_table: ParsedTable, numbers: list[str]) -> dict[str, str]:
+    """A column such as year_released, by which the file is sorted."""
+    for name in numbers:
+        words = {*kind_inference.words(name)}
+        values = parsed_table.parsed_columns[name].values
+        is_named = words & {*PARTS["year"]} and not words & LIFE_DATES
+        if is_named and np.isin(values, YEARS).mean() > 0.9 and _in_file_order(values):
+            return {name: "year"}
+    return {}
+
+
 def find(parsed_table: ParsedTable, keys: Iterable[Array]) -> dict[str, str]:
     """``keys`` are the codes of columns within whose values a count of time may start again."""
     numbers = [column.name for column in parsed_table.columns if isinstance(column, NumericColumn)]
     calendar = sorted(calendar_columns(parsed_table) & {*numbers}, key=numbers.index)
-    if clock := _timestamp(parsed_table) or _calendar(parsed_table, calendar):
+    if (
+        clock := _timestamp(parsed_table)
+        or _calendar(parsed_table, calendar)
+        or _years(parsed_table, numbers)
+    ):
         return clock
     position = np.arange(len(parsed_table.rows), dtype=float)
     ticks = [name for name in numbers if {*kind_inference.words(name)} & TICKS or name in calendar]

@@ -83,9 +83,9 @@ def test_baselines_lie_in_a_private_file_that_a_model_can_do_without(staff):
     assert any("entities.safetensors" in note for note in result.attrs["notes"])
 
 
-def test_a_model_without_entities_removes_the_earlier_ones_file(staff):
+def test_a_model_with_nothing_private_removes_the_earlier_ones_file(staff):
     quick_detector(staff).save("model")
-    quick_detector(staff[["title", "hours"]]).save("model")
+    ddde.DDDE("mixture", 0, critic=False).fit(staff[["title", "hours"]]).save("model")
     assert not Path("model/entities.safetensors").exists()
 
 

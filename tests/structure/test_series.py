@@ -181,15 +181,44 @@ def test_no_row_is_judged_by_a_later_one(series):
     )
 
 
-def test_a_column_that_drifts_is_reported_once_it_leaves_its_range(series):
-    notes = series.detect(sensors()[NEXT]).attrs["notes"]
-    assert [note[:29] for note in notes] == ["Drift: heat has left its rang"]
-    assert series.detect(sensors()[1700:1820]).attrs["notes"] == []
+def test_a_trend_is_drift_only_once_it_outruns_its_history(series):
+    new = sensors()[NEXT]
+    assert series.detect(new).attrs["notes"] == []
+    notes = series.detect(new.assign(heat=new["heat"] + 10)).attrs["notes"]
+    assert [note[:20] for note in notes if note.startswith("Drift")] == ["Drift: heat is above"]
 
 
-def test_a_lasting_change_becomes_the_new_normal(series):
+def test_a_lasting_change_is_one_event_that_goes_on_until_an_update(cli, series):
+    series.save("model")
     new = sensors(4000)[1800:]
-    flagged = series.detect(new.assign(flow=new["flow"] + 1.5, pressure=new["pressure"] + 0.15))[
-        "is_anomaly"
-    ]
-    assert flagged[70:400].mean() > 0.9 and flagged[800:].mean() < 0.1
+    new.loc[2000:, ["flow", "pressure"]] += [1.5, 0.15]
+    new[:1700].to_csv("new.csv", index=False)
+    new[1700:].to_csv("next.csv", index=False)
+    cli("score", "model", "new.csv", "-o", "out.csv", "--events", "events.csv")
+    events = pd.read_csv("events.csv")
+    [event] = events[events["last_row"] > 300].itertuples()
+    assert event.first_row < 270 and event.ongoing and events["ongoing"].sum() == 1
+    cli("update", "model", "new.csv", "-o", "newer")
+    cli("score", "newer", "next.csv", "-o", "out.csv")
+    assert pd.read_csv("out.csv")["is_anomaly"].mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("zone", "start"), [("America/Chicago", "09-20"), ("Europe/Oslo", "02-10")]
+)
+def test_habits_that_follow_summer_time_raise_alarms_for_a_day_at_most(zone, start):
+    local = pd.date_range(f"2025-{start}", periods=24 * 64, freq="h", tz=zone)
+    calls = np.random.default_rng(0).poisson(
+        np.where((local.hour >= 9) & (local.hour < 17), 300, 40)
+    )
+    rows = pd.DataFrame({"time": local.tz_convert("UTC"), "calls": calls})
+    flagged = quick_detector(rows[: 24 * 40]).detect(rows[24 * 40 :])["is_anomaly"]
+    assert flagged[-24 * 13 :].mean() < 0.025
+
+
+@pytest.mark.parametrize(("day", "is_gap"), [("2025-03-09", False), ("2025-03-12", True)])
+def test_only_the_hour_that_summer_time_skips_is_no_gap(day, is_gap):
+    rows = sensors(3000).assign(time=pd.date_range("2025-02-23", periods=3000, freq="10min"))
+    rows = rows[~rows["time"].between(f"{day} 02:00", f"{day} 02:59")]
+    notes = quick_detector(rows[:1800]).detect(rows[1800:]).attrs["notes"]
+    assert any("has a gap" in note for note in notes) == is_gap

@@ -90,3 +90,17 @@ def test_flagged_rows_do_not_become_normal():
     model.partial_fit(rows.assign(price=rows["price"] + 6 * (rows.index % 10 == 0)))
     assert any(note.startswith("Left out") for note in model.notes_)
     assert caught(model) > first - 0.1
+
+
+def test_an_update_counts_repeated_rows_once():
+    model = quick_detector(shop(1500)).partial_fit(pd.concat([shop(12, seed=1)] * 100))
+    assert "Left out 1,188 repeated rows." in model.notes_
+    assert model.detect(shop(2000, seed=2))["is_anomaly"].mean() < 0.025
+
+
+def test_the_rows_of_an_update_are_old_afterwards():
+    for rows in (100, 900):
+        later = shop(rows, seed=1)
+        model = quick_detector(shop(1000)).partial_fit(later)
+        assert "already in the training data" in model.detect(later[:50]).attrs["notes"][0]
+        assert model.detect(shop(500, seed=2)).attrs["notes"] == []

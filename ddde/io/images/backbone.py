@@ -22,6 +22,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.io.images import feature_cache, patches
 from ddde.io.images.image_files import ImageFolder, square
+from ddde.io.prefetch import ahead, in_order
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 PIXELS = "pixels"
@@ -158,25 +159,15 @@ class Backbone:
         device = next(self._network.parameters()).device
         precision = " bfloat16" if self.tiled and patches.has_bfloat16(device) else " float32"
         pause = 0.3 if sys.stderr.isatty() else 15
-        views = map(
-            view,
-            tqdm(
-                images,
-                "Reading images",
-                count,
-                unit="image",
-                leave=False,
-                mininterval=pause,
-                delay=1,
-            ),
-        )
+        bar = tqdm(images, "Reading images", count, False, unit="image", mininterval=pause, delay=1)
+        views = in_order(view, bar)
         size = min(max(BATCH_PIXELS // (self.tiled or self.side) ** 2, 1), MAX_BATCH)
-        while batch := list(islice(views, size)):
+        # The next batch is decoded and resized while the network has this one.
+        for batch in ahead(iter(lambda: list(islice(views, size)), [])):
             keys = []
             for own in batch:
-                digest = hashlib.sha256(
-                    f"{self.digest} {[each.shape for each in own]}{precision}".encode()
-                )
+                shapes = [each.shape for each in own]
+                digest = hashlib.sha256(f"npz {self.digest} {shapes}{precision}".encode())
                 digest.update(own[-1].tobytes())
                 keys.append(digest.digest())
             found = feature_cache.get(keys)
@@ -217,6 +208,6 @@ class Backbone:
                 np.array([square(image, self.side).ravel() for image in images], np.float32) / 255
             )
         if self.tiled:
-            return np.array([each.whole.copy() for each in self.seen(images, count)])
+            return np.array([each.whole for each in self.seen(images, count)])
         found = self._cached(images, count, lambda image: [square(image, self.side)])
         return np.array([np.frombuffer(each, np.float32) for each in found])

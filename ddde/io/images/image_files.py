@@ -18,6 +18,7 @@ from ddde.errors import InputError, counted
 from ddde.extras import with_extra
 from ddde.io import parquet
 from ddde.io.files import visible_files
+from ddde.io.prefetch import in_order
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = {
@@ -69,12 +70,10 @@ def _in_8_bits(levels: Array, window: Sequence[float]) -> Image.Image:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    # A filter that is restored afterwards would not be safe among threads.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is turned.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        path.open("rb") as stream,
-        Image.open(stream, formats=FORMATS) as file,
-    ):
+    with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
         yield file
 
 
@@ -180,15 +179,23 @@ class ImageFolder:
         return [low - margin, high + margin] if 0 < high - low < 2**15 else None
 
     def images(self, side: int, window: Sequence[float] | None = None) -> Iterator[Image.Image]:
-        for path in self.paths:
+        """Yield the readable images, which are decoded on several threads."""
+
+        def decoded(path: Path) -> Image.Image | str:
             try:
-                yield open_upright(path, side, window)
+                return open_upright(path, side, window)
             except Image.DecompressionBombError:
-                self.unreadable[path] = f"over the limit of {MAX_PIXELS:,} pixels"
+                return f"over the limit of {MAX_PIXELS:,} pixels"
             except InputError:
                 raise
             except BROKEN:
-                self.unreadable[path] = "corrupt or not an image"
+                return "corrupt or not an image"
+
+        for path, found in zip(self.paths, in_order(decoded, self.paths), strict=True):
+            if isinstance(found, str):
+                self.unreadable[path] = found
+            else:
+                yield found
         if not self.readable:
             raise InputError(f"{self.root}: none of its {len(self.paths)} images can be read.")
 

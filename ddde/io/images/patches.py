@@ -1,5 +1,6 @@
 """Images as grids of patch features, in their own proportions, and in tiles if they are large."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -23,20 +24,25 @@ LONGEST = 20
 
 
 class Seen(NamedTuple):
-    """An image's unit-length features: of the whole, (d,), and of its patches, (rows, columns, d')."""
+    """An image's unit-length features.
+
+    Attributes:
+        whole: Those of the whole image, (d,).
+        grids: Those of its tiles' patches, if it has tiles, and of its own, each (rows, columns, d').
+    """
 
     whole: Array
-    patches: Array
+    grids: list[Array]
 
     def to_bytes(self) -> bytes:
-        sizes = np.array([len(self.whole), *self.patches.shape], np.int32)
-        return sizes.tobytes() + self.whole.tobytes() + self.patches.tobytes()
+        stream = io.BytesIO()
+        np.savez(stream, self.whole, *self.grids)
+        return stream.getvalue()
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Seen":
-        width, *shape = np.frombuffer(stored, np.int32, 4).tolist()
-        patches = np.frombuffer(stored, np.float16, offset=16 + 4 * width).reshape(shape)
-        return cls(np.frombuffer(stored, np.float32, width, 16), patches)
+        whole, *grids = np.load(io.BytesIO(stored)).values()
+        return cls(whole, grids)
 
 
 def sides_for(pixels: float) -> tuple[int, int]:
@@ -114,12 +120,9 @@ def seen(network: Any, inputs: Any, views: Iterable[list[Array]]) -> Iterator[Se
         alike = list(group)
         whole, patches = _features(network, inputs(np.stack([view[0][0, 0] for view in alike])))
         for view, own, grid in zip(alike, whole, patches, strict=True):
+            grids = [grid]
             if len(view) > 1:
                 parts = _features(network, inputs(view[1].reshape(-1, *view[1].shape[2:])))[1]
-                grid = (
-                    parts.unflatten(0, view[1].shape[:2])
-                    .transpose(1, 2)
-                    .flatten(2, 3)
-                    .flatten(0, 1)
-                )
-            yield Seen(own.cpu().numpy(), grid.cpu().numpy())
+                by_tile = parts.unflatten(0, view[1].shape[:2]).transpose(1, 2)
+                grids.insert(0, by_tile.flatten(2, 3).flatten(0, 1))
+            yield Seen(own.cpu().numpy(), [each.cpu().numpy() for each in grids])

@@ -155,14 +155,17 @@ def to_7(record: Record) -> None:
 
 
 def to_8(record: Record) -> None:
-    """Format 8 made a profile a list of marks."""
+    """Format 8 made a profile a list of marks, and gave photos a density for each grid of patches."""
+    if patches := record.get("patches"):
+        patches |= {"densities": [patches.pop("density")], "shares": [], "references": []}
     if record.get("profile"):
         record["profile"] = early_profiles.upgraded(record["profile"], record["schema"])
 
 
 STEPS = {2: to_2, 3: to_3, 4: to_4, 5: to_5, 6: to_6, 7: to_7, 8: to_8}
-# The tensors of a saved model that format 6 renamed.
+# The tensors of a saved model that formats 6 and 8 renamed.
 RENAMED_TENSORS = {
+    r"^patch_": "patches.0.",
     r"^context\.habits\.": "context.baselines.",
     r"^(context\..*)\.strayed$": r"\1.deviations",
     r"^(context\..*)\.wander$": r"\1.diffusion",

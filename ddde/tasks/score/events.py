@@ -3,12 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from ddde.structure import series
+from ddde.arrays import Array
 from ddde.structure.row_order import RowOrder
 from ddde.tasks.score.reasons import AS_A_WHOLE
 from ddde.tasks.score.row_scorer import RowScorer
 
-COLUMNS = ["start", "end", "first_row", "last_row", "rows", "columns", "reason", "score"]
+COLUMNS = ["start", "end", "first_row", "last_row", "rows", "columns", "reason", "score", "ongoing"]
+# In a series, an event lasts until this many rows in a row have p-values above ``CALM``.
+LULL = 16
+CALM = 0.1
 
 
 def key_columns(scorer: RowScorer) -> list[str]:
@@ -35,21 +38,35 @@ def times_of(scorer: RowScorer, flagged: pd.DataFrame) -> pd.Series:
     )
 
 
-def merged(scorer: RowScorer, flagged: pd.DataFrame) -> pd.DataFrame:
-    """One row an event, the earliest first. In a series, an event outlasts a short lull.
+def _episodes(order: RowOrder, is_uneasy: Array, lull: int) -> tuple[pd.Series, pd.Series]:
+    """Number the runs of uneasy rows that no longer lull parts, and say which reach their entity's last rows."""
+    places = np.flatnonzero(is_uneasy[order.rows])
+    groups = order.group[places]
+    is_first = (np.diff(places, prepend=-np.inf) > lull + 1) | (np.diff(groups, prepend=-1) > 0)
+    episodes = pd.Series(is_first.cumsum(), order.rows[places])
+    rows_after = np.bincount(order.group)[groups] - 1 - order.depth[places]
+    return episodes, pd.Series(rows_after <= lull).groupby(episodes.to_numpy()).any()
+
+
+def merged(scorer: RowScorer, flagged: pd.DataFrame, p_values: Array) -> pd.DataFrame:
+    """Return one row for each event, the earliest first.
 
     Args:
         flagged: By row: ``column``, ``expected``, ``score`` and ``time``, then the key columns' cells.
+        p_values: Those of every row.
     """
     order = order_of(scorer)
     names = key_columns(scorer)
-    lull = 0 if scorer.indexer.structure.series is None else series.WINDOW
-    # Rows of other entities, and rows without a time, lie too far off to join.
-    place = pd.Series(np.arange(len(order)) + (lull + 1) * order.group, order.rows)
-    place = place.reindex(flagged.index).sort_values()
-    rows = flagged.iloc[:, :4].loc[place.index]
+    is_series = scorer.indexer.structure.series is not None
+    is_uneasy = (p_values <= CALM) & is_series
+    is_uneasy[flagged.index] = True
+    episodes, ongoing = _episodes(order, is_uneasy, LULL * is_series)
+    episodes = episodes[episodes.index.isin(flagged.index)]
+    # A row without a time is an event by itself.
+    timeless = flagged.index.difference(episodes.index)
+    event = pd.concat([episodes, pd.Series(-1 - np.arange(len(timeless)), timeless)])
+    rows = flagged.iloc[:, :4].loc[event.index]
     rows = rows.assign(row=rows.index + 1, time=times_of(scorer, rows))
-    event = (~(place.diff() <= lull + 1)).cumsum()
     runs = rows.groupby(event)
     peak = runs["score"].idxmax()
     blamed = rows.assign(event=event).value_counts(["event", "column"]).reset_index()
@@ -64,6 +81,7 @@ def merged(scorer: RowScorer, flagged: pd.DataFrame) -> pd.DataFrame:
     reasons = rows["column"] + ": expected " + rows["expected"]
     reasons = reasons.mask(rows["expected"] == AS_A_WHOLE, AS_A_WHOLE)
     parts += [reasons.loc[peak].set_axis(peak.index), runs["score"].max()]
+    parts.append(ongoing.reindex(peak.index, fill_value=False))
     events = pd.DataFrame(dict(zip(COLUMNS, parts, strict=True)))
     for position, name in enumerate(names):
         label = f"input_{name}" if name in COLUMNS else name

@@ -99,7 +99,9 @@ class ScoreJob:
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        return events.merged(self.scorer, self.flagged_rows)
+        known = self.model.calibration
+        p_values = known.p_values(self.scores) if known else np.ones(self.rows)
+        return events.merged(self.scorer, self.flagged_rows, p_values)
 
     def _locate(self, scored: ScoredChunk, suspect: Array) -> None:
         found = dict(zip(scored.chunk.rows.tolist(), scored.maps, strict=False))

@@ -278,16 +278,15 @@ class RowScorer:
                 evidence = model.context.evidence(model.schema, values, self.indexer(chunk))
             maps = []
             if model.patches and isinstance(self.source, ImageSource):
-                maps = [*map(model.patches.surprises, self.source.patches)]
-            scores = model.evaluate(
-                values, evidence, np.array([*map(worst, maps)]) if maps else None
-            )
+                maps = [*map(model.patches.maps, self.source.grids)]
+            local = np.array([[*map(worst, each)] for each in maps]) if maps else None
+            scores = model.evaluate(values, evidence, local)
             if model.images is None:
                 scores = scores._replace(score=scores.score + self.without_new_levels(values)[1])
             if values is not true:
                 scores = scores._replace(log_density=model.log_density_up_to_constant(true))
             self._note_load(chunk, true, scores.score)
-            yield ScoredChunk(chunk, values, scores, evidence, maps)
+            yield ScoredChunk(chunk, values, scores, evidence, [each[0] for each in maps])
 
     def scores(self) -> Array:
         return np.concatenate([scored.scores.score for scored in self])

@@ -22,7 +22,7 @@ class ImageSource:
     A chunk's rows are positions in ``folder.paths``.
 
     Attributes:
-        patches: Of the latest chunk's images, if the model has a density of them.
+        grids: The patches of the latest chunk's images, if the model has a density of them.
     """
 
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
@@ -36,7 +36,7 @@ class ImageSource:
             raise InputError(f"{path} is not an image, but this model was fitted on images.")
         self.backbone = Backbone(**settings)
         self.folder = ImageFolder(inspection_sets.to_score(path) if "tiled" in settings else path)
-        self.patches: list[Array] = []
+        self.grids: list[list[Array]] = []
 
     @property
     def notes(self) -> list[str]:
@@ -57,7 +57,7 @@ class ImageSource:
         )
         while chunk := list(islice(seen, CHUNK_IMAGES)):
             rows = np.array([row for _, row in chunk])
-            self.patches = [each.patches for each, _ in chunk]
+            self.grids = [each.grids for each, _ in chunk]
             cells = pa.table({"path": [folder.name(folder.paths[row]) for row in rows]})
             yield Chunk(cells, rows), np.array([each.whole for each, _ in chunk], float)
 

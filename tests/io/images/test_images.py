@@ -244,7 +244,7 @@ def test_tiles_keep_proportions_and_patches_keep_their_places(tiny_backbone):
     tiny_backbone.side, tiny_backbone.tiled, flawed = 64, 256, pixels.copy()
     flawed[70:76, 310:316] = 255
     before, after = (
-        each.patches.astype(float)
+        each.grids[0].astype(float)
         for each in tiny_backbone.seen(map(Image.fromarray, (pixels, flawed)), 2)
     )
     change = np.abs(after - before).sum(2)

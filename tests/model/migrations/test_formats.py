@@ -31,7 +31,7 @@ def test_released_models_keep_their_log_densities_and_their_calibration(
     out = tmp_path / "out.csv"
     cli("predict", folder, "photos" if folder.name == "images" else "rows.csv", "-o", out)
     expected = pd.read_csv(folder / "expected.csv")
-    has_commas = folder.parent.name in "3467"
+    has_commas = folder.parent.name in "34678"
     found = pd.read_csv(out, decimal="," if has_commas else ".")[list(expected)]
     # Scores and reasons may improve, as long as the p-values still mean what they did.
     free = ["score", "p_value", "column", "expected"] if "column" in expected else []
@@ -138,7 +138,7 @@ def test_format_5_keeps_its_rules_its_styles_and_its_patches():
         ddde.load(FORMATS / "5/patches").model_,
         np.load(FORMATS / "5/patches/expected.npz"),
     )
-    maps = np.array([*map(model.patches.surprises, expected["patches"])])
+    maps = np.array([*map(model.patches.grids[0].surprises, expected["patches"])])
     np.testing.assert_allclose(maps, expected["surprises"], rtol=1e-3)
     score = model.evaluate(expected["whole"].astype(float), None, maps.max((1, 2))).score
     np.testing.assert_allclose(score, expected["score"], atol=1e-3)
@@ -165,3 +165,13 @@ def test_a_series_of_format_5_is_still_a_calibrated_detector():
     assert result["column"][2000] == "heat" and result["is_anomaly"].loc[2316:2350].all()
     model.save("again")
     pd.testing.assert_frame_equal(ddde.load("again").detect(new), result)
+
+
+@pytest.mark.parametrize("version", "678")
+def test_an_earlier_profile_still_tells_drift(version):
+    model = ddde.load(FORMATS / version / "chain")
+    rows = model.sample(300, random_state=0)
+    drifts = [n for n in model.detect(rows).attrs["notes"] if n.startswith("Drift")]
+    assert not [note for note in drifts if "items" in note]
+    notes = " ".join(model.detect(rows.assign(items=rows["items"] + 3, town=None)).attrs["notes"])
+    assert "items is higher" in notes and "town is blank in 100%" in notes

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import ddde
 from ddde.cli.main import main
+from ddde.tasks.score import arrivals
 from tests.samples import quick_detector, shop
 
 
@@ -34,15 +36,70 @@ def test_an_ordinary_load_of_any_length_is_quiet(model, days):
 
 
 def test_a_random_part_of_the_training_period_is_no_lost_load(model):
-    assert ddde.load(model).detect(orders(40)[::10]).attrs["notes"] == []
+    others = orders(40)[::10].assign(order_id=lambda rows: "A9" + rows["order_id"].str[2:])
+    assert ddde.load(model).detect(others).attrs["notes"] == []
+
+
+def test_the_whole_table_again_is_no_stale_load(model):
+    assert ddde.load(model).detect(pd.concat([orders(40), orders(5, 40)])).attrs["notes"] == []
+
+
+def test_what_cannot_be_judged_is_said(model):
+    [note] = ddde.load(model).detect(orders(1, 40).drop(columns="order_id")).attrs["notes"]
+    assert note.startswith("Not judged") and "'order_id'" in note
+    shutil.copytree(model, "shared", ignore=shutil.ignore_patterns("entities.*"))
+    [note] = ddde.load("shared").detect(orders(40)[:300]).attrs["notes"]
+    assert "old rows goes unnoticed" in note
+
+
+def test_a_load_too_long_to_keep_is_judged_by_a_sample(model, monkeypatch):
+    monkeypatch.setattr(arrivals, "KEPT_ROWS", 500)
+    load = orders(20, 40)
+    assert ddde.load(model).detect(load).attrs["notes"] == []
+    note = ddde.load(model).detect(pd.concat([load, load])).attrs["notes"][0]
+    assert "duplicates of an earlier row" in note
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "change"),
+    [
+        ("weight", None, "blanks"),
+        ("weight", 0.0, "level"),
+        ("weight", "n/a?", "unreadable"),
+        ("price", 4200.0, "higher"),
+        ("shop", "undefined", "new level"),
+        ("order_id", "Ã©", "new form"),
+    ],
+)
+def test_three_ruined_cells_of_ten_fail_the_gate(model, column, cell, change):
+    load = orders(1, 40)[:10].astype({column: object})
+    gate = [
+        "score",
+        str(model),
+        "new.csv",
+        "-o",
+        "out.csv",
+        "--summary",
+        "s.json",
+        "--fail-on",
+        "drift",
+    ]
+    load.to_csv("new.csv", index=False)
+    assert main(gate) == 0
+    load.loc[[1, 4, 8], column] = cell
+    load.to_csv("new.csv", index=False)
+    assert main(gate) == 3
+    found = json.loads(Path("s.json").read_text())["drift"]
+    assert (column, change) in [(each["column"], each["change"]) for each in found]
 
 
 @pytest.mark.parametrize(
     ("days", "broken", "change", "words"),
     [
         (20, lambda t: t[~t["at"].between("2024-03-04", "2024-03-09")], "gap", "no rows for 9.6"),
-        (10, lambda t: t[::10], "fewer rows", "are usual"),
-        (1, lambda t: t[::10], "fewer rows", "hours"),
+        (10, lambda t: t[::10], "fewer rows", "fewer rows than usual"),
+        (1, lambda t: t[::10], "fewer rows", "fewer rows than usual"),
+        (5, lambda t: orders(40)[900:1400], "old rows", "500 of the 500 rows were already"),
         (5, lambda t: pd.concat([t, t]), "duplicate rows", "duplicates of an earlier row"),
         (
             5,

@@ -71,3 +71,29 @@ def test_a_new_level_does_not_hide_an_error_in_its_rows(shop_model):
     result = ddde.load(shop_model).detect(rows)
     assert result["score"].idxmax() == 7 and result["column"][7] in ("price", "weight")
     assert result["is_anomaly"][:100].all() and (result["column"][:100] == "shop").sum() >= 95
+
+
+def bills(rows, seed):
+    """Two of forty customers have the gold plan, on a fifth of the rows."""
+    rng = np.random.default_rng(seed)
+    who = np.where(rng.random(rows) < 0.2, rng.integers(2, size=rows), rng.integers(2, 40, rows))
+    plan = np.where(who < 2, np.where(who, "gold", "jade"), np.where(who % 2, "basic", "plus"))
+    return shop(rows, seed).assign(customer_id=[f"C{100 + n}" for n in who], plan=plan)
+
+
+def test_the_owner_judges_levels_that_the_model_withholds():
+    quick_detector(bills(1000, 0)).save("model")
+    assert not any(b"gold" in path.read_bytes() for path in Path("model").iterdir())
+    model, week = ddde.load("model"), bills(80, 1)
+    assert model.detect(week).attrs["notes"] == []
+    for wrong in ("junk", "jade"):
+        [note] = model.detect(week.replace({"plan": {"gold": wrong}})).attrs["notes"]
+        assert (
+            f"plan has other values than before for a known customer_id, such as '{wrong}'" in note
+        )
+
+
+@pytest.mark.parametrize("rows", [3, 10, 100, 1000])
+def test_sound_loads_of_any_size_seldom_drift(shop_model, rows):
+    model = ddde.load(shop_model)
+    assert sum(bool(model.detect(shop(rows, seed)).attrs["notes"]) for seed in range(1, 41)) <= 1

@@ -25,6 +25,12 @@ def collection(root: Path, folder: str, suffix: str) -> dict[str, Path]:
     return {path.name.removesuffix(suffix): path for path in paths}
 
 
+def real_tables(root: Path) -> tuple[dict[str, Path], list[str]]:
+    """Return the files of ``published`` and ``wild`` by name, and the names of their tuning halves."""
+    published, wild = (collection(root, folder, ".csv") for folder in ("published", "wild"))
+    return published | wild, [*list(published)[::2], *list(wild)[::2]]
+
+
 def summary(cells: pd.DataFrame, measures: Mapping[str, int]) -> pd.DataFrame:
     """Each method's mean of each measure, and DDDE's lead over it, paired by set.
 

@@ -166,13 +166,10 @@ def judged(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
 
 
 def run(bench: Bench) -> None:
-    files: dict[str, Path] = {}
-    tuning = []
-    for folder in ("published", "wild"):
-        tables = broad.collection(bench.data_root, folder, ".csv")
-        tuning += list(tables)[::2]
-        dated = (name for name in tables if times_of(wild.read_text(tables[name])) is not None)
-        files |= {name: tables[name] for name in dated}
+    tables, tuning = broad.real_tables(bench.data_root)
+    files = {
+        name: path for name, path in tables.items() if times_of(wild.read_text(path)) is not None
+    }
 
     def measure(set: str, method: str, seed: int) -> dict[str, Any]:
         with TemporaryDirectory() as scratch:

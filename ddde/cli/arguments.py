@@ -15,8 +15,8 @@ from ddde.io.locations import location
 BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
-    "wild", "published", "weekly", "oddbench", "series", "skab", "synthetic", "defects", "information",
-    "calibration", "scale", "speed",
+    "wild", "published", "weekly", "people", "oddbench", "series", "skab", "synthetic", "defects",
+    "information", "calibration", "scale", "speed",
 )  # fmt: skip
 LIGHTNING_COMMANDS = ("fit", "sweep", "validate", "test", "predict")
 WITHOUT_DEVICE = ("rules", "export", "example", "dashboard")

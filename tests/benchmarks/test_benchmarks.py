@@ -59,6 +59,7 @@ def write_collections(root, rng):
     )
     table[:120].to_csv(root / "wild/signs.csv", index=False)
     table[:120].to_csv(root / "published/signs.csv", index=False)
+    table[:120].assign(year=np.arange(120) // 4 + 1990).to_csv(root / "wild/years.csv", index=False)
     np.savez(root / "oddbench/blob.npz", train=x[:150], test=x + 6 * faulty[:, None], y=faulty)
     series = {
         "time": pd.date_range("2024-01-01", periods=400, freq="h"),
@@ -172,6 +173,8 @@ TINY = {
     "cleaning": ("--sets rides", {"RIDES": {"rides": 200}, "SIZES": ((50, 3),)}),
     "wild": ("", {}),
     "published": ("", {}),
+    "weekly": ("", {"SOUND_LOADS": 1, "DAMAGED_LOADS": 1}),
+    "people": ("", {}),
     "oddbench": ("", {}),
     "series": ("", {}),
     "skab": ("--sets valve1_1 parkinsons", {}),

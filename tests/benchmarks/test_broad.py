@@ -59,7 +59,8 @@ def test_cart_passes_for_real_where_shuffled_columns_do_not():
 def test_a_flag_counts_for_its_own_fault_and_its_own_row():
     faulty = np.array([0, 1, 1, 1, 0, 0, 1, 0], bool)
     flags = np.array([0, 0, 1, 0, 0, 1, 0, 0], bool)
-    found = series.judged(faulty, flags.astype(float), flags)
+    found = series.judged(faulty, flags.astype(float), flags, np.array([[2, 2], [5, 5]]))
+    assert found["false events in 500 normal rows"] == 125
     assert found["faults with a flag, %"] == 50
     assert found["false alarms, %"] == 25
     assert found["average precision"] == pytest.approx(0.5)
@@ -69,7 +70,7 @@ def test_a_flag_counts_for_its_own_fault_and_its_own_row():
 def test_the_series_peers_do_not_look_ahead(peer):
     rows = pd.DataFrame({"time": range(600), "value": np.random.default_rng(0).normal(size=600)})
     rows.loc[550, "value"] = 12
-    scores, flags = series.METHODS[peer](rows[:400], rows[400:], 0)
+    scores, flags, _ = series.METHODS[peer](rows[:400], rows[400:], 0)
     assert flags[150]
     assert series.METHODS[peer](rows[:400], rows[400:500], 0)[0] == pytest.approx(scores[:100])
 

@@ -99,6 +99,9 @@ def pairs(count, firsts, lasts):
         ("kto", pairs(60, 100, 100), True),
         ("kto", [each.replace(" ", ", ") for each in pairs(60, 100, 100)], True),
         ("product name", pairs(60, 100, 100), False),
+        ("college", pairs(60, 100, 100), False),
+        ("college student", pairs(60, 100, 100), True),
+        ("kde", [f"{each}, TX" for each in pairs(60, 100, 100)], False),
         ("co", pairs(60, 8, 8), False),
         ("firma", pairs(60, 100, 1), False),
         ("cell_type", ["CD4 T", "CD8 T", "CD14 Mono"], False),
@@ -178,3 +181,11 @@ def test_a_made_up_id_keeps_the_prefix_that_its_row_determines():
     assert (drawn["item id"].str[0] == drawn["shop"].str[0].str.upper()).all()
     assert abs(drawn["ticket id"].str.startswith("TEL").mean() - 0.25) < 0.07
     assert drawn["item id"].is_unique and not drawn["item id"].isin(rows["item id"]).any()
+
+
+def test_a_guess_from_structure_alone_names_the_column_and_the_option():
+    rng = np.random.default_rng(0)
+    own = pd.DataFrame({"the ник": [f"q{n}x" for n in range(40)], "x": rng.uniform(size=40)})
+    rows = own.sample(400, replace=True, random_state=0).assign(y=rng.normal(size=400))
+    notes = ddde.DDDE("mixture", 0, critic=False).fit(rows).notes_
+    assert any("--kind 'the ник=category'" in note for note in notes)

@@ -262,7 +262,7 @@ def test_processors_with_and_without_bfloat16_see_alike(tiny_backbone, monkeypat
     for capabilities in ({}, {"avx512_bf16": True}):
         monkeypatch.setattr(torch.cpu, "get_capabilities", capabilities.copy)
         seen += tiny_backbone.seen([Image.fromarray(squares(1, 0)[0][0])], 1)
-    for full, half in zip(*seen, strict=True):
+    for full, half in zip(*([each.whole, *each.grids] for each in seen), strict=True):
         assert 0 < np.linalg.norm(full - half) < 0.03 * np.linalg.norm(full)
 
 
@@ -315,3 +315,22 @@ def test_a_turned_tiff_is_set_upright(kind):
 def test_one_image_is_not_taken_for_a_table(cli):
     Image.new("RGB", (8, 8)).save("one.png")
     assert "give a folder" in cli("fit", "one.png", "-o", "run", fails=True)
+
+
+def test_a_tiled_photo_has_three_views_which_are_saved(cli, tiny_backbone, monkeypatch):
+    monkeypatch.setattr(patches, "sides_for", lambda pixels: (48, 96))
+    write_plates(Path("good"), 20, 0)
+    write_plates(Path("new"), 3, 1, Path("masks"))
+    cli(
+        "fit",
+        "good",
+        "-o",
+        "model",
+        "--backbone=test_resnet",
+        "--weights",
+        tiny_backbone.weights,
+        *BRIEF,
+    )
+    assert ddde.load("model").model_.patches.shares == pytest.approx([0.2, 0.4, 0.4])
+    cli("score", "model", "new", "-o", "out.csv", "--false-alarm-rate=0.1")
+    assert pd.read_csv("out.csv")["is_anomaly"].all()

@@ -37,7 +37,7 @@ def run(bench: Bench) -> None:
         # One file's dates could be read either way, and all are American.
         hints = Hints(parse_options=ParseOptions(date_order="mdy" if "538" in set else None))
         taken = {*ParsedTable.infer(open_table(tables[set]).sample(2**62, 0)[0], hints).identifiers}
-        people = PEOPLE.get(set, frozenset())
+        people = {*PEOPLE.get(set, ())}
         found = taken - people, people - taken, people
         return dict(zip(MEASURES, [int(bool(each)) for each in found], strict=True))
 

@@ -19,7 +19,9 @@ def streams_of(
     """Return the streams that have one number for each row."""
     dependencies = [each.fields for each in constraints if type(each) is FunctionalDependency]
     texts = loads.of_texts(schema, loads.keys_of(schema, chunk), dependencies)
-    return loads.of_values(schema, values) | texts | loads.of_rows(values, row_index.dates, texts)
+    dates = row_index.dates
+    streams = loads.of_values(schema, values) | texts | loads.of_rows(values, dates, texts)
+    return streams | loads.of_dates(schema, dates if np.isfinite(dates).any() else None)
 
 
 def profile_of(schema: Schema, streams: Streams, row_index: RowIndex, is_whole: bool) -> Profile:
@@ -34,4 +36,21 @@ def profile_of(schema: Schema, streams: Streams, row_index: RowIndex, is_whole: 
     if not is_whole:
         return Profile.of(schema, ordered, owners)
     dates = row_index.dates[order]
-    return Profile.of(schema, ordered | loads.of_times(schema, dates), owners, dates)
+    return Profile.of(schema, ordered | loads.of_pace(schema, dates), owners, dates)
+
+
+def after_a_fit(
+    earlier: Profile | None, later: Profile | None, schema: Schema, values: Array, owners: Array
+) -> Profile:
+    """Return the profile of an updated model.
+
+    Args:
+        earlier: It has already seen the later rows.
+        later: That of the later rows alone, if they are enough to replace what is known of texts and pace.
+        values, owners: The rows to fit, drawn and real.
+    """
+    profile = earlier or Profile(0, [])
+    profile = profile.with_marks_of(later) if later else profile
+    order = np.random.default_rng(0).permutation(len(values))
+    fitted = Profile.of(schema, loads.of_values(schema, values[order]), owners[order])
+    return profile.with_marks_of(fitted)

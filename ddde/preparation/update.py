@@ -166,13 +166,15 @@ def prepare_update(
         schema.source_formats = source_formats.extended(
             schema.source_formats, schema.columns, chunk, parsed_columns, share, owners
         )
+    streams = profiling.streams_of(schema, earlier.constraints, chunk, values, row_index)
+    streams = {name: own[rows] for name, own in streams.items()}
+    seen = earlier.profile and earlier.profile.having_seen(streams, owners[rows])
     brings_nothing = (schema.encode(values[rows]).novelty == was_novel[normal]).all()
     if share < AFRESH and brings_nothing and not is_lasting:
         kept = Chunk(chunk.cells.take(rows), chunk.rows[rows])
         if not _has_changed(earlier, kept, as_read[rows], p_values[normal], drawn):
             model = _without_a_fit(earlier, schema, values[rows], row_index.at(rows), notes)
-            seen = {name: own[rows] for name, own in streams.items()}
-            return replace(model, profile=model.profile and model.profile.having_seen(seen))
+            return replace(model, profile=seen)
 
     calibrates = earlier.calibration is not None
     size = min(len(rows) // 3, splits.MAX_CALIBRATION) if calibrates else 0
@@ -194,16 +196,14 @@ def prepare_update(
     past = profile = None
     if calibrates:
         past = IndexedRows(values[rows], row_index.at(rows), np.searchsorted(rows, held_out))
-        streams = profiling.streams_of(schema, earlier.constraints, chunk, values, row_index)
-        streams = {name: own[rows] for name, own in streams.items()}
-        profile = earlier.profile.having_seen(streams) if earlier.profile else Profile(0, [])
-        if share >= AFRESH:
-            is_whole = chunk.rows[-1] + 1 == len(chunk.rows)
-            later = profiling.profile_of(schema, streams, past.row_index, is_whole)
-            profile = profile.with_marks_of(later)
-        order = rng.permutation(len(both))
-        blended = Profile.of(schema, loads.of_values(schema, both[order]), individuals[order])
-        profile = replace(profile.with_marks_of(blended), rows=max(weight, len(rows)))
+        is_whole = chunk.rows[-1] + 1 == len(chunk.rows)
+        later = (
+            profiling.profile_of(schema, streams, past.row_index, is_whole)
+            if share >= AFRESH
+            else None
+        )
+        profile = profiling.after_a_fit(seen, later, schema, both, individuals)
+        profile.rows = max(weight, len(rows))
     both[-len(taken) :] = support.redrawn(schema, values[taken], owners[taken], rng)
     order = rng.permutation(len(both))
     both = both[order]

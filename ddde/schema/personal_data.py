@@ -89,17 +89,20 @@ def _head(name: str) -> str:
     return bare if bare in PEOPLE | PERHAPS_PEOPLE | NAMES else parts[-1]
 
 
+def _are_shaped_like_names(keys: pd.Series) -> bool:
+    lengths = keys.str.split(r"[\s,]+", regex=True).str.len()
+    return bool((lengths.between(2, 4) & ~keys.str.contains(r"[\d/&()_:]")).mean() >= 0.95)
+
+
 def _are_full_names(keys: pd.Series) -> bool:
     """Values of a few words, in any language.
 
     No word is in most of them, as "Ltd" is in firms'. And they have over twice the 2 sqrt(n) words
     that suffice for n pairs such as "red chair".
     """
-    parts = keys.str.split(r"[\s,]+", regex=True)
-    shaped = parts.str.len().between(2, 4) & ~keys.str.contains(r"[\d/&()_:]")
-    if shaped.mean() < 0.95:
+    if not _are_shaped_like_names(keys):
         return False
-    uses = parts.explode().value_counts()
+    uses = keys.str.split(r"[\s,]+", regex=True).explode().value_counts()
     return bool(uses.max() < len(keys) / 2 and len(uses) > 4 * np.sqrt(len(keys)))
 
 
@@ -120,8 +123,12 @@ def _share_a_noun(keys: pd.Series) -> bool:
 
 def _are_things(name: str, keys: pd.Series) -> bool:
     """Say whether a heading or its values show things, where only their shape or structure suggests people."""
-    headings = {each for word in words(name) for each in (word, word.removesuffix("s"))}
-    if headings & THINGS and _head(name) not in PEOPLE | PERHAPS_PEOPLE:
+    head = _head(name)
+    # Under "team_lead", names are those of people. Under "team_abbr", codes are those of teams.
+    nouns = (
+        [head] if _are_shaped_like_names(keys) or head in PEOPLE | PERHAPS_PEOPLE else words(name)
+    )
+    if any(THINGS & {noun, noun.removesuffix("s")} for noun in nouns):
         return True
     return _are_places(keys) or _share_a_noun(keys)
 

@@ -23,7 +23,8 @@ class Stream(NamedTuple):
 
     Attributes:
         aspect: A variable's "value" or time "since"; a text's "key", "form" or "length"; the "pair" of
-            a column with the one that it is ``given``; the whole "row"; or the "gap" before it.
+            a column with the one that it is ``given``; the whole "row"; or the clock's "time", the "gap" before a
+            row, and the "rows" that share each time.
     """
 
     column: str | None
@@ -32,12 +33,18 @@ class Stream(NamedTuple):
 
 
 ROWS = Stream(None, "row")
+PACE = ("gap", "rows")
 Streams = dict[Stream, Array]
 
 
 def _as_float(hashes: Array) -> Array:
     """Keep as many bits of each hash as a float holds exactly."""
     return np.asarray(hashes >> 11, float)
+
+
+def _in_single_precision(values: Array) -> Array:
+    """A file may hold its numbers in either precision."""
+    return np.where(np.isinf(values), values, values.clip(-1e38, 1e38).astype(np.float32))
 
 
 def _digests(texts: pd.Index, salt: str) -> Array:
@@ -72,7 +79,7 @@ def of_values(schema: Schema, values: Array) -> Streams:
         if isinstance(variable, Constant):
             own = np.where(np.isfinite(own), np.where(equal(own, variable.value), 0, UNSEEN), own)
         if variable.part in ("value", "since"):
-            streams[Stream(variable.column, variable.part)] = own
+            streams[Stream(variable.column, variable.part)] = _in_single_precision(own)
     return streams
 
 
@@ -117,14 +124,27 @@ def of_texts(
     return streams
 
 
-def of_rows(values: Array, times: Array, texts: Streams) -> Streams:
+def hashes_of(values: Array, dates: Array, keys: Iterable[Array] = ()) -> Array:
+    return marks_of([*_in_single_precision(values).T, dates, *keys])
+
+
+def of_rows(values: Array, dates: Array, texts: Streams) -> Streams:
     """Return a digest of each whole row, which includes its time and its texts."""
     keys = [own for stream, own in texts.items() if stream.aspect == "key"]
-    return {ROWS: _as_float(marks_of([*values.T, times, *keys]))}
+    return {ROWS: _as_float(hashes_of(values, dates, keys))}
 
 
-def of_times(schema: Schema, times: Array) -> Streams:
-    """Return the seconds between one dated row and the next, in order of time."""
-    gaps = np.diff(np.sort(times[np.isfinite(times)]))
-    clock = next(iter(schema.structure.clock), None) if schema.structure else None
-    return {Stream(clock, "gap"): gaps} if len(gaps) else {}
+def clock_of(schema: Schema) -> str | None:
+    return next(iter(schema.structure.clock), None) if schema.structure else None
+
+
+def of_dates(schema: Schema, dates: Array | None) -> Streams:
+    return {} if dates is None else {Stream(clock_of(schema), "time"): dates}
+
+
+def of_pace(schema: Schema, dates: Array) -> Streams:
+    """Return the seconds between one row and the next, and the rows at each time but the first and the last."""
+    times = np.sort(dates[np.isfinite(dates)])
+    counts = np.unique(times, return_counts=True)[1][1:-1].astype(float)
+    clock = clock_of(schema)
+    return {Stream(clock, "gap"): np.diff(times), Stream(clock, "rows"): counts}

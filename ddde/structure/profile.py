@@ -12,8 +12,9 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.schema.quantiles import once_each, shared_quantiles
 from ddde.schema.schema import Schema
+from ddde.structure.history_marks import marks_from, shared_values
 from ddde.structure.loads import Stream, Streams
-from ddde.structure.marks import TWO_SIDED, Mark, marks_from
+from ddde.structure.marks import TWO_SIDED, Mark
 
 LEVEL = 0.01
 # A share must move by this much, or grow or shrink this many times, to matter.
@@ -97,21 +98,36 @@ class Profile:
                 found.append(Change(mark, int(answers.sum()), len(answers)))
         return found
 
-    def having_seen(self, streams: Streams) -> Self:
-        """Return it with the texts and the rows of a later load among those that it knows."""
+    def having_seen(self, streams: Streams, owners: Array) -> Self:
+        """Return it with a later load's texts and rows among those that it knows, and within its ranges."""
         later = _seen(self.seen.keys() & streams.keys(), streams)
         seen = {name: np.union1d(own, later.get(name, own[:0])) for name, own in self.seen.items()}
-        return replace(self, seen=seen)
+        ranges = {}
+        ranged = {mark.stream for mark in self.marks if mark.reach is not None}
+        for stream in ranged & streams.keys():
+            below, above = [m for m in self.marks if m.stream == stream and m.reach is not None][:2]
+            reach = below.reach or 0
+            margin = reach * (above.edge - below.edge) / (1 + 2 * reach)
+            ends = [below.edge + margin, above.edge - margin]
+            known = np.append(shared_values(streams[stream], owners), ends)
+            ranges[stream] = float(known.min()), float(known.max())
+        marks = [
+            mark.beyond(*ranges[mark.stream])
+            if mark.reach is not None and mark.stream in ranges
+            else mark
+            for mark in self.marks
+        ]
+        return replace(self, marks=marks, seen=seen)
 
     def with_marks_of(self, later: Self) -> Self:
-        """Return it with a later profile's marks for each stream that that has.
+        """Return it with a later profile's marks for each stream that that has, but for ranges and repeats.
 
-        Drawn rows show no stretches, so each mark keeps the correlations that its stream's marks had.
+        Drawn rows show no stretches, so each mark keeps the correlations that the one before it had.
         """
         replaced = {mark.stream for mark in later.marks}
         earlier = {(mark.stream, mark.test): mark for mark in self.marks}
-        marks = [mark for mark in self.marks if mark.stream not in replaced]
-        for mark in later.marks:
+        marks = [m for m in self.marks if m.stream not in replaced or m.needs_real_rows]
+        for mark in (each for each in later.marks if not each.needs_real_rows):
             old = earlier.get((mark.stream, mark.test), mark)
             powers = np.arange(len(old.correlations))
             kept = np.interp(np.arange(len(mark.correlations)), powers, old.correlations)

@@ -100,6 +100,8 @@ def pairs(count, firsts, lasts):
         ("kto", [each.replace(" ", ", ") for each in pairs(60, 100, 100)], True),
         ("product name", pairs(60, 100, 100), False),
         ("college", pairs(60, 100, 100), False),
+        ("team_lead", pairs(60, 100, 100), True),
+        ("ceo_of_company", pairs(60, 100, 100), True),
         ("college student", pairs(60, 100, 100), True),
         ("kde", [f"{each}, TX" for each in pairs(60, 100, 100)], False),
         ("co", pairs(60, 8, 8), False),

@@ -17,7 +17,7 @@ def _mark(stream: list[Any], test: str, share: float, rows: int, edge: float = 0
     return {
         "stream": stream,
         "test": test,
-        "edge": edge,
+        "edge": float(np.float32(np.clip(edge, -1e38, 1e38))),
         "rows": rows,
         "shares": [share] * len(SIZES),
         "correlations": [0.0] * len(SIZES),
@@ -30,6 +30,7 @@ def _of_variable(
     """The stored shares end with those of unseen levels, if it has levels, and of missing values."""
     stream = [variable["column"], variable["part"]]
     yield _mark(stream, "blank", shares[-1], rows)
+    yield _mark(stream, "unreadable", 0.0, rows)
     known = np.array(shares[:-1]) / max(1 - shares[-1], 1e-9)
     rows = max(round(rows * (1 - shares[-1])), 1)
     if variable["type"] != "number":
@@ -55,12 +56,19 @@ def _of_batch(batch: Record, clock: str | None) -> Iterator[Record]:
     stretches = max(int(math.log(rows, 4)), 1)
     yield repeats | {name: repeats[name][:stretches] for name in ("shares", "correlations")}
     if pace := batch["pace"]:
-        # Rows that share a time follow each other at once. Half of the others do within a tick.
-        at_once = max(1 - 1 / (np.mean(pace["rates"][-1]) * pace["tick"]), 0.0)
-        shares = {0.0: at_once} if at_once > 0.5 else {pace["tick"]: 0.5}
-        for edge, share in shares.items():
-            mark = _mark([clock, "gap"], "at most", share, rows, edge)
-            yield mark | {"correlations": [0.0 if at_once > 0.5 else 0.2] * len(SIZES)}
+        # The first rates are the least and the most rows a second, over about one usual step.
+        least, most = np.array(pace["rates"][0]) * pace["tick"]
+        if least > 2:
+            times = max(round(rows / most), 1)
+            yield _mark([clock, "rows"], "below", 0.0, times, 0.6 * least)
+            yield _mark([clock, "rows"], "above", 0.0, times, most / 0.6)
+        else:
+            # Half of all steps are at most the usual one, or all if the clock ticks evenly.
+            is_even = most < 1.5 * least
+            mark = _mark(
+                [clock, "gap"], "at most", 0.98 if is_even else 0.5, rows, 1.01 * pace["tick"]
+            )
+            yield mark | {"correlations": [0.01 if is_even else 0.03] * len(SIZES)}
 
 
 def upgraded(profile: Record, schema: Record) -> Record:

@@ -8,7 +8,6 @@ from ddde.schema.notation import time_zones
 from ddde.schema.schema import Schema
 from ddde.schema.time_features import HOUR
 from ddde.structure import loads
-from ddde.structure.duplicates import marks_of
 from ddde.structure.loads import Streams
 from ddde.structure.profile import Profile
 from ddde.structure.row_index import RowIndex
@@ -36,7 +35,7 @@ class Arrivals:
     def add(self, chunk: Chunk, values: Array, row_index: RowIndex | None) -> None:
         """Take in a chunk. Rows that are not dated need no ``row_index``."""
         times = np.full(len(values), np.nan) if row_index is None else row_index.dates
-        kept = marks_of([*values.T, times]) % KEPT_ROWS < self.share * KEPT_ROWS
+        kept = loads.hashes_of(values, times) % KEPT_ROWS < self.share * KEPT_ROWS
         keys = loads.keys_of(self.schema, Chunk(chunk.cells.filter(kept), chunk.rows[kept]))
         rows = loads.of_rows(values[kept], times[kept], loads.of_texts(self.schema, keys))
         self.digests = np.append(self.digests, rows[loads.ROWS])[: 2 * KEPT_ROWS]
@@ -54,7 +53,7 @@ class Arrivals:
         return bool(len(self.times) and last is not None and np.median(self.times) > last)
 
     def streams(self) -> Streams:
-        gaps = loads.of_times(self.schema, self.times) if self.is_later else {}
+        gaps = loads.of_pace(self.schema, self.times) if self.is_later else {}
         return {loads.ROWS: self.digests} | gaps
 
     def gaps(self) -> tuple[Array, Array]:

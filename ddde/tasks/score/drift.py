@@ -94,14 +94,21 @@ def _of_deciles(changes: list[Change], values: Array, unit: float) -> tuple[str,
 class ColumnDrifts:
     """The columns of some rows, set against a profile. ``values`` are the schema's."""
 
-    def __init__(self, schema: Schema, profile: Profile, chunk: Chunk, values: Array) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        profile: Profile,
+        chunk: Chunk,
+        values: Array,
+        dates: Array | None = None,
+    ) -> None:
         self.schema = schema
         self.profile = profile
         self.chunk = chunk
         pairs = [mark.stream for mark in profile.marks if mark.stream.given]
         dependencies = [(str(each.column), str(each.given)) for each in pairs]
         texts = loads.of_texts(schema, loads.keys_of(schema, chunk), dependencies)
-        self.streams = loads.of_values(schema, values) | texts
+        self.streams = loads.of_values(schema, values) | texts | loads.of_dates(schema, dates)
         self.changes = profile.changes(self.streams)
         self.indices = {Stream(v.column, v.part): i for i, v in enumerate(schema.variables)}
 
@@ -171,7 +178,11 @@ class ColumnDrifts:
         if stream.aspect == "since":
             unit = self.schema.variables[self.indices[stream]].shown_unit[1]
             subject += f", in {unit} since {self.schema.anchor},"
-        if change.mark.test == "blank":
+        if stream.aspect == "time":
+            faults = {"blank": "is blank or cannot be read", "below": "is decades too early"}
+            kind = "blanks" if change.mark.test == "blank" else "far dates"
+            words = f"{faults.get(change.mark.test, 'is decades too late')} {_shares(change)}"
+        elif change.mark.test == "blank":
             kind, words = "blanks", f"is blank {_shares(change)}"
         elif change.mark.test == "unreadable":
             kind, words = "unreadable", f"cannot be read {_shares(change)}"
@@ -197,7 +208,7 @@ class ColumnDrifts:
     def absent(self) -> list[str]:
         """The columns that the history had, and that these rows lack."""
         known = dict.fromkeys(
-            m.stream.column for m in self.profile.marks if m.stream.aspect != "gap"
+            m.stream.column for m in self.profile.marks if m.stream.aspect not in loads.PACE
         )
         present = {stream.column for stream in self.streams}
         return [name for name in known if name is not None and name not in present]
@@ -207,7 +218,9 @@ class ColumnDrifts:
         notes = []
         if names := ", ".join(map(repr, self.absent)):
             notes.append(f"Not judged for drift, since the file lacks them: {names}.")
-        if any(each.is_private for each in self.profile.marks) and not self.profile.seen:
+        if not any(each.is_private for each in self.profile.marks):
+            notes.append("This model cannot tell old rows or new texts; fit it again for that.")
+        elif not self.profile.seen:
             notes.append(
                 f"Without a readable {ENTITIES} beside the model, a load of old rows goes unnoticed, "
                 "and so may new values among those that the model withholds."
@@ -227,10 +240,21 @@ def _of_rows(profile: Profile, changes: list[Change], rows: int) -> Iterator[Dri
         if change.mark.test == "repeat":
             words = f"{count:,} of the {rows:,} rows are duplicates of an earlier row"
             yield Drift(None, "duplicate rows", change.now, words)
-        # A file that holds most of the history is the whole table again, and no stale load.
-        elif 2 * count < profile.rows:
+        # The whole table again, or a long stretch of it with new rows, is no stale load.
+        elif count < (0.9 if count == rows else 0.5) * profile.rows:
             words = f"{count:,} of the {rows:,} rows were already in the training data"
             yield Drift(None, "old rows", change.now, words)
+
+
+def _of_pace(change: Change) -> tuple[str, str]:
+    mark = change.mark
+    if mark.stream.aspect == "rows":
+        kind, side = ("fewer rows", "under") if mark.test == "below" else ("more rows", "over")
+        shares = f"{_percent(change.now)} of its times have {side} {mark.edge:,.0f} rows"
+        return kind, f"{shares}, where {_percent(change.before)} had"
+    kind = "fewer rows" if change.now < change.before else "more rows"
+    soon = f"within {_duration(mark.edge)} of" if mark.edge else "at the time of"
+    return kind, f"a row comes {soon} the one before {_shares(change)}"
 
 
 def of_arrivals(arrivals: Arrivals, rows: int, are_whole: bool) -> Iterator[Drift]:
@@ -246,13 +270,13 @@ def of_arrivals(arrivals: Arrivals, rows: int, are_whole: bool) -> Iterator[Drif
     changes = [each for each in profile.changes(streams) if profile.is_significant(each)]
     yield from _of_rows(profile, [each for each in changes if each.mark.stream == loads.ROWS], rows)
 
-    clock = next(iter(arrivals.schema.structure.clock), None) if arrivals.schema.structure else None
-    if paces := [each for each in changes if each.mark.stream.aspect == "gap"]:
+    clock = loads.clock_of(arrivals.schema)
+    if paces := [each for each in changes if each.mark.stream.aspect in loads.PACE]:
         change = max(paces, key=lambda each: abs(each.now - each.before))
-        kind = "fewer rows" if change.now < change.before else "more rows"
-        soon = f"within {_duration(change.mark.edge)} of" if change.mark.edge else "at the time of"
-        words = f"there are {kind} than usual: a row comes {soon} the one before {_shares(change)}"
-        yield Drift(clock, kind, abs(change.now - change.before), words)
+        kind, words = _of_pace(change)
+        yield Drift(
+            clock, kind, abs(change.now - change.before), f"there are {kind} than usual: {words}"
+        )
     lengths, before = arrivals.gaps()
     if len(lengths):
         start = pd.Timestamp(np.datetime64(int(before[lengths.argmax()]), "s"))

@@ -106,7 +106,10 @@ class RowScorer:
         if not (isinstance(source, Reader) and self.model.profile and source.count > 1):
             return None
         values = source.sampled_values()
-        return drift.ColumnDrifts(self.model.schema, self.model.profile, source.sample, values)
+        dates = self.indexer(source.sample).dates if self.indexer.dated else None
+        return drift.ColumnDrifts(
+            self.model.schema, self.model.profile, source.sample, values, dates
+        )
 
     @cached_property
     def column_drifts(self) -> list[drift.Drift]:

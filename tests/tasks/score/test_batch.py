@@ -122,3 +122,41 @@ def test_a_broken_load_is_named_everywhere_and_fails(model, capsys, days, broken
     [found] = [d for d in json.loads(Path("s.json").read_text())["drift"] if d["change"] == change]
     assert words in found["description"]
     assert words in capsys.readouterr().out and words in Path("page.html").read_text()
+
+
+def daily(days, each, first=0):
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(first + np.arange(days).repeat(each), "D")
+    return shop(len(day), seed=first).assign(day=day, total=first * each + np.arange(len(day)))
+
+
+@pytest.mark.parametrize(("each", "words"), [(30, None), (15, "fewer rows"), (60, "more rows")])
+def test_a_table_of_dates_shows_its_volume(each, words):
+    model = quick_detector(daily(60, 30).drop(columns="total"))
+    notes = model.detect(daily(7, each, 60)).attrs["notes"]
+    assert [words in note for note in notes] == [True] * bool(words)
+
+
+def test_a_counter_and_a_trend_go_on_after_an_update():
+    def rows(days, first):
+        table = daily(days, 20, first)
+        noise = np.random.default_rng(first).normal(0, 30, len(table))
+        return table.assign(cost=(table["total"] + noise).round(1))
+
+    model = quick_detector(rows(50, 0)).partial_fit(rows(30, 50))
+    for first in (80, 90, 100):
+        assert model.detect(rows(10, first)).attrs["notes"] == []
+
+
+def test_single_precision_changes_nothing(model):
+    def narrow(rows):
+        return rows.astype({"weight": "float32", "price": "float32"})
+
+    assert ddde.load(model).detect(narrow(orders(5, 40))).attrs["notes"] == []
+    assert "already in" in ddde.load(model).detect(narrow(orders(40)[:200])).attrs["notes"][0]
+
+
+@pytest.mark.parametrize(("time", "words"), [(None, "is blank"), ("1970-01-01", "too early")])
+def test_the_clock_is_judged_too(model, time, words):
+    load = orders(2, 40)
+    load.loc[::4, "at"] = pd.Timestamp(time)
+    assert any(words in note for note in ddde.load(model).detect(load).attrs["notes"])

@@ -1,6 +1,6 @@
 """Training the critic from which :func:`ddde.mutual_information` is read."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Callback, LightningDataModule
@@ -24,8 +24,15 @@ PATIENCE = 8
 COLUMN_PRICE = 3.0
 
 
+class Sides(NamedTuple):
+    """Rows of x and their rows of y, which are also each other's reference."""
+
+    x: Tensor
+    y: Tensor
+
+
 class PairsDataModule(LightningDataModule):
-    """A batch is rows of x and their rows of y, which are also each other's reference."""
+    """Batches of both sides of shuffled rows."""
 
     def __init__(self, train: Pairs, held_out: Pairs, seed: int) -> None:
         super().__init__()
@@ -39,8 +46,8 @@ class PairsDataModule(LightningDataModule):
         x, y = (side.to(trainer.strategy.root_device) for side in self.train)
         shuffled = ShuffledRows(trainer, len(x), min(BATCH_SIZE, len(x)), self.seed)
 
-        def build(first: int) -> list[Pairs]:
-            return [(x[rows], y[rows]) for rows in shuffled.following(first)]
+        def build(first: int) -> list[Sides]:
+            return [Sides(x[rows], y[rows]) for rows in shuffled.following(first)]
 
         return StepBatches(build, trainer, STEPS_PER_EPOCH)
 

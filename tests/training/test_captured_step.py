@@ -19,6 +19,7 @@ import ddde
 from ddde.api import capture_trial, diagnosis
 from ddde.training import TableDataModule, ToyDataModule, base_module
 from ddde.training.checkpoints import Interrupted
+from ddde.training.dependence import DependenceModule, PairsDataModule
 from ddde.training.trainer import quiet_trainer, train
 
 aten = torch.ops.aten
@@ -117,6 +118,18 @@ def test_a_joint_critic_over_a_mixture_of_mixed_columns_is_captured(fits):
         train(quiet_trainer(2), module, TableDataModule("orders.csv", steps_per_epoch=8))
     assert modules[0].was_captured
     assert_same_weights(*modules)
+
+
+def test_the_critic_of_mutual_information_is_captured():
+    x, noise = torch.randn(2, 400, 1, generator=torch.Generator().manual_seed(0))
+    y = x.square() + noise
+    data = PairsDataModule((x[:300], y[:300]), (x[300:], y[300:]), seed=0)
+    captured, eager = DependenceModule(data), DependenceModule(data)
+    eager.capture = False
+    for module in (captured, eager):
+        train(quiet_trainer(1), module, data)
+    assert captured.was_captured
+    assert_same_weights(captured, eager)
 
 
 class Launches(TorchDispatchMode, Callback):

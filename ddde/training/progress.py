@@ -32,7 +32,8 @@ class Progress(Callback):
         self.bar.set_postfix(shown if self.metrics else {}, refresh=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.bar.n < self.bar.total:
+        # A fit without a limit has no total.
+        if self.bar.total is None or self.bar.n < self.bar.total:
             self.bar.total = self.bar.n
             self.bar.set_description(f"{self.title}, stopped early", refresh=False)
         self.bar.close()

@@ -21,20 +21,12 @@ def benchmark(options: Namespace) -> None:
     measures = version_comparison.record(bench)
     if earlier is not None:
         bench.show("Change from the baseline", version_comparison.changes(measures, earlier), 3)
-    settings = tracking.Tracking(group=options.name)
-    with wandb.init(
-        job_type="benchmark",
-        config={"budget": options.budget},
-        **tracking.run_arguments(settings, folder),
-    ) as run:
-        tables = {
-            title: table.reset_index().rename(columns=str) for title, table in bench.tables.items()
-        }
-        run.log(
-            {
-                title: wandb.Table(dataframe=table.astype({table.columns[0]: str}))
-                for title, table in tables.items()
-            }
-        )
+    arguments = tracking.run_arguments(tracking.Tracking(group=options.name), folder)
+    with wandb.init(job_type="benchmark", config={"budget": options.budget}, **arguments) as run:
+        tables = {}
+        for title, table in bench.tables.items():
+            flat = table.reset_index().rename(columns=str)
+            tables[title] = wandb.Table(dataframe=flat.astype({flat.columns[0]: str}))
+        run.log(tables)
         run.log({path.stem: wandb.Image(str(path)) for path in folder.glob("*.png")})
     print(f"\nResults: {folder}")

@@ -67,7 +67,7 @@ def fill(options: Namespace) -> None:
     rng = np.random.default_rng(options.seed)
     job = FillJob(model, reader, policy, options.interval, options.draws, rng)
     output.write_copy(job, options.out, table.dialect, reader.decimal)
-    say([*job.summary(), *([f"Wrote {options.out}"] if options.out else [])], options)
+    say(job.summary(), options, options.out)
 
 
 def check(options: Namespace) -> int:
@@ -95,6 +95,5 @@ def check(options: Namespace) -> int:
         output.write_copy([edit], options.repaired, options.table.dialect)
         lines.append(f"Repaired {counted(len(checked.repairs), 'cell')} in the copy.")
     write_summary(checked.record, options)
-    written = (options.out, options.repaired, options.report, options.summary)
-    say([*lines, *(f"Wrote {path}" for path in written if path)], options)
+    say(lines, options, options.out, options.repaired, options.report, options.summary)
     return status_of(options, rule=checked.broken_rules, finding=checked.likely)

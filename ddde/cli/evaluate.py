@@ -18,7 +18,7 @@ from ddde.model import migrations
 from ddde.model.fitted import FittedModel
 from ddde.model.fitted_classifier import FittedClassifier
 from ddde.preparation.learned import Learned
-from ddde.training.configs import config_path
+from ddde.training.configs import config_paths
 from ddde.training.density_module import Finished
 from ddde.training.trainer import lightning_hushed
 
@@ -46,9 +46,7 @@ def _restore(experiment: Experiment, options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    configs = [config_path(name) for name in options.config or ()]
-    if options.folder:
-        configs = [RunFolder(options.folder).config]
+    configs = [RunFolder(options.folder).config] if options.folder else config_paths(options.config)
     # One device gives every row once and in order, however many trained the model.
     single = [
         "--trainer.devices=1",
@@ -66,13 +64,8 @@ def evaluate(options: Namespace) -> None:
         arguments: dict[str, Any] = {} if options.command == "predict" else {"verbose": False}
         module = experiment.model
         data = experiment.datamodule
-        outputs = run(
-            module,
-            datamodule=data,
-            ckpt_path=experiment.config.ckpt_path,
-            weights_only=True,
-            **arguments,
-        )
+        checkpoint = experiment.config.ckpt_path
+        outputs = run(module, datamodule=data, ckpt_path=checkpoint, weights_only=True, **arguments)
     if not outputs:
         raise InputError(f"This run has no rows to {options.command} on.")
     if not experiment.classifies and module.density.caveat:

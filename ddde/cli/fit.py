@@ -25,7 +25,7 @@ from ddde.io.tables import STANDARD_INPUT
 from ddde.training import tracking
 from ddde.training.callbacks import AurocCallback, ContourCallback
 from ddde.training.checkpoints import Interrupted, Resumable
-from ddde.training.configs import config_path
+from ddde.training.configs import config_paths
 from ddde.training.table_data import TableDataModule
 from ddde.training.trainer import lightning_hushed, train
 
@@ -62,12 +62,10 @@ def _experiment(options: Namespace) -> Experiment:
     given |= {"table": options.table_name, "rules": options.rules_path}
     given = {name: value for name, value in given.items() if value is not None}
     settings = [data_settings(given)] if given else []
-    printing = ["--print_config"] if options.print_config else []
-    experiment = Experiment(
-        [config_path(name) for name in names],
-        [*settings, *options.settings, *printing],
-        options.out or Path("runs"),
-    )
+    settings += options.settings
+    if options.print_config:
+        settings.append("--print_config")
+    experiment = Experiment(config_paths(names), settings, options.out or Path("runs"))
     if experiment.config.ckpt_path:
         raise InputError("To carry on from a checkpoint, use -o DIR --resume.")
     return experiment
@@ -143,9 +141,8 @@ def _begin(experiment: Experiment, options: Namespace, held: ExitStack) -> RunFo
         experiment.model.prepare(data)
     if options.overwrite:
         reused = experiment.config_init.weights.reuse if experiment.classifies else None
-        folder.clear(
-            keep_density=reused is not None and Path(reused).resolve() == folder.root.resolve()
-        )
+        keep_density = reused is not None and Path(reused).resolve() == folder.root.resolve()
+        folder.clear(keep_density)
     folder.metrics.unlink(missing_ok=True)
     with replacing(folder.config) as scratch:
         scratch.write_text(_as_yaml(experiment), "utf-8")
@@ -199,16 +196,15 @@ def _run(options: Namespace, held: ExitStack) -> None:
     # All else that this rank computes, such as photos' features, goes where it trains.
     device = trainer.strategy.root_device
     held.enter_context(devices.using(device if device.type == "cuda" else "cpu"))
-    # Other ranks write nothing, and read only the checkpoint.
-    folder = _begin(experiment, options, held) if first else RunFolder(options.out or Path())
-    if not first:
+    if first:
+        folder = _begin(experiment, options, held)
+    else:
+        # Other ranks write nothing, and read only the checkpoint.
+        folder = RunFolder(options.out or Path())
         _read(experiment, options)
     share = experiment.config_init.wandb.share_data
-    watchers = (
-        []
-        if experiment.classifies
-        else [kind(folder.plots, share) for kind in (ContourCallback, AurocCallback)]
-    )
+    kinds = () if experiment.classifies else (ContourCallback, AurocCallback)
+    watchers = [kind(folder.plots, share) for kind in kinds]
     warning = [signal.SIGUSR1] if slurm.job_id() else []
     trainer.callbacks += [*watchers, Resumable(folder.checkpoint, warning)]  # type: ignore[attr-defined]
     checkpoint = folder.checkpoint if options.resume else None

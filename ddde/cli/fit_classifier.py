@@ -14,6 +14,7 @@ from ddde.io import output
 from ddde.model.manifest import MANIFEST
 from ddde.training import example_weight_logging
 from ddde.training.classifier import error_rate
+from ddde.training.data.batches import EVALUATED_ROWS
 
 
 def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
@@ -25,16 +26,10 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
         saved = folder.density
     if settings.kind == "none":
         return
-    print(
-        f"Reusing the density in {saved}" if saved else f"Fitting the {settings.kind} density",
-        flush=True,
-    )
+    stage = f"Reusing the density in {saved}" if saved else f"Fitting the {settings.kind} density"
+    print(stage, flush=True)
     check = example_weights.log_weights(
-        settings,
-        data.prepared,
-        saved,
-        folder.density,
-        checkpoint=folder.density_checkpoint,
+        settings, data.prepared, saved, folder.density, checkpoint=folder.density_checkpoint
     )
     data.weights = example_weights.weights_of(settings, check, data.prepared)
     suspects = example_weights.suspects(settings, check, data.prepared)
@@ -50,7 +45,7 @@ def weigh(experiment: Experiment, folder: RunFolder, resume: bool) -> None:
 
 @torch.no_grad()
 def _error(module: torch.nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> float:
-    return error_rate(torch.cat([module(block) for block in inputs.split(2048)]), labels)
+    return error_rate(torch.cat([module(block) for block in inputs.split(EVALUATED_ROWS)]), labels)
 
 
 def finish(experiment: Experiment, folder: RunFolder) -> None:

@@ -31,10 +31,8 @@ def describe(data: Any) -> None:
         return
     summary = prepared.schema.summary()
     if data.label is not None:
-        summary.loc[
-            summary["column"] == find_column(data.label, prepared.schema.kinds),
-            ["kind", "modelled as"],
-        ] = "label", ""
+        is_label = summary["column"] == find_column(data.label, prepared.schema.kinds)
+        summary.loc[is_label, ["kind", "modelled as"]] = "label", ""
     lines = [summary.columns.tolist(), *summary.head(SHOWN_COLUMNS).to_numpy().tolist()]
     width = max(len(line[0]) for line in lines)
     print("\n".join(f"{name:{width}}  {kind:10}  {note}".rstrip() for name, kind, note in lines))

@@ -40,9 +40,8 @@ def as_literal(text: str) -> str:
 
 def data_settings(settings: dict[str, Any]) -> str:
     """An argument that passes these values to the DataModule exactly as they are."""
-    return "--config=" + json.dumps({"data": {"init_args": settings}}, ensure_ascii=False).replace(
-        "${", "\\\\${"
-    )
+    config = json.dumps({"data": {"init_args": settings}}, ensure_ascii=False)
+    return "--config=" + config.replace("${", "\\\\${")
 
 
 def _place(settings: dict[str, Any]) -> None:
@@ -131,9 +130,8 @@ class Experiment(LightningCLI):
             "enable_progress_bar": False,
             "logger": False if settings["logger"] in (None, True) else settings["logger"],
         }
-        settings["enable_checkpointing"] = settings["enable_checkpointing"] or has_checkpointer(
-            settings["callbacks"]
-        )
+        if has_checkpointer(settings["callbacks"]):
+            settings["enable_checkpointing"] = True
         _place(settings)
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = default_epochs(self.model)

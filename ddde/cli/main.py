@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from ddde.cli import imports
-from ddde.cli.arguments import parse
+from ddde.cli.parser import parse
 from ddde.errors import InputError
 from ddde.io.locations import without_secrets
 

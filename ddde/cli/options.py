@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ddde.errors import InputError
@@ -60,7 +61,9 @@ def status_of(options: Namespace, **found: Any) -> int:
     return FOUND * any(found[name] for name in options.fail_on or ())
 
 
-def say(lines: list[str], options: Namespace) -> None:
+def say(lines: list[str], options: Namespace, *written: Path | None) -> None:
+    """Print the lines, and then name each file that was written."""
+    lines = [*lines, *(f"Wrote {path}" for path in written if path)]
     # The table itself may be going to standard output.
     print("\n".join(lines), file=sys.stdout if options.out else sys.stderr)
 

@@ -20,7 +20,7 @@ from ddde.model.calibration import check_rate
 from ddde.schema.cells import find_column
 from ddde.schema.reader import SURVEYED_CELLS
 from ddde.tasks.errors.decisions import holds_verdicts, read_decisions
-from ddde.training.configs import config_path
+from ddde.training.configs import config_paths
 
 
 def _check_table_output(path: Path | None, *others: Path | None, rows: int = 0) -> None:
@@ -58,18 +58,18 @@ def _check_summary(options: Namespace, *others: Path | None) -> None:
             raise InputError(f"{summary} belongs to a model; choose another name.")
 
 
-def _check_saved_model(options: Namespace) -> None:
-    if options.model and (options.ignore or options.kind):
+def _check_saved_model(options: Namespace, folder: Path | None) -> None:
+    if folder is None:
+        return
+    if options.ignore or options.kind:
         raise InputError("--ignore and --kind cannot change a saved model; give them to ddde fit.")
-    if options.model:
-        manifest.require_model(options.model)
+    manifest.require_model(folder)
 
 
 def fit(options: Namespace) -> None:
     options.rules_path = options.rules and str(options.rules)
     _read_rules(options)
-    for name in options.config or ():
-        config_path(name)
+    config_paths(options.config)
     if not (options.data or options.config or options.resume):
         raise InputError("Give a file or folder to fit, or a config: ddde fit -c paper/gmm.")
     if options.print_config:
@@ -97,8 +97,7 @@ def sweep(options: Namespace) -> None:
     if options.out is None:
         raise InputError("A sweep needs a folder: -o DIR.")
     check_positive(jobs=options.jobs)
-    for name in options.config or ():
-        config_path(name)
+    config_paths(options.config)
     if not (options.data or options.config):
         raise InputError("Give a file or folder to fit, or a config: ddde sweep -c paper/gmm.")
     if str(options.data) == STANDARD_INPUT:
@@ -122,8 +121,7 @@ def export(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    for name in options.config or ():
-        config_path(name)
+    config_paths(options.config)
     if options.folder:
         RunFolder(options.folder).require_run()
     if options.folder and options.config:
@@ -169,7 +167,7 @@ def update(options: Namespace) -> None:
 
 
 def check(options: Namespace) -> None:
-    _check_saved_model(options)
+    _check_saved_model(options, options.model)
     decisions = options.decisions or []
     _check_table_output(options.out, options.data, *decisions)
     _check_table_output(options.repaired, options.data, options.out, *decisions)
@@ -195,14 +193,14 @@ def rules(options: Namespace) -> None:
             raise InputError(
                 f"{options.out} exists, and may hold your edits; add --overwrite to replace it."
             )
-    if not manifest.holds_model(options.data):
+    if manifest.holds_model(options.data):
+        _check_saved_model(options, options.data)
+    else:
         _open(options)
-    elif options.ignore or options.kind:
-        raise InputError("--ignore and --kind cannot change a saved model; give them to ddde fit.")
 
 
 def fill(options: Namespace) -> None:
-    _check_saved_model(options)
+    _check_saved_model(options, options.model)
     if not 0 <= options.min_probability <= 1:
         raise InputError(
             f"--min-probability lies between 0 and 1, such as 0.2; got {options.min_probability:g}."

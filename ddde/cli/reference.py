@@ -1,6 +1,6 @@
 """The manual's reference of commands, made from the parser. ``make docs`` writes it."""
 
-from ddde.cli.arguments import parser_of
+from ddde.cli.parser import parser_of
 
 OPENING = """\
 # Commands

@@ -3,7 +3,6 @@
 import glob
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,21 @@ def _model_in(folder: Path) -> list[Path]:
     return [folder / name for name in (manifest.MANIFEST, manifest.WEIGHTS, manifest.ENTITIES)]
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    root: Path
+    """The paths of a run's files. ``metrics`` is written last, so a run that has it is finished."""
 
-    def __post_init__(self) -> None:
-        if self.root.is_file():
-            raise InputError(f"{self.root} is a file, where a run's folder is expected.")
+    def __init__(self, root: Path) -> None:
+        if root.is_file():
+            raise InputError(f"{root} is a file, where a run's folder is expected.")
+        self.root = root
+        self.job = root / "slurm-job-id"
+        self.config = root / "config.yaml"
+        self.checkpoint = root / "checkpoints" / "last.ckpt"
+        self.density_checkpoint = root / "checkpoints" / "density.ckpt"
+        self.metrics = root / "metrics.json"
+        self.plots = root / "plots"
+        self.density = root / "density"
+        self.suspects = root / "suspects.csv"
 
     @classmethod
     def fresh(cls, name: str) -> "RunFolder":
@@ -54,54 +61,14 @@ class RunFolder:
     def is_run_of(self, job: str | None) -> bool:
         return self.job.is_file() and self.job.read_text() == job
 
-    @property
-    def job(self) -> Path:
-        return self.root / "slurm-job-id"
-
-    @property
-    def config(self) -> Path:
-        return self.root / "config.yaml"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.root / "checkpoints" / "last.ckpt"
-
-    @property
-    def density_checkpoint(self) -> Path:
-        return self.root / "checkpoints" / "density.ckpt"
-
-    @property
-    def metrics(self) -> Path:
-        """It is written last, so a run that has one is finished."""
-        return self.root / "metrics.json"
-
-    @property
-    def plots(self) -> Path:
-        return self.root / "plots"
-
-    @property
-    def density(self) -> Path:
-        return self.root / "density"
-
-    @property
-    def suspects(self) -> Path:
-        return self.root / "suspects.csv"
-
     def _existing(self, classifies: bool) -> set[Path]:
         """The files here of the names that a run of this kind writes."""
-        own = (
-            [
-                self.density_checkpoint,
-                self.suspects,
-                self.plots / "lowest.png",
-                *_model_in(self.density),
-            ]
-            if classifies
-            else [
-                *self.plots.glob("contour-*.png"),
-                *(self.plots / name for name in DETECTION_PLOTS),
-            ]
-        )
+        if classifies:
+            own = [self.density_checkpoint, self.suspects, self.plots / "lowest.png"]
+            own += _model_in(self.density)
+        else:
+            own = [self.plots / name for name in DETECTION_PLOTS]
+            own += self.plots.glob("contour-*.png")
         common = [
             self.config,
             self.checkpoint,
@@ -154,9 +121,8 @@ class RunFolder:
         earlier = self._earlier()
         existing = self._existing(classifies)
         for path in sorted(existing | earlier):
-            if path not in earlier or (
-                data and data.exists() and path.exists() and path.samefile(data)
-            ):
+            is_data = data and data.exists() and path.exists() and path.samefile(data)
+            if path not in earlier or is_data:
                 raise InputError(
                     f"This run would replace {path}; move that file, or choose another -o."
                 )
@@ -167,10 +133,8 @@ class RunFolder:
 
     def clear(self, keep_density: bool) -> None:
         """Remove what an earlier run left, except its model, which stays until a new one is whole."""
-        kept = {
-            self.config,
-            *_model_in(self.root),
-            *(_model_in(self.density) if keep_density else ()),
-        }
+        kept = {self.config, *_model_in(self.root)}
+        if keep_density:
+            kept.update(_model_in(self.density))
         for path in self._earlier() - kept:
             path.unlink()

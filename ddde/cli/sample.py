@@ -89,5 +89,5 @@ def sample(options: Namespace) -> None:
     if options.report:
         compared = fidelity.Fidelity.of(model, real, Reader(model.schema, Table.of(first[0])))
         sample_page.write(options.report, options.data.name, compared)
-        lines = [*compared.summary(), *real.notes, *lines, f"Wrote {options.report}"]
-    say(lines, options)
+        lines = [*compared.summary(), *real.notes, *lines]
+    say(lines, options, options.report)

@@ -25,17 +25,6 @@ from ddde.schema.reader import Reader
 from ddde.tasks.score.job import ScoreJob
 from ddde.tasks.score.sources import ImageSource, Source
 
-SCORE_OPTIONS = (
-    "rules",
-    "report",
-    "events",
-    "heatmaps",
-    "summary",
-    "fail_on",
-    "false_alarm_rate",
-    "false_discovery_rate",
-)
-
 
 def _source(options: Namespace, model: Any) -> Source:
     if model.images is not None:
@@ -47,6 +36,11 @@ def _source(options: Namespace, model: Any) -> Source:
 
 def _decimal(source: Source) -> str:
     return source.decimal if isinstance(source, Reader) else "."
+
+
+def _write(model: FittedModel, scoring: ScoreJob, options: Namespace) -> None:
+    model.for_job(getattr(scoring.source, "count", math.inf) * len(model.schema.variables))
+    output.write(ahead(scoring), options.out, _decimal(scoring.source))
 
 
 def _check_extras(options: Namespace, model: FittedModel) -> None:
@@ -81,8 +75,7 @@ def score(options: Namespace) -> int:
 
         assert isinstance(scoring.source, ImageSource)
         scoring.on_map = Heatmaps(options.heatmaps, model, scoring.source.folder)
-    model.for_job(getattr(scoring.source, "count", math.inf) * len(model.schema.variables))
-    output.write(ahead(scoring), options.out, _decimal(scoring.source))
+    _write(model, scoring, options)
     lines = scoring.summary()
     if options.report:
         from ddde.reports import score_page
@@ -91,10 +84,7 @@ def score(options: Namespace) -> int:
     if options.events:
         output.write([from_frame(scoring.events)], options.events)
     write_summary(scoring.record, options)
-    say(
-        [*lines, *(f"Wrote {path}" for path in (options.out, *extras, options.heatmaps) if path)],
-        options,
-    )
+    say(lines, options, options.out, *extras, options.heatmaps)
     return status_of(
         options, anomaly=scoring.flagged, drift=scoring.drifted, rule=scoring.broken_rules
     )
@@ -104,16 +94,15 @@ def predict(options: Namespace) -> None:
     if options.data is None:
         return imports.load("ddde.cli.evaluate").evaluate(options)  # type: ignore[no-any-return]
     if store.kind(options.folder) != "classifier":
-        score(Namespace(**vars(options), **dict.fromkeys(SCORE_OPTIONS)))
-        return None
+        model = folder.load(options.folder)
+        scoring = ScoreJob(model, _source(options, model), None, None)
+        _write(model, scoring, options)
+        return say(scoring.summary(), options, options.out)
     classifier = FittedClassifier.load(options.folder)
     source = _source(options, classifier)
-    output.write(
-        (
-            beside(chunk.cells, classifier.predict(values, options.probabilities))
-            for chunk, values in source
-        ),
-        options.out,
-        _decimal(source),
+    predicted = (
+        beside(chunk.cells, classifier.predict(values, options.probabilities))
+        for chunk, values in source
     )
+    output.write(predicted, options.out, _decimal(source))
     return say([*source.notes, f"Wrote {options.out or 'the predictions'}"], options)

@@ -12,7 +12,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import joblib
@@ -23,7 +23,7 @@ from ddde.errors import InputError, counted
 from ddde.io import output
 from ddde.io.arrow import from_frame
 from ddde.io.files import locked, replacing
-from ddde.training.configs import config_path
+from ddde.training.configs import config_paths
 
 # Every cell starts from a process that has these, so that they are imported once.
 PRELOADED = ["ddde.cli.fit", "ddde.cli.preflight", "ddde.cli.sweep", "torch._dynamo"]
@@ -41,10 +41,6 @@ class Cell(NamedTuple):
     values: dict[str, str]
     seed: int
     folder: RunFolder
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        return dict(json.loads(self.folder.metrics.read_text()))
 
     @property
     def record(self) -> Path:
@@ -74,7 +70,7 @@ def _shared_settings(options: Namespace) -> str:
     """Describe what all cells share, with digests of the configs and of a data file."""
     shared = {name: value for name, value in vars(options).items() if name not in FREE_OPTIONS}
     shared["digests"] = []
-    for path in (*map(config_path, options.config or ()), options.data):
+    for path in (*config_paths(options.config), options.data):
         if isinstance(path, Path) and path.is_file():
             with path.open("rb") as file:
                 shared["digests"].append(hashlib.file_digest(file, "sha256").hexdigest())
@@ -177,24 +173,20 @@ def _fits(cells: list[Cell], out: Path) -> pd.DataFrame:
     rows = []
     for cell in cells:
         folder = cell.folder.root.relative_to(out).as_posix()
-        rows.append(cell.values | {"seed": cell.seed, "folder": folder} | cell.metrics)
+        metrics = pd.Series(json.loads(cell.folder.metrics.read_text()), dtype=float).to_dict()
+        rows.append(cell.values | {"seed": cell.seed, "folder": folder} | metrics)
     return pd.DataFrame(rows)
 
 
-def summary_of(cells: list[Cell]) -> pd.DataFrame:
+def _summary(fits: pd.DataFrame, varied: list[str]) -> pd.DataFrame:
     """Return a row for each setting, with each metric's mean over its seeds and the mean's standard error."""
-    by_setting: dict[tuple[Any, ...], list[dict[str, float]]] = {}
-    for cell in cells:
-        by_setting.setdefault(tuple(cell.values.items()), []).append(cell.metrics)
-    rows = []
-    for setting, runs in by_setting.items():
-        row = dict(setting) | {"seeds": len(runs)}
-        for name, values in pd.DataFrame(runs, dtype=float).items():
-            # A run's own error is over its rows, and this one is over the seeds.
-            if not str(name).endswith("_stderr"):
-                row |= {name: values.mean(), f"{name}_stderr": values.sem()}
-        rows.append(row)
-    return pd.DataFrame(rows)
+    columns = {"seeds": ("seed", "size")}
+    for name in fits.columns.drop([*varied, "seed", "folder"]):
+        # A run's own error is over its rows, and this one is over the seeds.
+        if not name.endswith("_stderr"):
+            columns |= {name: (name, "mean"), f"{name}_stderr": (name, "sem")}
+    settings = fits.groupby(varied or (lambda row: 0), sort=False)
+    return settings.agg(**columns).reset_index(drop=not varied)
 
 
 def _shown(summary: pd.DataFrame) -> str:
@@ -219,8 +211,9 @@ def sweep(options: Namespace) -> None:
             _run(waiting, options)
         done = [cell for cell in cells if cell.is_done(options.shared)]
         if done:
-            output.write([from_frame(_fits(done, options.out))], options.out / FITS)
-            summary = summary_of(done)
+            fits = _fits(done, options.out)
+            output.write([from_frame(fits)], options.out / FITS)
+            summary = _summary(fits, [*done[0].values])
             output.write([from_frame(summary)], options.out / SUMMARY)
             print(_shown(summary), f"Summary: {options.out / SUMMARY}", sep="\n")
     if failed := [cell for cell in cells if cell not in done]:

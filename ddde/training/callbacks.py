@@ -39,10 +39,11 @@ class Periodic(Callback):
         share_data: Whether pictures made from a user's own files may go to W&B.
     """
 
-    def __init__(self, folder: Path, share_data: bool = False, times: int = 5) -> None:
+    times = 5
+
+    def __init__(self, folder: Path, share_data: bool = False) -> None:
         self.folder = folder
         self.share_data = share_data
-        self.times = times
 
     def is_due(self, trainer: Trainer) -> bool:
         epoch = trainer.current_epoch + 1
@@ -57,10 +58,9 @@ class Periodic(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and self.is_due(trainer):
+            stage = f"epoch-{trainer.current_epoch + 1:04d}"
             with self.model_now(pl_module) as model:
-                self.report(
-                    trainer, model, pl_module.data, f"epoch-{trainer.current_epoch + 1:04d}"
-                )
+                self.report(trainer, model, pl_module.data, stage)
 
     def report(self, trainer: Trainer, model: FittedModel, data: Any, stage: str) -> None:
         raise NotImplementedError
@@ -110,7 +110,7 @@ class AurocCallback(Periodic):
         if data.prepared.monitored is None:
             return
         values, labels = data.prepared.monitored
-        scores = model.evaluate(values)[1]
+        scores = model.evaluate(values).score
         self.value = auroc(scores, labels)
         if np.isnan(self.value):
             return

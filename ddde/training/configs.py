@@ -22,3 +22,7 @@ def config_path(name: str) -> Path:
     raise InputError(
         f"There is no config {name!r}. The shipped ones are {', '.join(shipped_configs())}."
     )
+
+
+def config_paths(names: list[str] | None) -> list[Path]:
+    return [config_path(name) for name in names or ()]

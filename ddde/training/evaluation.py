@@ -8,13 +8,9 @@ from torch import Tensor
 
 from ddde.density.joint import JointDensity
 from ddde.training import finalising
-from ddde.training.data.batches import HeldOut
+from ddde.training.data.batches import EVALUATED_ROWS, HeldOut
 from ddde.training.data.custom_loaders import LoaderDataModule, gathered, rows_of
 from ddde.training.density_module import DensityModule
-
-# During a fit, a joint critic's normaliser is estimated from this many points, and checked on rows.
-NORMALISER_POINTS = 4096
-NORMALISER_ROWS = 2048
 
 
 class EvaluatedDensityModule(DensityModule):
@@ -33,18 +29,15 @@ class EvaluatedDensityModule(DensityModule):
         return self.model().log_prob_up_to_constant(x.reshape(len(x), -1))
 
     @torch.inference_mode(False)
-    def _normalise(self) -> None:
+    def on_validation_start(self) -> None:
         """Normalise the density: roughly during a fit, and finally after it."""
         self._evaluated = []
         if not self.is_fitting:
             self.finalise().to(self.device)
         elif isinstance(self.density, JointDensity):
-            rows = self.data.prepared.validation[:NORMALISER_ROWS]
+            rows = self.data.prepared.validation[:EVALUATED_ROWS]
             on_data = finalising.evidence(self.density, None, rows)[0]
-            self.density.normalise(on_data, NORMALISER_POINTS)
-
-    def on_validation_start(self) -> None:
-        self._normalise()
+            self.density.normalise(on_data, finalising.NORMALISER_POINTS)
 
     on_test_start = on_predict_start = on_validation_start
 

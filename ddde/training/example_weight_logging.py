@@ -32,10 +32,7 @@ def log(
     if suspects is not None and data.prepared.image_shape:
         lowest = suspects[:SHOWN].to_pandas()
         title = "lowest weights, labelled " + " ".join(map(str, lowest["given_label"]))
-        figures.save(
-            detection_plots.image_rows(
-                {title: data.prepared.values[lowest["row"] - 1]}, data.prepared.image_shape
-            ),
-            plots / "lowest.png",
-        )
-        tracking.log_pictures(trainer, {"weights/lowest_images": plots / "lowest.png"})
+        images = {title: data.prepared.values[lowest["row"] - 1]}
+        path = plots / "lowest.png"
+        figures.save(detection_plots.image_rows(images, data.prepared.image_shape), path)
+        tracking.log_pictures(trainer, {"weights/lowest_images": path})

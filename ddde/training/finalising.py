@@ -14,6 +14,9 @@ from ddde.density.box import Box
 from ddde.density.joint import JointDensity
 from ddde.density.row_blocks import in_blocks
 
+# A rough estimate of a joint critic's normaliser takes this many points.
+NORMALISER_POINTS = 4096
+
 
 def evidence(trained: Density, reference: Density | None, validation: Tensor) -> Tensor:
     """log f of a joint critic (1, n), the log-densities of a chain and its reference (2, n), or nothing."""
@@ -45,7 +48,7 @@ def finalise(
         ]
     alone = "The model keeps the fitted reference alone, because {}."
     # A cheap estimate first: most critics that add nothing show it at once.
-    for points in (4096, None):
+    for points in (NORMALISER_POINTS, None):
         trained.normalise(held_out[0], points)
         assert trained.normaliser is not None
         gain = held_out[0] - trained.normaliser.log_value

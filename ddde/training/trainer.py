@@ -97,11 +97,8 @@ def train(
     """Fit with no change to random state, carrying on from the ``checkpoint`` if it exists."""
     saved = checkpoint if checkpoint and checkpoint.exists() else None
     # Under SLURM, Lightning would carry on from any such file, whichever job wrote it.
-    for stray in (
-        Path(trainer.default_root_dir).glob("hpc_ckpt_*")
-        if SLURMEnvironment.detect() and not saved
-        else ()
-    ):
+    stray = next(Path(trainer.default_root_dir).glob("hpc_ckpt_*"), None)
+    if stray and SLURMEnvironment.detect() and not saved:
         raise InputError(f"{stray} is another job's checkpoint; move it, or choose another folder.")
     device = trainer.strategy.root_device
     forked = torch.random.fork_rng(devices=[device.index] if device.type == "cuda" else [])

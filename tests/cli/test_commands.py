@@ -16,7 +16,7 @@ from ddde.cli.arguments import COMMANDS
 from ddde.cli.main import main
 from ddde.model import store
 from ddde.training.configs import shipped_configs
-from tests.samples import BRIEF, FORMATS, expenses, write_image_set, write_photos
+from tests.samples import BRIEF, FORMATS, expenses, shop, write_image_set, write_photos
 
 pytestmark = pytest.mark.conditionals_steps(10)
 
@@ -234,3 +234,9 @@ def test_the_example_never_writes_among_other_files(cli, tmp_path):
     (tmp_path / "example/orders.csv").write_text("mine")
     assert "not an empty folder" in cli("example", fails=True)
     assert (tmp_path / "example/orders.csv").read_text() == "mine"
+
+
+def test_predict_on_a_file_gives_a_densitys_scores(cli, shop_model):
+    shop().to_csv("shop.csv", index=False)
+    scored, predicted = (cli(command, shop_model, "shop.csv") for command in ("score", "predict"))
+    assert predicted == scored

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ddde.cli.arguments import _varied
+from ddde.cli import argument_types
 from ddde.cli.sweep import _cells
 
 TOY = ("-c", "paper/gaussian", "--trainer.max_epochs=1", "--wandb.enabled=false")
@@ -52,7 +52,7 @@ def test_fits_of_other_settings_are_never_averaged(cli):
 
 def test_varied_values_may_nest_and_a_key_may_come_twice():
     varied = ["data.kinds={a: id, b: id},{a: count}", "data.kinds={}"]
-    options = Namespace(vary=[*map(_varied, varied)], seeds=[0], out=Path("runs"))
+    options = Namespace(vary=[*map(argument_types.varied, varied)], seeds=[0], out=Path("runs"))
     values = [cell.values["data.kinds"] for cell in _cells(options)]
     assert values == ["{a: id, b: id}", "{a: count}", "{}"]
 

@@ -42,8 +42,7 @@ class RowsDataModule(LightningDataModule, Generic[Prepared]):
 
     def setup(self, stage: str = "fit") -> None:
         trainer = self.trainer
-        shares = self.read_by_one_rank and trainer and trainer.state.status == "running"
-        if trainer and shares:
+        if self.read_by_one_rank and trainer and trainer.state.status == "running":
             own = self.prepared if trainer.is_global_zero else None
             self._prepared = trainer.strategy.broadcast(own)
         else:

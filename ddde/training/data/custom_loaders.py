@@ -18,9 +18,9 @@ from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import fit_number
 from ddde.structure import splits
 from ddde.training.data.batches import Blocks, Paired
+from ddde.training.data.streaming import BUFFER_CELLS
 from ddde.training.paired import PairedDataModule
 
-GATHERED_CELLS = 20_000_000
 GATHERED_ROWS = 200_000
 
 
@@ -85,7 +85,7 @@ def first_batches(trainer: Trainer) -> Iterator[Any]:
         rows = rows_of(batch)
         yield batch
         count += len(rows)
-        if count >= min(GATHERED_ROWS, GATHERED_CELLS // rows[0].numel()):
+        if count >= min(GATHERED_ROWS, BUFFER_CELLS // rows[0].numel()):
             return
 
 

@@ -17,6 +17,7 @@ from ddde.io.parquet import Dataset, Piece
 from ddde.io.tables import Chunk, Table
 from ddde.training.data.randomness import derived_seed
 
+# The most cells that are held in memory, of rows that come a few at a time.
 BUFFER_CELLS = 20_000_000
 STREAMED_ROWS = 512
 EVEN = 0.7
@@ -29,9 +30,9 @@ class Stream:
     dataset: Dataset
     rows_of: Callable[[Chunk], Tensor]
     seed: int
-    size: int = STREAMED_ROWS
-    rank: int = 0
-    world: int = 1
+    size: int
+    rank: int
+    world: int
 
     def __post_init__(self) -> None:
         self._held: tuple[tuple[int, int], Tensor] = ((-1, -1), torch.empty(0))
@@ -41,9 +42,8 @@ class Stream:
         """Each rank's row groups, in random order; or one list for all, if they cannot be shared out evenly."""
         pieces = self.dataset.pieces
         rows = np.zeros(self.world)
-        shuffled = [
-            pieces[i] for i in np.random.default_rng([self.seed, 4]).permutation(len(pieces))
-        ]
+        order = np.random.default_rng([self.seed, 4]).permutation(len(pieces))
+        shuffled = [pieces[index] for index in order]
         shares: list[list[Piece]] = [[] for _ in rows]
         for piece in shuffled:
             shares[rank := int(rows.argmin())].append(piece)
@@ -91,14 +91,8 @@ class Stream:
         if self._held[0] != (sweep, number):
             self._held = (sweep, number), torch.empty(0)
             x = torch.cat([part for piece in buffers[number] for part in self._read(piece)])
-            x = x[
-                torch.randperm(
-                    len(x),
-                    generator=torch.Generator().manual_seed(
-                        derived_seed(self.seed, 5, sweep, number)
-                    ),
-                )
-            ]
+            generator = torch.Generator().manual_seed(derived_seed(self.seed, 5, sweep, number))
+            x = x[torch.randperm(len(x), generator=generator)]
             self._held = (sweep, number), x if self._shared_out else x[self.rank :: self.world]
         x = self._held[1]
         first = (place - (ends[number - 1] if number else 0)) * self.size

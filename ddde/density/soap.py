@@ -66,7 +66,6 @@ class Soap(torch.optim.Optimizer):
         group = self.param_groups[0]
         parameters = self._stepped
         gradients = [_as_matrices(each.grad) for each in parameters]
-        weights = [*map(_as_matrices, parameters)]
         states = [self.state[each] for each in parameters]
         for state, gradient in zip(states, gradients, strict=True):
             if not state:
@@ -86,10 +85,13 @@ class Soap(torch.optim.Optimizer):
 
         rate, decay = self._factors
         torch._foreach_mul_(directions, rate)
-        if matrices := [each for each in weights if each.shape[2] > 1]:
+        if matrices := [each for each in parameters if _as_matrices(each).shape[2] > 1]:
             torch._foreach_mul_(matrices, decay)
-        steps = [_rotate(*each, back=True) for each in zip(directions, states, strict=True)]
-        torch._foreach_sub_(weights, steps)
+        steps = [
+            _rotate(direction, state, back=True).reshape_as(parameter)
+            for direction, state, parameter in zip(directions, states, parameters, strict=True)
+        ]
+        torch._foreach_sub_(parameters, steps)
 
     @torch.no_grad()
     def precondition(self) -> None:
@@ -107,7 +109,7 @@ class Soap(torch.optim.Optimizer):
 
 
 def _as_matrices(x: Tensor) -> Tensor:
-    return x if x.dim() == 3 else x.view(1, x.shape[0] if x.dim() else 1, -1)
+    return x if x.dim() == 3 else x.reshape(1, x.shape[0] if x.dim() else 1, -1)
 
 
 def _initial_state(gradient: Tensor, rotates: bool) -> dict[str, Tensor]:

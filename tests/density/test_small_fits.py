@@ -3,7 +3,7 @@ import torch
 
 from ddde.density import column_association
 from ddde.density.column_head import ColumnHead, Histogram
-from ddde.density.soap import Soap
+from ddde.density.soap import SHORT_MEMORY, Soap
 
 
 def test_links_start_strong_between_dependent_columns_alone():
@@ -44,3 +44,64 @@ def test_soap_without_eigenbases_is_adamw():
             (weight - target).pow(4).sum().backward()
             optimiser.step()
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-4)
+
+
+def tilted_regression(shape):
+    """Make a least-squares loss whose inputs are strongly correlated, and its best weights."""
+    generator = torch.Generator().manual_seed(0)
+    width = shape[-1]
+    turn = torch.linalg.qr(torch.randn(width, width, generator=generator)).Q
+    inputs = turn * torch.logspace(0, -2, width)
+    target = torch.randn(shape, generator=generator)
+    return lambda weight: ((weight - target) @ inputs).square().sum(), target
+
+
+def descend(optimiser, weight, loss, steps):
+    for _ in range(steps):
+        optimiser.zero_grad()
+        loss(weight).backward()
+        optimiser.step()
+
+
+@pytest.mark.parametrize("shape", [(6, 8), (2, 6, 8)])
+def test_soaps_rotation_solves_correlated_inputs_sooner_than_adam(shape):
+    loss, target = tilted_regression(shape)
+    miss = {}
+    for refresh in (0, 10):
+        weight = torch.zeros(shape, requires_grad=True)
+        descend(Soap([weight], 0.1, betas=SHORT_MEMORY, refresh=refresh), weight, loss, 300)
+        miss[refresh] = (weight - target).norm().item()
+    assert miss[10] < miss[0] / 2
+
+
+def test_soaps_refresh_turns_its_bases_in_place_and_keeps_the_mean_gradient():
+    loss, _ = tilted_regression((6, 8))
+    weight = torch.zeros(6, 8, requires_grad=True)
+    optimiser = Soap([weight], lr=0.05, betas=(0.9, 0.99), refresh=5)
+    descend(optimiser, weight, loss, 1)
+    state = optimiser.state[weight]
+    addresses = {name: tensor.data_ptr() for name, tensor in state.items()}
+    mean = 0.1 * weight.grad
+    for _ in range(29):
+        descend(optimiser, weight, loss, 1)
+        mean = mean.lerp(weight.grad, 0.1)
+
+    left, right = state["left_basis"][0], state["right_basis"][0]
+    torch.testing.assert_close(left @ state["mean"][0] @ right.T, mean, rtol=0, atol=1e-5)
+    for side, basis in (("left", left), ("right", right)):
+        torch.testing.assert_close(basis.T @ basis, torch.eye(len(basis)), rtol=0, atol=1e-5)
+        turned = basis.T @ state[side][0] @ basis
+        assert turned.triu(1).norm() < 0.05 * turned.norm()
+    assert addresses == {name: tensor.data_ptr() for name, tensor in state.items()}
+
+
+def test_soap_steps_a_convolution_alike_in_either_memory_order():
+    target = torch.randn(4, 3, 2, 2, generator=torch.Generator().manual_seed(0))
+    weights = []
+    for order in (torch.contiguous_format, torch.channels_last):
+        weight = torch.ones_like(target, memory_format=order, requires_grad=True)
+        optimiser = Soap([weight], lr=0.1, weight_decay=0.2, refresh=5)
+        descend(optimiser, weight, lambda each: (each - target).square().sum(), 8)
+        weights.append(weight)
+    torch.testing.assert_close(*weights)
+    assert (weights[1] - target).norm() < (1 - target).norm()

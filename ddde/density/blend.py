@@ -1,11 +1,10 @@
 """``auto``: the chain and the fitted reference, weighted by held-out likelihood."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from ddde.density.base import Density
+from ddde.density.bound import log_mix
 from ddde.density.features import Layout
 
 # A part must earn its scoring time with this many nats.
@@ -25,11 +24,11 @@ class Blend(Density):
         return self.first.column_log_probs(x)
 
     def log_prob(self, x: Tensor) -> Tensor:
-        return _mix(self.first.log_prob(x), self.second.log_prob(x), self.share)
+        return log_mix(self.first.log_prob(x), self.second.log_prob(x), self.share)
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
         log_prob, by_column = self.first.decompose(x)
-        return _mix(log_prob, self.second.log_prob(x), self.share), by_column
+        return log_mix(log_prob, self.second.log_prob(x), self.share), by_column
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         from_first = self.rand(generator, count) < self.share
@@ -40,14 +39,10 @@ class Blend(Density):
         return x
 
 
-def _mix(first: Tensor, second: Tensor, share: float) -> Tensor:
-    return torch.logaddexp(first + math.log(share), second + math.log1p(-share))
-
-
 def blend(chain: Density, reference: Density, first: Tensor, second: Tensor) -> Density:
     """The best blend by their held-out log-densities, or the chain alone where the reference adds nothing."""
     shares = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
-    score, share = max((float(_mix(first, second, share).mean()), share) for share in shares)
+    score, share = max((float(log_mix(first, second, share).mean()), share) for share in shares)
     if score < first.mean() + MIN_GAIN and first.mean() > second.mean():
         return chain
     return Blend(chain.layout, chain, reference, share)

@@ -23,10 +23,14 @@ def log_mean(log_f: Tensor) -> Tensor:
     return log_f.logsumexp(0) - math.log(len(log_f))
 
 
+def log_mix(first: Tensor, second: Tensor, share: float) -> Tensor:
+    """Return log(share * exp(first) + (1 - share) * exp(second))."""
+    return torch.logaddexp(first + math.log(share), second + math.log1p(-share))
+
+
 def moving_average(log_a: Tensor, log_batch_mean: Tensor, beta: float) -> Tensor:
     """Eq. 7, log(beta * a + (1 - beta) * mean). An a of zero, not yet set, starts at the mean."""
-    moved = torch.logaddexp(log_a + math.log(beta), log_batch_mean + math.log1p(-beta))
-    return torch.where(log_a.isneginf(), log_batch_mean, moved)
+    return torch.where(log_a.isneginf(), log_batch_mean, log_mix(log_a, log_batch_mean, beta))
 
 
 def linearised_bound(log_f_data: Tensor, log_reference_mean: Tensor, log_a: Tensor) -> Tensor:

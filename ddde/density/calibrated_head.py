@@ -21,7 +21,6 @@ from ddde.density import tails
 from ddde.density.column_head import ColumnHead, Histogram
 
 TINY = 1e-13
-STRAY = 1e-4
 # Nodes of the mean's quadrature: for each logistic, in its own scales, and for the histogram.
 REACHES = (1.8 * torch.linspace(-2.3, 2.3, 17).sinh()).double()
 LEVELS = (1 - torch.linspace(0, math.pi, 25).cos().double()) / 2
@@ -44,7 +43,7 @@ class CalibratedHead:
     edges: Tensor
     components: int
     stretch: float = 1.0
-    stray: float = STRAY
+    stray: float = 1e-4
     bounds: tuple[float, float] = (-math.inf, math.inf)
 
     def at(self, rows: slice | Tensor) -> Self:

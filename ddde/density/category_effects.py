@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
+from ddde.density.linear import MAX_ROWS
+
 MAX_LEVELS = 50
-MAX_ROWS = 4000
 LEAST_ROWS = 4
 # The share of a number's remaining variance that a category must explain.
 LEAST_EXPLAINED = 0.3

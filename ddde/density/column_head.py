@@ -10,6 +10,7 @@ Tensors are (members, parameters, columns, rows): with rows last, every reductio
 column also takes several points a row, as (points, rows).
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -272,19 +273,18 @@ class ColumnHead:
         return drawn
 
     def rows(self, rows: Tensor) -> "ColumnHead":
-        head = object.__new__(ColumnHead)
+        head = copy.copy(self)
         for name, value in vars(self).items():
-            per_row = isinstance(value, Tensor) and value.shape[-1] == self.centre.shape[-1]
-            setattr(head, name, value.index_select(-1, rows) if per_row else value)
+            if isinstance(value, Tensor) and value.shape[-1] == self.centre.shape[-1]:
+                setattr(head, name, value.index_select(-1, rows))
         return head
 
     def cells(self, columns: Tensor, rows: Tensor) -> "ColumnHead":
         """A head whose columns are these cells, each with one row that takes any number of points."""
-        head = object.__new__(ColumnHead)
+        head = copy.copy(self)
         for name, value in vars(self).items():
-            setattr(
-                head, name, value[..., columns, rows, None] if isinstance(value, Tensor) else value
-            )
+            if isinstance(value, Tensor):
+                setattr(head, name, value[..., columns, rows, None])
         head.histogram = Histogram(self.histogram.edges[columns])
         return head
 

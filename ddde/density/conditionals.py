@@ -10,6 +10,7 @@ A *cell* is a category, or a number together with its gate. A missing cell count
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -18,17 +19,17 @@ from torch import Tensor, nn
 from torch.nn.functional import hardswish, pad
 
 from ddde.density import column_association, tails
+from ddde.density.bound import log_mix
 from ddde.density.calibrated_head import CalibratedHead
 from ddde.density.category_effects import LevelEffects
 from ddde.density.column_head import ColumnHead, Histogram, Points, over_cells, starting_outputs
 from ddde.density.features import Layout
 from ddde.density.linear import LinearConditionals
+from ddde.density.made import UNIT
 
 ABSENT = -1e4
 # Training takes this share of cells to be wrong, so that errors do not pull on the fit.
 ERROR_RATE = 0.02
-# hardswish bends at ±3, so hidden units are kept about that large.
-UNIT = 3.0
 # Up to this many cells, weighing each against each costs less than the layers that follow.
 MAX_HEEDED = 256
 # A critic as quick as its reference would cut modes out of the histogram, which it can do only roughly.
@@ -39,7 +40,7 @@ NUMBER_LEVELS = 6
 
 def robust(right: Tensor, wrong: Tensor) -> Tensor:
     """log((1 - π) p + π g), from :meth:`Conditionals.log_probs`."""
-    return torch.logaddexp(right + math.log1p(-ERROR_RATE), wrong + math.log(ERROR_RATE))
+    return log_mix(wrong, right, ERROR_RATE)
 
 
 def _read_out(weight: Tensor, hidden: Tensor) -> Tensor:
@@ -146,9 +147,9 @@ class Conditionals(nn.Module):
         features = layout.features
         numbers = len(layout.numeric)
         self.gates = [features[i].gate for i in layout.numeric.tolist()]
-        plain = set(layout.categorical.tolist()) - set(self.gates)
+        plain = set(layout.categorical.tolist()) - layout.gates
         self.categories = sorted(plain, key=lambda i: (features[i].levels, i))
-        self.states = max((features[gate].levels for gate in self.gates if gate >= 0), default=0)
+        self.states = max((features[gate].levels for gate in layout.gates), default=0)
         # Categories of like size are padded to one size, and share a batched product.
         self.batches = []
         for _, batch in groupby(self.categories, lambda i: features[i].levels.bit_length() // 3):
@@ -162,6 +163,7 @@ class Conditionals(nn.Module):
             level_start[index] = start
             absent[start : start + (features[index].levels if index >= 0 else 0)] = 0
         cell_of = torch.tensor([feature.gate < 0 for feature in features]).cumsum(0) - 1
+        pace = torch.tensor([1.0] * (3 * components + 1) + [CRITIC_PACE] * knots)
         for name, value in {
             "cell_of": cell_of,
             "order": cell_of[[*layout.numeric.tolist(), *self.categories]],
@@ -172,15 +174,13 @@ class Conditionals(nn.Module):
             # A list as an index would be copied to a GPU at every use.
             "with_levels": torch.tensor([*self.gates, *self.categories], dtype=torch.long),
             "absent": absent,
-            "pace": torch.tensor([1.0] * (3 * components + 1) + [CRITIC_PACE] * knots)[
-                :, None, None
-            ],
+            "pace": pace[:, None, None],
             "sizes": torch.tensor([0] * numbers + [features[i].levels for i in self.categories]),
         }.items():
             self.register_buffer(name, value, persistent=False)
         self.places = self.order.argsort().tolist()
         self.cells = len(self.order)
-        self.per_column = 3 * components + 1 + knots
+        self.per_column = len(pace)
         self.register_buffer("edges", torch.zeros(numbers, bins + 1))
         self.register_buffer("counts", torch.zeros(len(absent)))
         self.register_buffer("log_share", torch.zeros(len(absent)))
@@ -457,7 +457,7 @@ class Conditionals(nn.Module):
         if self.layout.total_levels:
             of_levels = outputs.log_levels.gather(0, targets.levels).to(dtype)
             terms.append(of_levels * targets.has_level)
-        return sum(terms[1:], terms[0])
+        return reduce(torch.add, terms)
 
     def log_probs(self, outputs: Outputs, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return log p under the outputs, and log g for a wrong cell, for each cell of x, (n, cells)."""

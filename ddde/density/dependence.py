@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from ddde.density.bound import log_mix
+
 WIDTH = 64
 FREE_DIMENSIONS = 16
 # The share of each conditional that is left to the marginal, so that no one row can cost much.
@@ -121,8 +123,7 @@ class DependenceCritic(nn.Module):
     def guarded_log_ratios(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the same with ``STRAY_SHARE``. Training goes without, or a row that it lost would stay lost."""
         log_ratios = self.log_ratios(x, y)
-        stray = torch.full_like(log_ratios, math.log(STRAY_SHARE))
-        return torch.logaddexp(log_ratios + math.log1p(-STRAY_SHARE), stray)
+        return log_mix(torch.zeros_like(log_ratios), log_ratios, STRAY_SHARE)
 
     def complexity(self) -> Tensor:
         """Return the sum of the columns' relevance. Its price makes unrelated columns drop out."""

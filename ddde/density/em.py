@@ -68,7 +68,7 @@ class Clusters:
         """A few rounds of k-means, on a random projection where there are categories."""
         codes = torch.randn(self.layout.total_levels, 8, generator=generator) / 4
         points = torch.cat([values.T.asinh(), codes[self.levels].sum(1)], 1)
-        return k_means(points, count, 5, generator)
+        return k_means(points, count, generator, rounds=5)
 
     def _log_level(self, share: Tensor) -> Tensor:
         """Each cluster's level frequencies, drawn a little towards those of all rows."""
@@ -102,7 +102,7 @@ def leading_axes(centred: Tensor, generator: torch.Generator) -> Tensor:
     return basis
 
 
-def k_means(points: Tensor, count: int, rounds: int, generator: torch.Generator) -> Tensor:
+def k_means(points: Tensor, count: int, generator: torch.Generator, rounds: int = 10) -> Tensor:
     """Return the clusters' memberships (count, n) of points (n, d), as zeros and ones."""
     centres = _spread_out(points[:5000], count, generator)
     for _ in range(rounds):
@@ -175,7 +175,7 @@ def most_components(layout: Layout, rows: int) -> int:
 
 
 def fit_reference(
-    layout: Layout, train: Tensor, validation: Tensor, seed: int, limit: int = 64
+    layout: Layout, train: Tensor, validation: Tensor, seed: int, limit: int
 ) -> GaussianMixture:
     """Double the components, each count with its best ridge or rank, while held-out likelihood rises."""
 

@@ -27,7 +27,7 @@ RATES = torch.tensor(
         priors.HEAVY_TAIL,
         priors.ARBITRARY,
         priors.FLIPPED_SIGN,
-        *[priors.SHIFTED_DECIMAL] * 6,
+        *[priors.SHIFTED_DECIMAL] * (len(FACTORS) - 1),
     ]
 )
 # The hypotheses before FIRST_WRONG say that a cell is right. One for each factor follows ARBITRARY.

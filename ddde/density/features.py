@@ -65,6 +65,7 @@ class Layout(nn.Module):
             self.register_buffer(name, value, persistent=False)
         self.total_levels = int(sizes.sum())
         self.has_counts = any(f.whole for f in features)
+        self.gates = {f.gate for f in features if f.gate >= 0}
         self.unsettled = [i for i, f in enumerate(features) if f.whole or f.gate >= 0]
 
     def __len__(self) -> int:

@@ -56,8 +56,7 @@ class GaussianMixture(Reference):
     def _component_log_probs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Numbers' and categories' log-probabilities, (components + 1, numbers or categories, n)."""
         layout = self.layout
-        step = layout.step[layout.numeric, None]
-        whole = layout.whole[layout.numeric]
+        step, whole = layout.grid
         values = layout.exact_numbers(x).T
         with torch.autocast(x.device.type, enabled=False):
             z = self.whiten @ (layout.numbers(x).T.contiguous() - self.mean)
@@ -70,7 +69,7 @@ class GaussianMixture(Reference):
             upper = log_ndtr(near + half)
             cell = upper + (-(log_ndtr(near - half) - upper).clamp_max(-1e-300).expm1()).log()
             numbers[:, counts] = (cell - step[counts].log()).float()
-        broad = tails.log_prob(values, step, whole[:, None] if layout.has_counts else None)
+        broad = tails.log_prob(values, step, whole)
         numbers = torch.cat([numbers, broad[None].float()])
         active = layout.active(x).T
         levels = self.log_level[:, layout.level_index(x).T]

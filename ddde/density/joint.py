@@ -75,9 +75,8 @@ class JointDensity(Density):
         self.epsilon = epsilon
         self.heads = layout.features[-1].levels if conditional else 1
         numbers = len(layout.numeric)
-        self.frequencies = (
-            () if isinstance(reference, Box) or numbers > MAX_WAVY_NUMBERS else FREQUENCIES
-        )
+        is_wavy = critic is None and not isinstance(reference, Box) and numbers <= MAX_WAVY_NUMBERS
+        self.frequencies = FREQUENCIES if is_wavy else ()
         self.inputs = (
             numbers * (1 + 2 * len(self.frequencies))
             + layout.total_levels
@@ -87,10 +86,8 @@ class JointDensity(Density):
         if standardises:
             self.register_buffer("input_centre", torch.zeros(numbers))
             self.register_buffer("input_scale", torch.ones(numbers))
-        self.critic: Any = critic
         if critic is not None:
-            self.frequencies = ()
-            self.inputs = numbers + layout.total_levels - conditional * self.heads
+            self.critic: Any = critic
         elif image_shape:
             self.critic = critics.convolutional(image_shape, self.heads)
         elif isinstance(reference, Box):
@@ -115,7 +112,6 @@ class JointDensity(Density):
 
     def log_critics(self, x: Tensor) -> Tensor:
         """log f from every output of the critic, (n, heads)."""
-        on_box = isinstance(self.reference, Box)
         if isinstance(self.reference, Box):
             inputs = self.layout.numbers(self.reference.to_unit(x))
             if self.settings["standardises"]:
@@ -139,7 +135,7 @@ class JointDensity(Density):
                     f"critic must give {self.heads} output a row; it gave {tuple(y.shape)}."
                 )
             y = y.reshape(x.shape[0], self.heads)
-        if on_box:
+        if isinstance(self.reference, Box):
             return log_elu_plus_one(y, self.epsilon)
         return LOG_CRITIC_BOUND * (y / LOG_CRITIC_BOUND).tanh()  # type: ignore[no-any-return]
 

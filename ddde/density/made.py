@@ -12,9 +12,10 @@ Tile = tuple[slice, slice, slice]
 ALL = slice(None)
 # More tiles skip more zeros, but thinner products run further below the processor's peak.
 TILES = 4
-# Each with the scale of the hidden units. hardswish needs no exponential, and bends at ±3, which
-# fits real tables better once the units are three times as large.
-ACTIVATIONS = {"hardswish": (hardswish, 3.0), "silu": (silu, 1.0)}
+# hardswish needs no exponential. It bends at ±3, so hidden units are kept about that large.
+UNIT = 3.0
+# Each activation has the scale of its hidden units beside it.
+ACTIVATIONS = {"hardswish": (hardswish, UNIT), "silu": (silu, 1.0)}
 
 
 class MaskedLinear(nn.Module):

@@ -70,8 +70,9 @@ def suits_chain(layout: Layout, rows: int) -> bool:
 
 def is_wide(layout: Layout) -> bool:
     """Say whether rows are hundreds of numbers, with no category but gates and truth values."""
-    gates = {feature.gate for feature in layout.features}
-    levels = (each.levels for index, each in enumerate(layout.features) if index not in gates)
+    levels = (
+        each.levels for index, each in enumerate(layout.features) if index not in layout.gates
+    )
     return len(layout.numeric) > CHAIN_MAX_NUMBERS and max(levels) <= 2
 
 
@@ -98,11 +99,10 @@ def density_steps(rows: int, width: int, for_chain: bool) -> int:
 
 def column_orders(layout: Layout, members: int, generator: torch.Generator) -> list[list[int]]:
     """The table's order and its reverse, then random pairs. A gate stays just before its number."""
-    gates = {feature.gate for feature in layout.features}
     units = [
         [index] if feature.gate < 0 else [feature.gate, index]
         for index, feature in enumerate(layout.features)
-        if index not in gates
+        if index not in layout.gates
     ]
     orders: list[list[int]] = []
     while len(orders) < members:

@@ -10,9 +10,8 @@ from ddde.density.features import Layout
 
 def only_grew(old: Layout, new: Layout) -> bool:
     """Whether the new layout differs by no more than further levels of its plain categories."""
-    gates = {feature.gate for feature in old.features}
     return len(old) == len(new) and all(
-        a == b or (0 < a.levels < b.levels and index not in gates)
+        a == b or (0 < a.levels < b.levels and index not in old.gates)
         for index, (a, b) in enumerate(zip(old.features, new.features, strict=True))
     )
 

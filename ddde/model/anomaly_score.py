@@ -20,7 +20,7 @@ from ddde.density.base import Density
 from ddde.density.row_blocks import in_blocks
 from ddde.model.conditional_model import ConditionalModel
 from ddde.model.smoothed_mixtures import SmoothedMixtures
-from ddde.model.whole_row_score import WholeRowScore
+from ddde.model.whole_row_score import WholeRowScore, median_and_unit
 
 SCALED_CELLS = 50_000
 # In nats. Rows of a few repeated values can all be at one distance.
@@ -61,11 +61,9 @@ class AnomalyScore(nn.Module):
         )
         log_prob, distance, _ = measures.T
         scorer.whole_row = WholeRowScore.fit(scorer.smoothed.columns, x, log_prob, not moving, seed)
-        middle, high = np.quantile(distance.numpy(), [0.5, 0.9])
         evidence = conditional_model.cell_log_odds(some).logsumexp(1).median().clamp_min(LEAST_ODDS)
-        scorer.usual = torch.tensor(
-            [evidence, middle, max(high - middle, LEAST_SPREAD)], dtype=torch.float64
-        )
+        scorer.usual[0] = evidence
+        scorer.usual[1:] = median_and_unit(distance, LEAST_SPREAD)
         return scorer
 
     @property
@@ -102,7 +100,6 @@ class AnomalyScore(nn.Module):
         """
         ranked = np.sort(log_odds)[::-1]
         usual = float(self.usual[0])
-        dirty = (ranked - usual >= np.log(2 * len(ranked) / np.arange(1, len(ranked) + 1)))[
-            1:
-        ].any()
+        bounds = np.log(2 * len(ranked) / np.arange(1, len(ranked) + 1))
+        dirty = (ranked - usual >= bounds)[1:].any()
         return np.asarray(dirty & (log_odds > max(usual + math.log(10), 0.0)))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.density import error_model
-from ddde.density.conditionals import Conditionals, Outputs
+from ddde.density.conditionals import Conditionals
 from ddde.density.row_blocks import gpu_block, in_blocks, side_by_side
 from ddde.io.arrow import from_frame
 from ddde.model.distributions import Allowed, LevelDistribution
@@ -72,24 +72,6 @@ class ConditionalModel:
         size = min(max(BLOCK_CELLS // self.network.cells, 8), 1000)
         return size if self.network.device.type == "cpu" else gpu_block(size, rows)
 
-    def passes(
-        self, x: Tensor, use: Callable[[Outputs, Tensor, Tensor], Any], hidden: Tensor | None = None
-    ) -> list[Any]:
-        """Call ``use(outputs, rows, positions)`` on blocks of standardised rows. Padding repeats the last row."""
-        network = self.network
-        size = self._block_size(len(x))
-        if len(x) == 1 or not self.padded:
-            size = min(size, max(len(x), 1))
-
-        def on_block(start: int) -> Any:
-            rows = torch.arange(start, start + size).clamp_max(len(x) - 1)
-            block = x[rows].to(network.device)
-            known = network.known(block)
-            known = known if hidden is None else known & ~hidden[rows].to(known.device)
-            return use(network(block, known), block, rows)
-
-        return side_by_side(on_block, range(0, len(x), size), network.device)
-
     def _on_hypotheses(
         self,
         x: Tensor,
@@ -98,18 +80,26 @@ class ConditionalModel:
         use: Callable[[error_model.Hypotheses], Tensor],
     ) -> Tensor:
         """Apply ``use``, whose result is (..., n, cells). A variable that trends is hidden, and never wrong."""
-        trending = torch.as_tensor(~self.schema.stationary[self.variables])
-        if trending.any():
-            hidden = trending.expand(len(x), -1) if hidden is None else hidden | trending
+        network = self.network
+        trending = torch.as_tensor(~self.schema.stationary[self.variables], device=network.device)
+        scaling = self._scaling.to(network.device)
+        size = self._block_size(len(x))
+        if len(x) == 1 or not self.padded:
+            size = min(size, max(len(x), 1))
 
-        def on_block(outputs: Outputs, block: Tensor, _: Tensor) -> Tensor:
-            scaling = self._scaling.to(block.device)
-            exempt = trending.to(block.device)
-            return use(
-                error_model.hypotheses(self.network, outputs, block, scaling, exempt, screen)
-            ).cpu()
+        def on_block(start: int) -> Tensor:
+            # Padding repeats the last row.
+            rows = torch.arange(start, start + size).clamp_max(len(x) - 1)
+            block = x[rows].to(network.device)
+            known = network.known(block) & ~trending
+            if hidden is not None:
+                known &= ~hidden[rows].to(network.device)
+            outputs = network(block, known)
+            found = error_model.hypotheses(network, outputs, block, scaling, trending, screen)
+            return use(found).cpu()
 
-        return torch.cat(self.passes(x, on_block, hidden), -2)[..., : len(x), :]
+        blocks = side_by_side(on_block, range(0, len(x), size), network.device)
+        return torch.cat(blocks, -2)[..., : len(x), :]
 
     def log_likelihoods(self, x: Tensor, hidden: Tensor) -> Tensor:
         """Return log q of each cell of standardised rows under each hypothesis, (hypotheses, n, cells)."""

@@ -15,7 +15,7 @@ from ddde.errors import InputError
 from ddde.extras import with_extra
 from ddde.io.files import replacing
 from ddde.model.fitted import FittedModel
-from ddde.model.log_density import FittedDistribution
+from ddde.model.log_density import LogDensity
 
 CHECKED_ROWS = 500
 TRACED_ROWS = 7
@@ -54,11 +54,9 @@ def export(model: FittedModel, path: Path) -> float:
 
     The file is written only if it agrees with the model on rows that the model draws, one with a gap.
     """
-    distribution = FittedDistribution(model)
-    module = distribution.module
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        rows = distribution.sample([CHECKED_ROWS]).numpy()
+    module = LogDensity(model)
+    drawn = module.density.sample(CHECKED_ROWS, torch.Generator().manual_seed(0))
+    rows = model.schema.decode(drawn.cpu().double().numpy())
     rows[0, 0] = np.nan
     save = _as_onnx if path.suffix.lower() == ".onnx" else _as_pt2
     with replacing(path) as scratch, warnings.catch_warnings(action="ignore"), torch.no_grad():

@@ -17,6 +17,7 @@ from ddde.density.base import Density
 from ddde.density.features import FLOAT32_LIMIT, Feature, Layout
 from ddde.density.row_blocks import gpu_block, in_blocks, side_by_side
 from ddde.errors import InputError
+from ddde.io.tables import CHUNK_CELLS
 from ddde.model.anomaly_score import AnomalyScore
 from ddde.model.calibration import DEFAULT_RATE, Calibration
 from ddde.model.density_score import DensityScore
@@ -31,8 +32,6 @@ from ddde.schema.variables import Number
 from ddde.structure.context_score import Context, Evidence
 from ddde.structure.profile import Profile
 
-# Rows are encoded this many cells at a time, so that scoring needs little memory beyond its input.
-CHUNK_CELLS = 2_000_000
 MARKED_ROWS = 30
 # Larger blocks spread each call's overhead, until wide rows outgrow the processor's cache. All are
 # whole numbers of vectors; the larger are no power of two, whose strides would collide in the cache.
@@ -128,15 +127,11 @@ class FittedModel(TableModel):
         device = self.density.device
         layout = self.density.layout
         width = len(layout) + layout.total_levels // 25
-        size = (
-            SMALL_BLOCK
-            if small or width > WIDE
-            else MIDDLE_BLOCK
-            if width > NARROW
-            else LARGE_BLOCK
-        )
-        if not (device.type == "cpu" or small or width > WIDE):
-            size = gpu_block(size, len(values))
+        size = SMALL_BLOCK
+        if not small and width <= WIDE:
+            size = MIDDLE_BLOCK if width > NARROW else LARGE_BLOCK
+            if device.type != "cpu":
+                size = gpu_block(size, len(values))
 
         def on_block(block: Tensor) -> Tensor:
             return torch.stack([*function(block[:, :-1], block[:, -1])], 1)
@@ -218,13 +213,8 @@ class FittedModel(TableModel):
         if not isinstance(scorer, AnomalyScore):
             return log_density, score, None
         by_cell = self.cell_log_odds(values)
-        return (
-            log_density,
-            scorer.score(
-                score, whole[0], self.row_log_odds(values, by_cell, scorer.violation_prior)
-            ),
-            by_cell,
-        )
+        log_odds = self.row_log_odds(values, by_cell, scorer.violation_prior)
+        return log_density, scorer.score(score, whole[0], log_odds), by_cell
 
     def evaluate(
         self, values: Array, evidence: Evidence | None = None, local: Array | None = None

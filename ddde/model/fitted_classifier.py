@@ -30,6 +30,8 @@ def network_inputs(schema: Schema, values: Array) -> Tensor:
 class FittedClassifier:
     """``sizes`` are the layers of the default perceptron, or None for a user's own network."""
 
+    plain_fields = ("classes", "sizes", "images", "fingerprint")
+
     schema: Schema
     classes: list[Any]
     network: nn.Module
@@ -53,30 +55,19 @@ class FittedClassifier:
         return pd.DataFrame(best | each if every_class else best)
 
     def save(self, folder: Path) -> None:
-        manifest = {"kind": "classifier", "schema": self.schema.to_json(), "classes": self.classes}
-        store.write(
-            folder,
-            manifest
-            | {"sizes": self.sizes, "images": self.images, "fingerprint": self.fingerprint},
-            store.prefixed("network", self.network),
-        )
+        manifest = {"kind": "classifier", "schema": self.schema.to_json()}
+        manifest |= {name: getattr(self, name) for name in self.plain_fields}
+        store.write(folder, manifest, store.prefixed("network", self.network))
 
     @classmethod
     def load(cls, folder: Path, network: nn.Module | None = None) -> "FittedClassifier":
         """A user's own network has to be passed in: a folder never says what code to run."""
-        with store.opened(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
+        with store.opened(folder) as (manifest, tensors):
             if network is None and manifest["sizes"] is None:
                 raise InputError(
                     f"{folder} holds your own network; pass one like it: ddde.load(path, classifier=...)."
                 )
             network = classifier_network(manifest["sizes"]) if network is None else network
             store.restore(network, "network", tensors)
-            schema = Schema.from_json(manifest["schema"])
-            return cls(
-                schema,
-                manifest["classes"],
-                network,
-                manifest["sizes"],
-                manifest["images"],
-                manifest["fingerprint"],
-            )
+            plain = {name: manifest[name] for name in cls.plain_fields}
+            return cls(Schema.from_json(manifest["schema"]), network=network, **plain)

@@ -94,8 +94,7 @@ def _patch_density(description: dict[str, Any], tensors: dict[str, torch.Tensor]
 
 def load(folder: Path, own: torch.nn.Module | None = None) -> FittedModel:
     """``own`` takes the weights of a user's own critic or density."""
-    # Building a network draws its initial weights, which must not move the caller's random state.
-    with store.opened(folder) as (manifest, tensors), torch.random.fork_rng(devices=[]):
+    with store.opened(folder) as (manifest, tensors):
         if manifest["kind"] == "classifier":
             raise InputError(f"{folder} holds a classifier; use ddde predict.")
         schema = Schema.from_json(manifest["schema"])

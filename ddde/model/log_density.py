@@ -74,12 +74,11 @@ class LogDensity(nn.Module):
             padded[index, : len(own)] = np.array(own, float)
             coordinates += [index] if own else []
             coordinates += [width + index] if isinstance(variable, Number) else []
-        is_constant = [isinstance(v, Constant) for v in variables]
         buffers = {
             "centre": [v.centre if isinstance(v, Number) else v.value for v in variables],
             "scale": [v.scale if isinstance(v, Number) else abs(v.value) or 1.0 for v in variables],
             "is_count": [isinstance(v, Number) and v.exact_mass for v in variables],
-            "is_constant": is_constant,
+            "is_constant": [isinstance(v, Constant) for v in variables],
             "atoms": padded,
             "missing_state": [own.index(None) + 1 if None in own else 0 for own in atoms],
             "coordinates": coordinates,

@@ -32,25 +32,17 @@ class SmoothedMixtures(nn.Module):
 
     @classmethod
     def fit(
-        cls,
-        layout: Layout,
-        x: Tensor,
-        seed: int,
-        limit: int = 64,
-        rescale: bool = True,
-        without: Sequence[int] = (),
+        cls, layout: Layout, x: Tensor, seed: int, limit: int = 64, without: Sequence[int] = ()
     ) -> Self:
-        gates = {*without, *(feature.gate for feature in layout.features)}
-        smoothed = cls(
-            [i for i, f in enumerate(layout.features) if f.levels <= 2 and i not in gates], []
-        )
-        if not smoothed.columns:
+        left_out = layout.gates.union(without)
+        columns = [i for i, f in enumerate(layout.features) if f.levels <= 2 and i not in left_out]
+        smoothed = cls(columns, [])
+        if not columns:
             return smoothed
         x = x[torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[: em.MAX_ROWS]]
-        if rescale:
-            values = x[:, smoothed.columns].nan_to_num().double().numpy()
-            smoothed.centre = torch.as_tensor(np.median(values, axis=0))
-            smoothed.scale = torch.tensor([robust_scale(column) for column in values.T]).double()
+        values = x[:, columns].nan_to_num().double().numpy()
+        smoothed.centre = torch.as_tensor(np.median(values, axis=0))
+        smoothed.scale = torch.tensor([robust_scale(column) for column in values.T]).double()
         most = min(limit, 2 * em.most_components(smoothed.layout, len(x)))
         for power in range(most.bit_length())[-MIXTURES:]:
             clusters = em.Clusters(

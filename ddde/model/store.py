@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from ddde.errors import InputError
@@ -55,11 +56,11 @@ def write(
         )
     weights = _packed(tensors)
     entities = _packed(private) if private else None
-    header = {
-        "ddde_format": FORMAT,
+    digests = {
         "weights_sha256": _digest(weights),
         "entities_sha256": entities and _digest(entities),
     }
+    text = json.dumps(migrations.stamped(digests | manifest))
     is_unsettled = (folder / PENDING).exists() or (folder / PENDING_ENTITIES).exists()
     if (
         is_unsettled
@@ -74,7 +75,7 @@ def write(
                 pending.touch(0o600)
                 pending.write_bytes(entities)
         with replacing(folder / PENDING) as pending:
-            pending.write_text(json.dumps(header | manifest, allow_nan=True), encoding="utf-8")
+            pending.write_text(text, encoding="utf-8")
     (folder / PENDING).replace(folder / MANIFEST)
     if entities:
         (folder / PENDING_ENTITIES).replace(folder / ENTITIES)
@@ -103,7 +104,7 @@ def _matching(folder: Path, weights: bytes, settle: bool = False) -> dict[str, A
     digest = _digest(weights)
     for path in filter(Path.exists, (folder / PENDING, folder / MANIFEST)):
         manifest: dict[str, Any] = json.loads(path.read_bytes())
-        if (version := manifest["ddde_format"]) > FORMAT:
+        if (version := manifest[migrations.KEY]) > FORMAT:
             raise InputError(
                 f"{folder} holds a model of format {version}, newer than {FORMAT}; upgrade ddde."
             )
@@ -124,10 +125,10 @@ def opened(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
         if manifest is None:
             raise InputError(f"{folder / WEIGHTS} is missing, cut short or from another model.")
         private = _entities(folder, manifest.get("entities_sha256"))
-        yield (
-            migrations.upgraded(manifest),
-            migrations.upgraded_weights(safetensors.torch.load(weights)) | private,
-        )
+        tensors = migrations.upgraded_weights(safetensors.torch.load(weights)) | private
+        # Building a network draws its initial weights, which must not move the caller's random state.
+        with torch.random.fork_rng(devices=[]):
+            yield migrations.upgraded(manifest), tensors
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RuntimeError) as error:

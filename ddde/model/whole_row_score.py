@@ -9,15 +9,18 @@ from scipy import special
 from torch import Tensor, nn
 
 from ddde.density import em
-from ddde.schema.quantiles import shared_quantiles
+from ddde.schema.quantiles import COMMON, shared_quantiles
 
 LEVELS = np.array([0.005, *(np.arange(32) + 0.5) / 32, 0.995])
 ROWS_A_CENTRE = 10
 MAX_CENTRES = 200
-# A centre of fewer rows would be little more than a stored row.
-LEAST_MEMBERS = 5
-ROUNDS = 10
 LEAST_SPREAD = 0.05
+
+
+def median_and_unit(measure: Tensor, least: float, level: float = 0.9) -> Tensor:
+    """Return the median of a measure (n,), and the way from there to a high quantile, (2,)."""
+    middle, high = np.quantile(measure.numpy(), [0.5, level])
+    return torch.tensor([middle, max(high - middle, least)], dtype=torch.float64)
 
 
 class WholeRowScore(nn.Module):
@@ -75,9 +78,8 @@ class WholeRowScore(nn.Module):
             score.scores = torch.tensor(equal @ special.ndtri(LEVELS) / equal.sum(2)).float()
             score.scale = values.std(1, keepdim=True).nan_to_num().clamp(1e-6, 1e6)
             score.place(x, seed)
-        for place, measure in enumerate((-log_prob, score._distance(x))):
-            middle, high = np.quantile(measure.numpy(), [0.5, 0.9])
-            score.usual[:, place] = torch.tensor([middle, max(high - middle, LEAST_SPREAD)])
+        score.usual[:, 0] = median_and_unit(-log_prob, LEAST_SPREAD)
+        score.usual[:, 1] = median_and_unit(score._distance(x), LEAST_SPREAD)
         return score
 
     def place(self, x: Tensor, seed: int) -> None:
@@ -85,8 +87,9 @@ class WholeRowScore(nn.Module):
         generator = torch.Generator().manual_seed(seed)
         points = self._gaussianised(x[torch.randperm(len(x), generator=generator)[: em.MAX_ROWS]])
         count = min(max(len(points) // ROWS_A_CENTRE, 1), MAX_CENTRES)
-        members = em.k_means(points, count, ROUNDS, generator)
-        members = members[members.sum(1) >= min(LEAST_MEMBERS, len(points))]
+        members = em.k_means(points, count, generator)
+        # A centre of fewer rows would be little more than a stored row.
+        members = members[members.sum(1) >= min(COMMON, len(points))]
         self.centres = members @ points / members.sum(1, keepdim=True)
 
     def _values(self, x: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ and -log p, which catches one wild cell or a wrong length.
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -22,6 +21,7 @@ from torch.nn.functional import normalize
 from ddde.density import em
 from ddde.density.base import Density
 from ddde.density.row_blocks import in_blocks
+from ddde.model.whole_row_score import median_and_unit
 from ddde.schema.quantiles import COMMON
 from ddde.schema.schema import Schema
 from ddde.schema.variables import Number
@@ -50,7 +50,7 @@ class Pieces(nn.Module):
         """
         centred = directions - directions.mean(0)
         leading = centred @ em.leading_axes(centred.T, generator)
-        members = em.k_means(leading, max(len(directions) // size, 1), 10, generator).bool()
+        members = em.k_means(leading, max(len(directions) // size, 1), generator).bool()
         clusters = [directions[own] for own in members if own.sum() >= min(COMMON, len(own))]
         noise = torch.cat([rows - rows.mean(0) for rows in clusters]).square().mean() + 1e-12
         pieces = cls(len(clusters), min(size // COMMON, MOST_AXES), directions.shape[1])
@@ -122,9 +122,8 @@ class WideScore(nn.Module):
         measures = in_blocks(
             lambda x: torch.stack(score._measures(density, x), 1), held_out, density.device
         )
-        for place, (measure, level) in enumerate(zip(measures.T.numpy(), (0.99, 0.9), strict=True)):
-            middle, high = np.quantile(measure, [0.5, level])
-            score.usual[:, place] = torch.tensor([middle, max(high - middle, 1e-9)])
+        score.usual[:, 0] = median_and_unit(measures[:, 0], 1e-9, level=0.99)
+        score.usual[:, 1] = median_and_unit(measures[:, 1], 1e-9)
         return score
 
     def place(self, x: Tensor, seed: int) -> None:

@@ -57,13 +57,9 @@ def _released_kind(name: str, values: Array, numeric_times: bool) -> str | None:
     )
     running = rising and count > 20 and distinct[0] > max(span, 10_000)
     serial = count == len(known) and count**2 / (2 * span + 2) > (2 if rising else 10)
-    return (
-        "id"
-        if named or running or serial
-        else "count"
-        if abs(distinct).max() < 2**53
-        else "continuous"
-    )
+    if named or running or serial:
+        return "id"
+    return "count" if abs(distinct).max() < 2**53 else "continuous"
 
 
 def _released_hints(chunk: Chunk, hints: Hints, units: dict[str, str] | None) -> Hints:

@@ -94,9 +94,15 @@ def _timestamp(parsed_table: ParsedTable) -> dict[str, str]:
     return min(found)[2] if found else {}
 
 
+def _is_other_day(name: str) -> bool:
+    """Say whether a name is that of a day of the week or the year, and not of the month."""
+    periods = {*PARTS["week"], *PARTS["year"]}
+    return _head(name) in PARTS["day"] and not periods.isdisjoint(kind_inference.words(name))
+
+
 def _calendar(parsed_table: ParsedTable, numbers: list[str]) -> dict[str, str]:
     """Columns such as year, month and day, or year and week."""
-    heads = {_head(name): name for name in reversed(numbers)}
+    heads = {_head(name): name for name in reversed(numbers) if not _is_other_day(name)}
     found = {part: heads[word] for part, words in PARTS.items() for word in words if word in heads}
     parts = list(takewhile(found.__contains__, (part for part in PARTS if part != "week")))
     parts += ["week"] * (parts == ["year"] and "week" in found)

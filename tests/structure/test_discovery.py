@@ -116,6 +116,13 @@ def test_calendar_columns_are_a_clock():
     assert list(structure.clock) == ["year", "month", "day", "hour"] and structure.series == []
 
 
+@pytest.mark.parametrize("name", ["day_of_week", "WeekDay", "day of year"])
+def test_a_day_of_the_week_or_year_is_no_day_of_the_month(name):
+    days = pd.date_range("2020-01-01", periods=900)
+    rows = shop(900).assign(year=days.year, month=days.month, **{name: days.dayofweek + 1})
+    assert list(structure_of(rows).clock) == ["year", "month"]
+
+
 @pytest.mark.parametrize("year", [91, 1500, 2024])
 def test_a_year_of_any_size_orders_the_rows(year):
     clock = {"y": "year", "m": "month", "d": "day"}

@@ -63,7 +63,7 @@ def _shares(change: Change) -> str:
 
 def _duration(seconds: float) -> str:
     size, unit = handy_unit(seconds)
-    return f"{seconds / size:.3g} {unit}"
+    return f"{np.format_float_positional(seconds / size, 3, fractional=False, trim='-')} {unit}"
 
 
 def _of_deciles(changes: list[Change], values: Array, unit: float) -> tuple[str, str]:

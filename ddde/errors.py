@@ -14,11 +14,11 @@ class NoRowsError(InputError):
 
 
 @contextmanager
-def as_input_error() -> Iterator[None]:
+def as_input_error(failure: type[Exception] = ValueError) -> Iterator[None]:
     """Turn the failure of a library's check of a user's input into an ``InputError``."""
     try:
         yield
-    except ValueError as error:
+    except failure as error:
         raise InputError(str(error)) from error
 
 

@@ -64,11 +64,8 @@ def from_frame(rows: Any) -> pa.Table | None:
     """A pandas, polars or Arrow frame, or records; None for rows without column names."""
     if type(rows) is dict:
         rows = [rows] if all(map(types.is_scalar, rows.values())) else pd.DataFrame(rows)
-    rows = (
-        list(rows)
-        if isinstance(rows, Iterator) and not isinstance(rows, pa.RecordBatchReader)
-        else rows
-    )
+    if isinstance(rows, Iterator) and not isinstance(rows, pa.RecordBatchReader):
+        rows = list(rows)
     if isinstance(rows, list | tuple) and rows:
         if all(isinstance(row, Mapping) for row in rows):
             rows = pd.DataFrame([dict(row) for row in rows], dtype=object)

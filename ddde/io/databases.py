@@ -3,19 +3,18 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
 
-from ddde.errors import InputError
+from ddde.errors import InputError, as_input_error
 from ddde.extras import with_extra
 from ddde.io.arrow import BATCH_CELLS, check_width
 from ddde.io.locations import with_secrets
 from ddde.io.raw_file import File
 from ddde.io.typed_cells import field_for, python_type, table_of
 
-EXTRA = "databases"
 LISTED = 20
 # Otherwise a user's SQL could read or write files, or download an extension.
 DUCKDB_SEALED: dict[str, Any] = {
@@ -81,14 +80,6 @@ def _endless(
     return {name for name, is_endless in zip(dated, found, strict=True) if is_endless}
 
 
-@contextmanager
-def _reporting(errors: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        raise InputError(str(error)) from error
-
-
 def _check_gives_rows(description: Any) -> None:
     if not description:
         raise InputError("The query gives no rows; it must be a SELECT.")
@@ -98,7 +89,7 @@ def _check_gives_rows(description: Any) -> None:
 def sqlite(file: File) -> Iterator[pa.Table]:
     """Any cell of SQLite may have any type, so a first pass finds the types that each column holds."""
     address = f"{file.path.absolute().as_uri()}?mode=ro"
-    with _reporting(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+    with as_input_error(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
         # Both passes must see the same rows.
         database.execute("begin")
         reading = (
@@ -132,7 +123,7 @@ def duckdb(file: File) -> Iterator[pa.Table]:
     import duckdb as engine
 
     with (
-        _reporting(engine.Error),
+        as_input_error(engine.Error),
         engine.connect(str(file.path), read_only=True, config=DUCKDB_SEALED) as database,
     ):
         statement = _statement(file, database.execute(DUCKDB_TABLES).fetchall())
@@ -157,9 +148,9 @@ def _readable(column: pa.Field, kind: str, is_endless: bool) -> str:
 
 
 def postgresql(file: File) -> Iterator[pa.Table]:
-    driver = with_extra(EXTRA, "adbc_driver_postgresql.dbapi")
+    driver = with_extra("databases", "adbc_driver_postgresql.dbapi")
     with (
-        _reporting(driver.Error),
+        as_input_error(driver.Error),
         driver.connect(with_secrets(str(file.path))) as database,
         database.cursor() as cursor,
     ):

@@ -126,12 +126,11 @@ class Edit(NamedTuple):
 def _header(edit: Edit, dialect: Dialect) -> str:
     names = dialect.quoted(_guarded(pa.chunked_array([edit.after.column_names]))).to_pylist()
     # A column is renamed if it has the name of one that is added.
-    for place, written in enumerate(dialect.header or ()):
-        if (
-            edit.before.column_names[place : place + 1]
-            == edit.after.column_names[place : place + 1]
-            != []
-        ):
+    columns = zip(
+        dialect.header or (), edit.before.column_names, edit.after.column_names, strict=False
+    )
+    for place, (written, old, new) in enumerate(columns):
+        if old == new:
             names[place] = written
     return dialect.separator.join(names) + dialect.newline
 

@@ -55,12 +55,8 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def _tidy(batch: pa.Table) -> pa.Table:
     check_width(batch.num_columns)
     columns = [*map(_plain, batch.columns)]
-    fields = [
-        own.with_name(name).with_type(cells.type)
-        for own, name, cells in zip(
-            batch.schema, distinct(batch.column_names), columns, strict=True
-        )
-    ]
+    named = zip(batch.schema, distinct(batch.column_names), columns, strict=True)
+    fields = [own.with_name(name).with_type(cells.type) for own, name, cells in named]
     batch = pa.table(columns, schema=pa.schema(fields))
     for name, cells in zip(batch.column_names, batch.columns, strict=True):
         if is_text(cells.type) and (pc.max(pc.utf8_length(cells)).as_py() or 0) > MAX_CELL_LENGTH:

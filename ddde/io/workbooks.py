@@ -101,7 +101,8 @@ def read(file: File) -> Iterator[pa.Table]:
     used = {name: grid for name, grid in grids.items() if _named(grid) == _named(main)}
     names: dict[str, str] = {}
     for grid in (main, *used.values()):
-        names = names | dict(zip(_keys(grid), grid.names, strict=True)) | names
+        for key, name in zip(_keys(grid), grid.names, strict=True):
+            names.setdefault(key, name)
     check_width(len(names))
     columns = {key: list[Any]() for key in names}
     sizes = []

@@ -18,6 +18,10 @@ from ddde.io.cell_patterns import MISSING_MARKERS
 # The value of a cell that is neither missing nor of its column's kind.
 UNREADABLE = math.inf
 PROBE_ROWS = 5000
+# How two columns relate is judged on this many rows.
+SURVEYED_ROWS = 20_000
+# Up to this many different values work well as a category's levels.
+FEW_LEVELS = 20
 LONGEST_CODE = 6
 # Each way of writing truth values: its spellings of true, and of false.
 TRUTH_NOTATIONS = ((("true", "t"), ("false", "f")), (("yes", "y"), ("no", "n")), (("1",), ("0",)))

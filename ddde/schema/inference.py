@@ -100,16 +100,13 @@ def _column(
         return BooleanColumn(name, "boolean", missing_markers)
     literal = [each for each in cells.literal_markers(probe) if hints.zoned and each not in used]
     kind = kind or kind_inference.of_text(name, cells.keys(found, missing_markers, literal))
+    if kind in UNMODELLED:
+        return Column(name, kind)
     padded = cells.is_text(probe) and probe.str.contains(r"\x00").mean() > kind_inference.ERROR_RATE
-    return (
-        Column(name, kind)
-        if kind in UNMODELLED
-        else CategoricalColumn(name, kind, missing_markers, bool(padded), literal)
-    )
+    return CategoricalColumn(name, kind, missing_markers, bool(padded), literal)
 
 
 def _of_numbers(column: Column, values: Array, hints: Hints) -> Column:
-    name = column.name
     kind = kind_inference.of_numbers(column.name, values, hints.numeric_times)
     if kind in (*MEASURED, "constant"):
         return replace(column, kind=kind)
@@ -118,7 +115,7 @@ def _of_numbers(column: Column, values: Array, hints: Hints) -> Column:
         "boolean": BooleanColumn,
         "category": CategoricalColumn,
     }
-    return classes.get(kind, Column)(name, kind, column.missing_markers)
+    return classes.get(kind, Column)(column.name, kind, column.missing_markers)
 
 
 @dataclass
@@ -145,24 +142,16 @@ class ParsedTable:
         parsed_table = cls([], {}, chunk.rows)
         columns = {n: _column(n, found[n], stated[n], hints) for n in found}
         if doubtful := [n for n, c in columns.items() if getattr(c, "literal", None)]:
-            numeric = [
-                n
-                for n, c in columns.items()
-                if isinstance(c, NumericColumn) and cells.is_text(found[n])
-            ]
-            used = {
-                key
-                for n in numeric
-                for key in cells.probe_of(found[n]).str.strip().str.lower().unique()
-            }
+            used: set[str] = set()
+            for name, column in columns.items():
+                if isinstance(column, NumericColumn) and cells.is_text(found[name]):
+                    used.update(cells.probe_of(found[name]).str.strip().str.lower().unique())
             columns |= {n: _column(n, found[n], stated[n], hints, used) for n in doubtful}
         for column in reader.settle([*columns.values()], found, hints.parse_options):
             columns[column.name] = parsed_table._learn(column, found[column.name], hints)
         parsed_table.columns = [columns.get(name) or Column(name, stated[name]) for name in stated]
         if hints.anonymous:
-            parsed_table._conceal(
-                [name for name in parsed_table.parsed_columns if stated[name] is None]
-            )
+            parsed_table._conceal(stated)
         if hints.zoned:
             parsed_table._join_dates()
         return parsed_table._checked(found)
@@ -217,11 +206,13 @@ class ParsedTable:
         others = (each for other, each in self.parsed_columns.items() if other != name)
         return personal_data.by_structure(name, self.parsed_columns[name], others)
 
-    def _conceal(self, names: list[str]) -> None:
+    def _conceal(self, stated: Mapping[str, Any]) -> None:
         asked = [
             column.name
             for column in self.columns
-            if column.name in names and not isinstance(column, DatetimeColumn | BooleanColumn)
+            if column.name in self.parsed_columns
+            and stated[column.name] is None
+            and not isinstance(column, DatetimeColumn | BooleanColumn)
         ]
         shown = [name for name in asked if self._shows_people(name)]
         guessed = [name for name in asked if name not in shown and self._fixes_others(name)]
@@ -283,11 +274,9 @@ class ParsedTable:
         """Return the later of the schema's own and about these rows', which is no one individual's."""
         anchor = as_modelled(self.columns, self.parsed_columns).get(schema.anchor or "")
         times = once_each(anchor.values, owners) if anchor else np.zeros(0)
-        return (
-            max(schema.last_time, float(shared_quantiles(times, 1.0)))
-            if len(times)
-            else schema.last_time
-        )
+        if not len(times):
+            return schema.last_time
+        return max(schema.last_time, float(shared_quantiles(times, 1.0)))
 
     def schema(self, fitted: Array, atoms: bool = True) -> Schema:
         """Learn a schema's variables from these readable rows, and refuse a table with nothing to model."""
@@ -303,29 +292,16 @@ class ParsedTable:
         """Learn a schema's variables from these readable rows, even if there are none."""
         modelled = [column for column in self.columns if column.name in self.parsed_columns]
         days = {getattr(column, "day", None) for column in modelled}
-        modelled, parsed_columns = (
-            [c for c in modelled if c.name not in days],
-            as_modelled(modelled, self.parsed_columns),
-        )
-        clocks = {
-            c.name: parsed_columns[c.name].at(fitted)
-            for c in modelled
-            if isinstance(c, DatetimeColumn)
-        }
-        closed = {
-            c.name: clocks[c.name]
-            for c in modelled
-            if c.name in clocks and getattr(c, "open_end", None) is None
-        }
+        parsed_columns = as_modelled(modelled, self.parsed_columns)
+        modelled = [c for c in modelled if c.name not in days]
+        timed = [c for c in modelled if isinstance(c, DatetimeColumn)]
+        clocks = {c.name: parsed_columns[c.name].at(fitted) for c in timed}
+        closed = {c.name: clocks[c.name] for c in timed if c.open_end is None}
         name = time_features.choose_anchor(closed or clocks)
         anchor = None if name is None else clocks[name]
-        variables = [
-            variable
-            for c in modelled
-            for variable in c.learn(
-                clocks.get(c.name) or self.parsed_columns[c.name].at(fitted), anchor, atoms
-            )
-        ]
-        return Schema(
-            self.columns, variables, name, float(np.nanmax(anchor.values)) if anchor else 0.0
-        )
+        variables = []
+        for column in modelled:
+            parsed = clocks.get(column.name) or parsed_columns[column.name].at(fitted)
+            variables += column.learn(parsed, anchor, atoms)
+        last_time = float(np.nanmax(anchor.values)) if anchor else 0.0
+        return Schema(self.columns, variables, name, last_time)

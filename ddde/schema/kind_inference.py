@@ -12,11 +12,11 @@ from ddde.io.cell_patterns import TIME
 from ddde.schema import cells
 from ddde.schema.columns import Kind
 from ddde.schema.notation import date_parsing, number_parsing
+from ddde.schema.time_features import DAY
 
-FEW_LEVELS = 20
 # Up to this share of a column's cells can be errors.
 ERROR_RATE = 0.1
-YEAR = 365 * 86_400
+YEAR = 365 * DAY
 ID_WORDS = {"id", "uuid", "guid", "#"}
 # These also end the names of measurements, such as a heat index.
 WEAK_ID_WORDS = {
@@ -56,7 +56,7 @@ def _mostly(filled: pd.Series, fits: pd.Series) -> bool:
     """
     frequent = cells.recurring(filled[~fits], len(filled))
     slips = (~fits).sum() - frequent.sum()
-    marks_missing = len(frequent) <= 3 and filled[fits].nunique() > FEW_LEVELS
+    marks_missing = len(frequent) <= 3 and filled[fits].nunique() > cells.FEW_LEVELS
     return bool(
         slips <= max(2, ERROR_RATE * fits.sum())
         and fits.sum() > 2 * slips
@@ -83,7 +83,8 @@ def cell_type(name: str, probe: pd.Series, missing_markers: Sequence[str], unit:
     if not coded and fits.any() and fits.all():
         return "number"
     filled = cells.text(probe[plain.index], missing_markers)
-    if _mostly(filled, filled.str.fullmatch(TIME)):
+    finite = filled[~filled.isin(date_parsing.ENDLESS)]
+    if _mostly(finite, finite.str.fullmatch(TIME)):
         return "time"
     if _mostly(filled, fits):
         return "text" if coded else "number"
@@ -125,7 +126,7 @@ def _are_times(name: str, values: Array) -> bool:
         years = 5 if named else in_order(values)
     else:
         # Fractions that are all whole seconds of a day, yet not round decimals, are no accident.
-        ticks = np.abs(values * 86_400 % 1 - 0.5).min() > 0.49
+        ticks = np.abs(values * DAY % 1 - 0.5).min() > 0.49
         plainly = ticks and (values.round(3) != values).any()
         years = 5 * bool(named & {"date", "datetime"})
     # Amounts have cents, or vary by more than the 2% that a year makes.
@@ -153,7 +154,7 @@ def _are_ids(name: str, values: Array) -> bool:
     if named_as_id(name) or _ends_in_id(words(name)[-1]):
         many = ordered or distinct > min(50, count / 10)
         return bool(low >= 0 and many and (even or one_width or unique))
-    if distinct <= FEW_LEVELS or low < 0:
+    if distinct <= cells.FEW_LEVELS or low < 0:
         return False
     if not perhaps_id(name):
         # A counter with several rows to a number: far from zero, it uses every number in turn.

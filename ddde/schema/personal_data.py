@@ -7,7 +7,7 @@ import pandas as pd
 
 from ddde.arrays import Array
 from ddde.schema import gazetteer
-from ddde.schema.cells import Parsed
+from ddde.schema.cells import SURVEYED_ROWS, Parsed
 from ddde.schema.kind_inference import ID_WORDS, WEAK_ID_WORDS, words
 from ddde.schema.support import is_fixed
 
@@ -75,7 +75,6 @@ SHARED_ROWS = 20
 MOSTLY = 0.8
 LONGEST_NAME = 5
 LEAST_DIGITS = 7
-SURVEYED_ROWS = 20_000
 
 
 def _head(name: str) -> str:
@@ -137,9 +136,8 @@ def _are_unspaced_names(keys: pd.Series) -> bool:
     """Say whether values are a family name run together with a given one, as in Chinese, Japanese and Korean."""
     if keys.str.fullmatch(r"\p{Lo}{2,5}").mean() < MOSTLY:
         return False
-    known = keys.str[:1].isin(gazetteer.family_names()) | keys.str[:2].isin(
-        gazetteer.family_names()
-    )
+    families = gazetteer.family_names()
+    known = keys.str[:1].isin(families) | keys.str[:2].isin(families)
     return bool(known.mean() >= MOSTLY)
 
 
@@ -174,12 +172,12 @@ def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
         ):
             distinct.append(len(counts))
     # A few values need more than one coarse column to go by, since kinds fall into broader kinds too.
-    telling = (
+    is_enough = (
         len(keys) >= VERY_MANY
         or (len(distinct) > 1 and len(rows) < SHARED_ROWS * len(keys))
         or max(distinct, default=0) > MOSTLY * len(keys)
     )
-    return bool(distinct and telling and not _are_things(name, keys))
+    return bool(distinct and is_enough and not _are_things(name, keys))
 
 
 def _are_personal_numbers(keys: pd.Series) -> bool:
@@ -208,21 +206,12 @@ def in_text(name: str, keys: pd.Series, rows: int = 0) -> bool:
     )
     # Codes of one digit, such as R1 to R3, number the groups of this table and reach no one.
     issued = coded and keys.str.contains(r"\d\d").any()
-    least = (
-        FEW
-        if named or contact or (issued and head in PEOPLE | PERHAPS_PEOPLE)
-        else MANY
-        if head in PEOPLE
-        else VERY_MANY
-        if head in PERHAPS_PEOPLE
-        else np.inf
-    )
+    least = MANY if head in PEOPLE else VERY_MANY if head in PERHAPS_PEOPLE else np.inf
+    if named or contact or (issued and head in PEOPLE | PERHAPS_PEOPLE):
+        least = FEW
     if len(keys) < MANY and rows >= SHARED_ROWS * len(keys) and least < np.inf:
-        least = (
-            FEW
-            if named and keys.isin(gazetteer.given_names() | gazetteer.family_names()).any()
-            else MANY
-        )
+        is_known = named and keys.isin(gazetteer.given_names() | gazetteer.family_names()).any()
+        least = FEW if is_known else MANY
     tokens = keys.str.split(r"[\s,.]+", n=3, regex=True).explode()
     given = tokens.isin(GIVEN_NAMES).groupby(level=0).any()
     numbers = keys.str.fullmatch(IF_MANY) & ~keys.str.fullmatch(RANGE)

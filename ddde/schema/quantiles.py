@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ddde.arrays import Array
 
-# A value is stored as common only if this many rows, of as many entities, have it.
+# A value, or the prefix of an id, is stored as common only if this many rows, of as many entities, have it.
 COMMON = 5
 MAX_COMMON = 300
 QUANTILES = 33

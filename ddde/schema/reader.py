@@ -37,12 +37,14 @@ def matched(chunk: Chunk, names: Sequence[str]) -> dict[str, pd.Series]:
 
 def padded(table: Table, schema: Schema, hidden: str | None = None) -> Table:
     """The table, with a missing column for each modelled one that it lacks, and in place of ``hidden``."""
+    needed = [column.name for column in schema.needed]
 
     def batches() -> Iterator[pa.Table]:
         for batch in table.batches():
-            lacking = [c.name for c in schema.needed if c.name == hidden or not _has(batch, c.name)]
+            present = {*map(name_key, batch.column_names)}
+            lacking = [name for name in needed if name == hidden or name_key(name) not in present]
             rows = len(batch)
-            if hidden is not None and _has(batch, hidden):
+            if hidden is not None and name_key(hidden) in present:
                 batch = batch.drop_columns(cells.find_column(hidden, batch.column_names))
             fields = [*batch.schema, *(pa.field(name, pa.null()) for name in lacking)]
             yield pa.table(
@@ -50,11 +52,6 @@ def padded(table: Table, schema: Schema, hidden: str | None = None) -> Table:
             )
 
     return Table(batches, table.notes)
-
-
-def _has(batch: pa.Table, name: str) -> bool:
-    names = batch.column_names
-    return name in names or name_key(name) in map(name_key, names)
 
 
 def settle(
@@ -139,10 +136,8 @@ class Reader:
             refuse_if_mostly_unreadable(column, found[column.name], self.sampled[column.name])
 
     def __iter__(self) -> Iterator[tuple[Chunk, Array]]:
-        return (
-            (chunk, self.schema.values(parsed_columns))
-            for chunk, parsed_columns in self.parsed_chunks()
-        )
+        for chunk, parsed_columns in self.parsed_chunks():
+            yield chunk, self.schema.values(parsed_columns)
 
     def parsed_chunks(self) -> Iterator[tuple[Chunk, dict[str, Parsed]]]:
         """Each chunk with the parsed cells of the columns that the schema needs."""
@@ -177,11 +172,10 @@ class Reader:
     @property
     def decimal(self) -> str:
         """The file's decimal mark, for the numbers that are added to it."""
-        written = (c for c in self.columns if is_text(self._cells_of(c).type))
-        return "," if any(getattr(c, "decimal", None) == "," for c in written) else "."
-
-    def _cells_of(self, column: Column) -> pa.ChunkedArray:
-        return self.sample.cells[cells.find_column(column.name, self.sample.cells.column_names)]
+        sample = self.sample.cells
+        names = (c.name for c in self.columns if getattr(c, "decimal", None) == ",")
+        found = (sample[cells.find_column(name, sample.column_names)] for name in names)
+        return "," if any(is_text(each.type) for each in found) else "."
 
     @property
     def notes(self) -> list[str]:

@@ -18,7 +18,6 @@ from ddde.schema.synthetic_ids import PREFIX, IdShape, Prefixes, pattern_of
 
 TICKS = (time_features.DAY, time_features.HOUR, 1800, 900, 300, 60, 1)
 CALENDAR_PARTS = ("year", "month", "day", "hour", "day_of_week", "quarter", "day_of_year")
-SURVEYED_ROWS = 20_000
 
 
 @dataclass
@@ -81,16 +80,11 @@ def _dates(column: DatetimeColumn, raw: Parsed, seconds: Array, owners: Array) -
     if len(known := once_each(seconds, owners)) < COMMON:
         return None
     tick = next((tick for tick in TICKS if on_grid(np.unique(known), tick).mean() > 0.95), 0.001)
-    dates = DateRange(Quantiles.of(known), tick)
     days = parts_of(known)
-    dates.monthly = (
-        "first" if days.is_month_start.all() else "last" if days.is_month_end.all() else ""
-    )
-    dates.monthly *= tick == time_features.DAY
-    dates.open_share = float(
-        (raw.values == column.open_end).sum() / max(np.isnan(seconds).sum(), 1)
-    )
-    return dates
+    monthly = "first" if days.is_month_start.all() else "last" if days.is_month_end.all() else ""
+    open_share = float((raw.values == column.open_end).sum() / max(np.isnan(seconds).sum(), 1))
+    is_daily = tick == time_features.DAY
+    return DateRange(Quantiles.of(known), tick, monthly if is_daily else "", open_share)
 
 
 def _keys(parsed: Parsed) -> pd.Series:
@@ -107,9 +101,8 @@ def _shape(ids: pd.Series, source: SourceFormat) -> IdShape:
     return IdShape.of(ids)
 
 
-def _named_part(parsed: Parsed, calendar: pd.DatetimeIndex) -> tuple[str, dict[str, int]]:
+def _named_part(keys: pd.Series, calendar: pd.DatetimeIndex) -> tuple[str, dict[str, int]]:
     """The part whose values the levels name, one each, as Monday and March do."""
-    keys = _keys(parsed)
     for part in ("day_of_week", "month", "quarter"):
         pairs = (
             pd.DataFrame({"key": keys.to_numpy(), "value": getattr(calendar, part)})
@@ -131,7 +124,7 @@ def learn(
     formats = {}
     times = as_modelled(columns, parsed_columns)
     start = times[anchor].values if anchor else np.full(len(chunk.rows), np.nan)
-    some = slice(None, None, 1 + len(start) // SURVEYED_ROWS)
+    some = slice(None, None, 1 + len(start) // cells.SURVEYED_ROWS)
     calendar = parts_of(start[some])
     categories = {
         column.name: _keys(parsed_columns[column.name])[some]
@@ -157,16 +150,11 @@ def learn(
             source.missing_share = float(np.isnan(times[column.name].values).mean())
             source.dates = _dates(column, parsed, times[column.name].values, owners)
         elif isinstance(column, NumericColumn) and parsed and anchor and column.kind == "count":
-            same = (
-                p
-                for p in CALENDAR_PARTS
-                if (getattr(calendar, p) == parsed.values[some]).mean() > 0.98
-            )
+            counts = parsed.values[some]
+            same = (p for p in CALENDAR_PARTS if (getattr(calendar, p) == counts).mean() > 0.98)
             source.part = next(same, "")
         elif parsed and anchor and column.kind == "category" and len(parsed.keys) <= 60:
-            source.part, source.names = _named_part(
-                parsed.at(np.arange(len(start))[some]), calendar
-            )
+            source.part, source.names = _named_part(categories[column.name], calendar)
         formats[column.name] = source
     return formats
 
@@ -190,11 +178,8 @@ def extended(
         ):
             levels = np.linspace(0, 1, 2000)
             later = shared_quantiles(new, levels[:: max(round(1 / share), 1)])
-            span = Quantiles.of(
-                np.append(
-                    source.dates.span(levels[:: max(round(1 / max(1 - share, 1e-3)), 1)]), later
-                )
-            )
+            earlier = source.dates.span(levels[:: max(round(1 / max(1 - share, 1e-3)), 1)])
+            span = Quantiles.of(np.append(earlier, later))
             found[name] = replace(source, dates=replace(source.dates, span=span))
         elif source.ids and (own := cells.column_named(name, chunk.cells.column_names)):
             filled = as_text(chunk.cells[own]).to_pandas().astype("str").dropna()

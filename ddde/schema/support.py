@@ -43,10 +43,15 @@ def own_repeats(values: Array, owners: Array) -> Array:
     return np.asarray(again & (support(values, owners) < COMMON)) if again.any() else again
 
 
+def level_counts(variable: Category, values: Array, owners: Array) -> Array:
+    """Count the individuals that have each level, (levels,)."""
+    seen = np.where(values >= 0, values, np.nan)
+    return np.bincount(once_each(seen, owners).astype(int), minlength=len(variable.levels))
+
+
 def _category(variable: Category, values: Array, owners: Array) -> Category | None:
     """Levels of too few individuals count as unseen. Without any other, the column is not modelled."""
-    levels = np.where(values >= 0, values, np.nan)
-    counts = np.bincount(once_each(levels, owners).astype(int), minlength=len(variable.levels))
+    counts = level_counts(variable, values, owners)
     kept = [i for i, key in enumerate(variable.levels) if counts[i] >= COMMON or not key]
     if len(kept) == len(variable.levels):
         return variable
@@ -99,10 +104,10 @@ def shared(schema: Schema, values: Array, owners: Array) -> Schema:
     for variable, own in zip(schema.variables, values.T, strict=True):
         if not isinstance(variable, Category):
             variables.append(fit_shared(variable, own, owners))
+        elif variable.part == "value":
+            variables.append(_category(variable, own, owners))
         else:
-            variables.append(
-                _category(variable, own, owners) if variable.part == "value" else variable
-            )
+            variables.append(variable)
     return replace(schema, variables=[each for each in variables if each is not None])
 
 

@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ddde.arrays import Array
+from ddde.schema.quantiles import COMMON
 
 EXAMPLES = 2000
 MAX_LENGTH = 60
 MAX_COUNTED_DIGITS = 9
-# Fewer distinct values than this cannot tell a shared prefix from one person's own characters.
-SHARED = 5
 CONSONANTS = "bdfgklmnprstvz"
 VOWELS = "aeiou"
 HEX = string.digits + "abcdef"
@@ -55,7 +54,7 @@ def _alphabets(values: pd.Series) -> list[str]:
         letters = letters.upper() if seen.str.isupper().mean() > 0.5 else letters
         letters = letters[1:] if mark == "9" and not (seen == "0").any() and not place else letters
         # Letters after the first digit could be a street's or a family's name.
-        shared = seen.nunique() == 1 and len(alike) >= SHARED and "9" in shape
+        shared = seen.nunique() == 1 and len(alike) >= COMMON and "9" in shape
         alphabets.append(
             seen.iloc[0] if shared and not (mark == "a" and "9" in shape[:place]) else letters
         )
@@ -108,14 +107,14 @@ class Prefixes:
         ids = ids.drop_duplicates()
         prefixes = ids.str.extract(PREFIX)[0]
         counts = prefixes.value_counts()
-        counts = counts[counts >= SHARED]
+        counts = counts[counts >= COMMON]
         if len(counts) < 2 or counts.sum() < PREFIXED * len(ids):
             return None
         found = cls((counts / counts.sum()).to_dict())
         prefixes = prefixes[prefixes.isin(counts.index)]
         for name, keys in categories.items():
             pairs = pd.DataFrame({"key": keys, "prefix": prefixes}).value_counts()
-            usual = pairs[pairs >= SHARED].groupby("key").head(1)
+            usual = pairs[pairs >= COMMON].groupby("key").head(1)
             if usual.sum() > max(PREFIXED * counts.sum(), counts.iloc[0]):
                 return replace(found, source=name, by_level=dict(usual.index))
         return found
@@ -160,7 +159,7 @@ class IdShape:
         ):
             parts = parts[:0]
         prefixes = parts[0].value_counts()
-        if len(parts) > 0.9 * len(values) and prefixes.iloc[0] >= min(SHARED, max(len(values), 2)):
+        if len(parts) > 0.9 * len(values) and prefixes.iloc[0] >= min(COMMON, max(len(values), 2)):
             numbers = parts[1].astype(int).abs()
             dashed = parts[1].str.startswith("-").all()
             # Rounded up, since the highest is itself someone's.
@@ -188,8 +187,6 @@ class IdShape:
         for letters, size in zip(self.alphabets[::-1], sizes[::-1], strict=True):
             rest, digit = np.divmod(rest, size)
             columns.append(np.array([*letters])[(digit + (state >> 33).astype(int)) % size])
-            state = (state + digit.astype(np.uint64)) * np.uint64(6364136223846793005) + np.uint64(
-                1
-            )
+            state = (state + digit.astype(np.uint64)) * np.uint64(6364136223846793005) + 1
         body = np.ascontiguousarray(np.array(columns[::-1]).T).view(f"U{len(columns)}")[:, 0]
         return self.prefix + pd.Series(body, dtype="str") + self.suffix

@@ -10,7 +10,7 @@ from ddde.arrays import Array
 from ddde.schema import personal_data, support
 from ddde.schema.cells import Parsed
 from ddde.schema.columns import CategoricalColumn
-from ddde.schema.quantiles import COMMON, once_each, ranked, smoothed
+from ddde.schema.quantiles import COMMON, ranked, smoothed
 from ddde.schema.schema import Schema
 from ddde.schema.variable_fitting import MAX_LEVELS
 from ddde.schema.variables import Category, Constant, Number, Variable
@@ -23,10 +23,7 @@ def _category(old: Category, column: CategoricalColumn, parsed: Parsed, owners: 
     [new] = column.learn(parsed, None, True)
     assert isinstance(new, Category)
     values = column.values(new, parsed, None)
-    counts = np.bincount(
-        once_each(np.where(values >= 0, values, np.nan), owners).astype(int),
-        minlength=len(new.levels),
-    )
+    counts = support.level_counts(new, values, owners)
     counts += np.isnan(values).sum() * (np.array(new.levels) == "")
     known = set(old.levels)
     added = [
@@ -34,10 +31,9 @@ def _category(old: Category, column: CategoricalColumn, parsed: Parsed, owners: 
         for i, key in enumerate(new.levels)
         if key not in known and counts[i] >= (COMMON if key else RECURRING)
     ]
-    personal = personal_data.in_text(
-        old.column, pd.Series([new.levels[i] for i in added], dtype="str")
-    )
-    added = [] if personal else added[: MAX_LEVELS - len(old.levels)]
+    if personal_data.in_text(old.column, pd.Series([new.levels[i] for i in added], dtype="str")):
+        return old
+    added = added[: MAX_LEVELS - len(old.levels)]
     levels = [new.levels[i] for i in added]
     labels = [new.labels[i] for i in added]
     return replace(old, levels=[*old.levels, *levels], labels=[*old.labels, *labels])

@@ -116,6 +116,18 @@ def test_a_frequent_word_among_many_numbers_is_a_blank():
     )
 
 
+@pytest.mark.parametrize("word", ["infinity", "-infinity"])
+@pytest.mark.parametrize("dated", [ORDER % 100 > 0, ORDER % 60 == 0], ids=["few", "most"])
+@pytest.mark.parametrize("offset", ["", "+00"])
+def test_infinite_dates_are_open_ends(word, dated, offset):
+    ends = (TIMES + pd.to_timedelta(1 + ORDER % 7, "D")).astype(str) + offset
+    columns = {"start": TIMES, "until": ends.where(dated, word)}
+    assert len(parse_table(pd.DataFrame(columns)).readable) == ROWS
+    schema = schema_of(**columns)
+    assert schema.by_name["until"].open_end is not None
+    np.testing.assert_array_equal(np.isnan(parse(schema, **columns)[:, -1]), ~dated)
+
+
 def test_rows_with_slips_are_named_and_not_fitted():
     history = parse_table(pd.DataFrame({"x": slipped(NOISE, "1O.5", "inf")}))
     assert "2 cells of 'x' (first in row 51)" in history.notes[0]

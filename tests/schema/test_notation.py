@@ -97,3 +97,32 @@ def test_times_have_leading_zeros_only_where_their_column_does(cells):
     texts = pd.Series(cells, dtype="str")
     times = pd.to_datetime(texts, format="mixed")
     assert date_format.as_text(times, date_format.infer(texts, "mdy")).tolist() == cells
+
+
+@pytest.mark.parametrize("notation", ["%m/%d/%y", "%d-%b-%y", "%b-%y", "%m/%d/%y %H:%M:%S.%f"])
+def test_two_digit_years_run_from_1950_to_2049(notation):
+    times = pd.to_datetime(pd.Series(["1950", "1962", "1970", "1995", "2000", "2005", "2049"]))
+    column = DatetimeColumn("t", "timestamp", date_order="mdy")
+    read = column.parse(times.dt.strftime(notation)).values
+    np.testing.assert_array_equal(read, column.parse(times).values)
+
+
+def test_a_four_digit_year_keeps_its_century():
+    cells = pd.Series(["03/25/2062", "03/25/62"], dtype="str")
+    read = DatetimeColumn("t", "timestamp").parse(cells).values
+    assert read.astype("datetime64[s]").astype("datetime64[Y]").astype(str).tolist() == [
+        "2062",
+        "1962",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "written"),
+    [
+        (["03/25/62", "04/26/55"], "01/20/64"),
+        (["infinity", "infinity", "03/25/2024"], "01/20/1964"),
+    ],
+)
+def test_old_and_endless_dates_leave_the_notation_plain(cells, written):
+    column = DatetimeColumn("t", "timestamp").with_format(pd.Series(cells, dtype="str"))
+    assert column.format(pd.to_datetime(pd.Series(["1964-01-20"]))).tolist() == [written]

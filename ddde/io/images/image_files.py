@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.ExifTags import Base
 
 from ddde.arrays import Array
 from ddde.errors import InputError, counted
@@ -28,28 +29,21 @@ SUFFIXES = {
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 BROKEN = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 WINDOW_IMAGES = 200
-TIFF_BITS = 258
-TIFF_PLANES = 284
-ORIENTATION = 0x0112
 
 
 def _deep_levels(file: Any, path: Path) -> Array | None:
     """The levels of an image of more than 8 bits, as stored. Pillow would cut colour down to 8."""
     if file.mode.startswith(("I", "F")):
         return np.asarray(file, dtype=float)
+    tags = getattr(file, "tag_v2", {})
+    is_png = file.format == "PNG"
     with path.open("rb") as stream:
-        bits = (
-            stream.read(25)[24]
-            if file.format == "PNG"
-            else np.max(getattr(file, "tag_v2", {}).get(TIFF_BITS, 8))
-        )
+        bits = stream.read(25)[24] if is_png else np.max(tags.get(Base.BitsPerSample, 8))
     if bits <= 8:
         return None
     imagecodecs = with_extra("images", "imagecodecs")
-    levels = (imagecodecs.png_decode if file.format == "PNG" else imagecodecs.tiff_decode)(
-        path.read_bytes()
-    )
-    planar = getattr(file, "tag_v2", {}).get(TIFF_PLANES) == 2
+    levels = (imagecodecs.png_decode if is_png else imagecodecs.tiff_decode)(path.read_bytes())
+    planar = tags.get(Base.PlanarConfiguration) == 2
     return np.asarray(np.moveaxis(levels, 0, -1) if planar else levels, float)
 
 
@@ -91,7 +85,7 @@ def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -
         if (levels := _deep_levels(file, path)) is not None:
             top = 65535 if file.mode != "F" else levels[np.isfinite(levels)].max(initial=1.0)
             image = _in_8_bits(levels, window or (0, top))
-            image.getexif().update({ORIENTATION: file.getexif().get(ORIENTATION, 1)})
+            image.getexif().update({Base.Orientation: file.getexif().get(Base.Orientation, 1)})
         image = ImageOps.exif_transpose(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -100,7 +94,7 @@ def open_upright(path: Path, side: int, window: Sequence[float] | None = None) -
 
 def upright_size(path: Path) -> tuple[int, int]:
     with _opened(path) as file:
-        sideways = file.format != "TIFF" and file.getexif().get(ORIENTATION, 1) in (5, 6, 7, 8)
+        sideways = file.format != "TIFF" and file.getexif().get(Base.Orientation, 1) in (5, 6, 7, 8)
         return (file.height, file.width) if sideways else file.size
 
 
@@ -164,10 +158,7 @@ class ImageFolder:
         """The levels that 16-bit or float images use, with a margin, unless that is most of 16 bits."""
         ranges = []
         for path in self.paths[:: 1 + len(self.paths) // WINDOW_IMAGES]:
-            with (
-                suppress(Image.DecompressionBombError, *BROKEN),
-                _opened(path) as file,
-            ):
+            with suppress(Image.DecompressionBombError, *BROKEN), _opened(path) as file:
                 small = file.width * file.height <= MAX_PIXELS
                 if small and (levels := _deep_levels(file, path)) is not None:
                     ranges.append(np.nanquantile(_visible(levels), [0.001, 0.999]))

@@ -58,9 +58,8 @@ def load(name: str, root: Path) -> tuple[Labelled, Labelled]:
         raise InputError(f"{name!r} is neither an .npz file nor one of {', '.join(TORCHVISION)}.")
     try:
         with np.load(name) as file:
-            return _labelled(file["x_train"], file["y_train"]), _labelled(
-                file["x_test"], file["y_test"]
-            )
+            train = _labelled(file["x_train"], file["y_train"])
+            return train, _labelled(file["x_test"], file["y_test"])
     except (KeyError, ValueError, OSError, BadZipFile) as error:
         raise InputError(f"{name}: {error}") from error
 

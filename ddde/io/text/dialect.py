@@ -71,21 +71,18 @@ class Dialect:
 
     def of_columns(self, places: Sequence[int]) -> Self:
         """Return the dialect of a copy that has only these columns."""
-        whole = self.header is not None and len(self.header) > max(places, default=0)
-        header = (
-            [self.header[place] for place in places]
-            if self.header and whole
-            else self.header and []
-        )
+        header = self.header
+        if header:
+            is_whole = len(header) > max(places, default=0)
+            header = [header[place] for place in places] if is_whole else []
         bare = {new: self.bare[old] for new, old in enumerate(places) if old in self.bare}
         return replace(self, header=header, bare=bare)
 
     def suits(self, name: str) -> bool:
         """Say whether an output of this name asks for this file's format."""
         suffix = name.lower().removesuffix(".gz")[-4:]
-        return suffix in (self.suffix, ".tsv" if self.separator == "\t" else ".csv") and (
-            suffix == self.suffix or self.suffix not in (".csv", ".tsv")
-        )
+        usual = ".tsv" if self.separator == "\t" else ".csv"
+        return suffix == self.suffix or (suffix == usual and self.suffix not in (".csv", ".tsv"))
 
     def quoted(self, cells: pa.ChunkedArray, place: int | None = None) -> pa.ChunkedArray:
         """Quote the text cells that need it, and those that the column at ``place`` would."""

@@ -12,8 +12,6 @@ from ddde.io.text.header import filled, is_rule, trimmed
 HEAD_ROWS = 200
 TAIL_ROWS = 50
 LISTED_RUNS = 10
-JOINED = "Joined the surplus fields to the last cell on {}."
-PADDED = "Took the missing last fields for blanks on {}."
 # A line's number, and its cells.
 Row = tuple[int, list[str]]
 
@@ -103,18 +101,20 @@ class Grid:
             # In one column it is a blank, unless the header has an empty line under it too.
             blank = self.width == 1 and (cells or self.head[self.first_row][1])
             return None if blank else "empty"
-        if _plain(cells) in self.above and (self.width > 1 or self.body.looks[0] in VALUES):
+        # In a lone column of text, a header or a rule could be a cell.
+        stands_out = self.width > 1 or self.body.looks[0] in VALUES
+        if stands_out and _plain(cells) in self.above:
             return "a repeated header"
-        ruled = is_rule(cells) and (self.width > 1 or self.body.looks[0] in VALUES)
+        ruled = stands_out and is_rule(cells)
         return "not part of the table" if ruled or self.body.is_remark(cells) else None
 
     def _fitted(self, row: Row) -> list[str]:
         line, cells = row
         if len(trimmed(cells)) > self.width:
-            self._lines[JOINED].append(line)
+            self._lines["Joined the surplus fields to the last cell on {}."].append(line)
             return [*cells[: self.width - 1], self.separator.join(cells[self.width - 1 :])]
         if len(cells) < len(trimmed(self.names)) and self.width > 1:
-            self._lines[PADDED].append(line)
+            self._lines["Took the missing last fields for blanks on {}."].append(line)
         return cells[: self.width] + [""] * (self.width - len(cells))
 
     def _without_footer(self, rows: Iterator[Row]) -> Iterator[Row]:
@@ -145,11 +145,8 @@ class Grid:
             if not (filled(row) and self.body.is_remark(row, True, True))
         )
         apart = not filled(next(stays, cells))
-        return (
-            "not part of the table"
-            if is_rule(cells) or self.body.is_remark(cells, True, apart)
-            else None
-        )
+        is_below = is_rule(cells) or self.body.is_remark(cells, True, apart)
+        return "not part of the table" if is_below else None
 
 
 def _plain(cells: list[str]) -> tuple[str, ...]:

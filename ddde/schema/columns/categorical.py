@@ -64,11 +64,8 @@ class CategoricalColumn(Column):
         return values
 
     def typed_values(self, variable: Category, values: Array) -> Any:
-        return (
-            pd.Series(variable.labels)
-            .iloc[np.nan_to_num(values, nan=variable.missing_level).astype(int)]
-            .array
-        )
+        levels = np.nan_to_num(values, nan=variable.missing_level).astype(int)
+        return pd.Series(variable.labels).iloc[levels].array
 
 
 @dataclass

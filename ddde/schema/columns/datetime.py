@@ -88,15 +88,12 @@ class DatetimeColumn(Column):
 
     def learn(self, parsed: Parsed, anchor: Parsed | None, atoms: bool) -> list[Variable]:
         if parsed is anchor:
-            is_missing: list[Any] = [None] * bool(np.isnan(parsed.values).any())
-            labels = {
-                p: time_features.LABELS[p] + is_missing
-                for p in time_features.recurring_parts(parsed.values)
-            }
-            return [
-                Category(self.name, p, [each or "" for each in labels[p]], labels[p])
-                for p in labels
-            ]
+            missing: list[Any] = [None] * bool(np.isnan(parsed.values).any())
+            variables: list[Variable] = []
+            for part in time_features.recurring_parts(parsed.values):
+                labels = time_features.LABELS[part] + missing
+                variables.append(Category(self.name, part, [each or "" for each in labels], labels))
+            return variables
         if anchor is None or not time_features.keeps_pace(parsed, anchor):
             return []
         gaps = time_features.part_of("since", parsed, anchor)

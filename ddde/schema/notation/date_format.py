@@ -40,6 +40,7 @@ def _strftime_format(examples: pd.Series, order: str | None) -> str | None:
     others = (f"{day} {clock}".strip() for day in DAYS for clock in CLOCKS)
     for form in (*guesses.value_counts().index, *others):
         times = pd.to_datetime(examples, format=form, errors="coerce", utc=True)
+        times = date_parsing.in_century(times, examples)
         origin = pd.Timestamp(0 if re.search("%[dYy]", form) else "1900").as_unit("s")
         seconds = (times.dt.tz_localize(None) - origin).dt.total_seconds()
         if ((seconds - wanted).abs() < (86_400 if "%z" in form else 1)).mean() > 0.5:
@@ -56,6 +57,7 @@ def _with_padding_of(examples: pd.Series, form: str) -> str:
 
 def infer(examples: pd.Series, order: str | None) -> str | float | None:
     """Return the notation of cells that parse, or None if no format describes them."""
+    examples = examples[~examples.str.lower().isin(date_parsing.ENDLESS)]
     if examples.empty:
         return None
     examples = examples.iloc[:: 1 + len(examples) // EXAMPLES]

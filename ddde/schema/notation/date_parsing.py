@@ -28,6 +28,8 @@ ABBREVIATIONS = {
 # Spreadsheets count days from 1899; this range is the years 1990 to 2049.
 SERIAL_DAYS = (32_874, 54_789)
 SERIAL_1970 = 25_569
+# A database's endless dates are the open ends that others write out.
+ENDLESS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
 
 
 def _groups(cleaned: pd.Series, pattern: str) -> list[Array]:
@@ -80,6 +82,14 @@ def _since_1970(times: pd.Series) -> Array:
     return np.array((times - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(seconds=1), dtype=float)
 
 
+def in_century(times: pd.Series, texts: pd.Series) -> pd.Series:
+    """Put the times whose texts have a two-digit year in the years 1950 to 2049."""
+    late = texts[times.dt.year >= 2050]
+    is_short = ~late.str.replace(CLOCK, "", regex=True).str.contains(r"\d{4}")
+    rows = times.index.isin(late.index[is_short])
+    return times.mask(rows, times[rows] - pd.DateOffset(years=100))
+
+
 def _of_text(cleaned: pd.Series, order: str | None) -> Parsed:
     for offset, names in ABBREVIATIONS.items() if cleaned.str.endswith("t").any() else ():
         cleaned = cleaned.str.replace(rf"({CLOCK_END}) ?(?:{names})$", rf"\1{offset}", regex=True)
@@ -88,7 +98,7 @@ def _of_text(cleaned: pd.Series, order: str | None) -> Parsed:
         (rf"({CLOCK_END}){ZONE}$", r"\1"),
         (r"(:\d\d)[.,](\d{1,6})\d*", r"\1.\2"),
         (r"(/\d{4}):", r"\1 "),
-        (r"^([a-z]{3})-(\d\d)$", r"1 \1 20\2"),
+        (r"^([a-z]{3})-(\d\d)$", r"1 \1 \2"),
         (rf"^({CLOCK})$", r"1970-01-01 \1"),
     ):
         cleaned = cleaned.str.replace(pattern, replacement, regex=True)
@@ -113,7 +123,8 @@ def _of_text(cleaned: pd.Series, order: str | None) -> Parsed:
                     errors="coerce",
                     utc=True,
                 )
-            seconds[rows] = _since_1970(times.dt.as_unit("us").dt.tz_localize(None))
+            times = in_century(times.dt.as_unit("us").dt.tz_localize(None), cleaned[rows])
+            seconds[rows] = _since_1970(times)
     seconds[np.isnan(seconds) & (cleaned != "")] = UNREADABLE
     return Parsed(seconds, sign * (3600 * hours + 60 * minutes))
 
@@ -133,7 +144,7 @@ def read(column: pd.Series, missing_markers: Sequence[str], order: str | None) -
         utc = _since_1970(column.dt.tz_convert(None)) if column.dt.tz else np.nan
         return Parsed(local, np.rint(local - utc))
     codes, distinct = pd.factorize(column.astype("str").fillna(""))
-    cleaned = cells.text(pd.Series(distinct), missing_markers).replace("none", "")
+    cleaned = cells.text(pd.Series(distinct), missing_markers).replace({"none": "", **ENDLESS})
     numeric = cleaned.str.fullmatch(r"\d+([.,]\d+)?(e\+?\d+)?")
     values = number_parsing.parsed(cleaned.where(numeric, "").str.replace(",", "."), ".")
     counted = of_numbers(values)

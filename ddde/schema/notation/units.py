@@ -5,11 +5,10 @@ import re
 import pandas as pd
 
 from ddde.io.cell_patterns import UNIT, UNIT_WORDS
+from ddde.schema.cells import FEW_LEVELS
 
 DURATION = r"\d{1,6}:[0-5]\d:[0-5]\d"
 SECONDS = "seconds"
-# A few different values work well as categories, which can also price a new one, such as 1TB.
-FEW_VALUES = 20
 
 
 def usual(cells: pd.Series, measured: bool) -> str | None:
@@ -24,12 +23,12 @@ def usual(cells: pd.Series, measured: bool) -> str | None:
         long = (~durations.str.match(r"([01]?\d|2[0-3]):")).sum()
         return SECONDS if measured or long > min(3, len(cells) / 100) else None
     suffixed = cells[cells.str.fullmatch(rf"[-+(]?[\d.,']*\d ?{UNIT}")]
-    if 2 * len(suffixed) <= len(cells) or not (measured or suffixed.nunique() > FEW_VALUES):
+    # A few values are left to a category, which can also price a new one, such as 1TB.
+    if 2 * len(suffixed) <= len(cells) or not (measured or suffixed.nunique() > FEW_LEVELS):
         return None
     names = suffixed.str.replace(r"^[^a-z°]+|\.$", "", regex=True)
-    shares = names.str.replace(rf"^({UNIT_WORDS})e?s$", r"\1", regex=True).value_counts(
-        normalize=True
-    )
+    singular = names.str.replace(rf"^({UNIT_WORDS})e?s$", r"\1", regex=True)
+    shares = singular.value_counts(normalize=True)
     unit = str(shares.index[0])
     # 850 among 12m and 3m may well be without the million.
     unclear = unit == "m" and len(suffixed) < 0.9 * len(cells)

@@ -21,7 +21,7 @@ WESTERN_CHAOS = 0.9
 UNUSED_ENCODINGS = ["mac_cyrillic", "mac_greek", "utf_16_le", "utf_16_be"]
 
 
-def _not_ascii(text: bytes) -> bytes:
+def _telling(text: bytes) -> bytes:
     """Return the cells that are not plain ASCII. The others read alike in every encoding, and would drown them."""
     if b"\0" in text:
         return text
@@ -30,19 +30,11 @@ def _not_ascii(text: bytes) -> bytes:
     return b" ".join(islice(cells, PROBED_CELLS))
 
 
-def _is_damaged_utf_8(cells: bytes) -> bool:
-    """Say whether some bytes are not UTF-8, among more characters that are and could hardly be so by chance."""
-    text = cells.decode(errors="surrogateescape")
-    strays = len(re.findall("[\udc80-\udcff]", text))
-    # Other scripts' bytes often pass for UTF-8, but not alone among ASCII as accents and quotes stand.
-    return 0 < strays < len(re.findall("(?<![^ -~])[^\0-\x7f\udc80-\udcff](?![^ -~])", text))
-
-
-def _encoding_of(cells: bytes) -> str:
+def _encoding_of(text: bytes) -> str:
     """Return the likeliest encoding. Valid UTF-8 is UTF-8, however odd its text looks."""
     # Cells are not prose, so no reading is refused for its chaos, and no language is sought.
     read = partial(
-        from_bytes, cells, threshold=99, language_threshold=2, preemptive_behaviour=False
+        from_bytes, _telling(text), threshold=99, language_threshold=2, preemptive_behaviour=False
     )
     if read(cp_isolation=["utf_8"]):
         return "utf_8"
@@ -65,7 +57,6 @@ class File:
     query: str | None = None
     notes: list[str] = field(default_factory=list)
     dialect: Any = None
-    errors: str = "strict"
 
     def open(self) -> Any:
         with self.path.open("rb") as raw:
@@ -76,15 +67,8 @@ class File:
             with self.open() as stream:
                 head = stream.read(PROBED_BYTES)
             whole = head if len(head) < PROBED_BYTES else head[: head.rfind(b"\n")]
-            cells = _not_ascii(whole)
-            is_damaged = _is_damaged_utf_8(cells)
-            self.encoding = "utf_8" if is_damaged else _encoding_of(cells)
-            if is_damaged:
-                self.errors = "replace"
-                self.notes.append(
-                    "Read as utf_8, with \ufffd for each byte that is not; --encoding latin_1 keeps every byte."
-                )
-            elif self.encoding != "utf_8":
+            self.encoding = _encoding_of(whole)
+            if self.encoding != "utf_8":
                 self.notes.append(f"Read as {self.encoding}; --encoding names another.")
-        with io.TextIOWrapper(self.open(), self.encoding, self.errors, newline="") as text:
+        with io.TextIOWrapper(self.open(), self.encoding, newline="") as text:
             yield from (line.removeprefix("\ufeff") or "\n" for line in text)

@@ -331,14 +331,6 @@ def test_many_plain_columns_do_not_hide_an_encoding(encoding, word):
     assert {*frame_of(read(rows.to_csv(index=False).encode(encoding)))["name"]} == {word}
 
 
-def test_a_few_stray_bytes_do_not_hide_utf_8():
-    names = ["Grindavík", "Ingolfshöfdi", "a \u201cblonde\u201d dolphin"]
-    content = "\n".join(["name,n", *(f"{name},1" for name in names), ""]).encode()
-    table = read(content + "known as \u201cZip\u201d,2\n".encode("mac_roman"))
-    assert frame_of(table)["name"].tolist() == [*names, "known as \ufffdZip\ufffd"]
-    assert "--encoding latin_1" in table.notes[0]
-
-
 def test_a_cell_that_names_a_charset_is_only_a_cell():
     table = read("town,type\nMálaga,text/html; charset=ISO-8859-1\nLeón,x\n")
     assert frame_of(table)["town"].tolist() == ["Málaga", "León"]

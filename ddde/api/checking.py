@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ddde import devices
-from ddde.api.inputs import array_cells, checked_array, seed_from
+from ddde.api.inputs import array_cells, checked_array, seed_from, whole_chunk
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.rules import audit_of
@@ -47,7 +47,7 @@ def _whole(table: Table) -> Chunk:
             )
     if not cells:
         raise InputError("The table has no cells to check.")
-    return table.sample(2**62, 0)[0]
+    return whole_chunk(table)
 
 
 def _inspection_by_model(cells: CellTable, model: TableModel) -> Inspection:
@@ -194,12 +194,8 @@ def check(
     cells = from_frame(table.to_frame() if isinstance(table, pd.Series) else table)
     if cells is None:
         rows = checked_array(table, ensure_all_finite=False)
-        names = (
-            list(fitted.schema.by_name)
-            if fitted and len(fitted.schema.by_name) == rows.shape[1]
-            else None
-        )
-        cells = array_cells(rows, names)
+        names = list(fitted.schema.by_name) if fitted else []
+        cells = array_cells(rows, names if len(names) == rows.shape[1] else None)
     hints = Hints.given(ignore, kinds, missing, None, None)
     verdicts = read_decisions(decisions)
     with devices.using(device):

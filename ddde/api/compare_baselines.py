@@ -69,18 +69,18 @@ def compare(numeric: pd.DataFrame, seed: int = 0) -> Comparison:
     test = test + column_units(train)[2] * rng.uniform(-0.5, 0.5, test.shape)
     estimators = _candidates(np.concatenate([train, test]), seed)
     results = {}
-    best = None
+    own = None
     for name, estimator in estimators.items():
         start = time.perf_counter()
         estimator.fit(train)
         fitted = time.perf_counter()
         scores = estimator.score_samples(test)
-        best = scores if best is None else best
+        own = scores if own is None else own
         results[name] = {
             "log-likelihood": scores.mean(),
             "±": scores.std() / np.sqrt(len(test)),
-            "against DDDE": (scores - best).mean(),
-            "± (paired)": (scores - best).std() / np.sqrt(len(test)),
+            "against DDDE": (scores - own).mean(),
+            "± (paired)": (scores - own).std() / np.sqrt(len(test)),
             "fit s": fitted - start,
             "score s": time.perf_counter() - fitted,
         }

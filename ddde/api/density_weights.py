@@ -1,13 +1,13 @@
 """``ddde.density_weights``."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from torch import Tensor
 
-from ddde.api.inputs import array_cells, flat_rows, seed_from
+from ddde.api.inputs import array_cells, flat_rows, seed_from, whole_chunk
 from ddde.arrays import Array
 from ddde.errors import InputError, check_choice, check_positive
 from ddde.io.arrow import from_frame
@@ -16,7 +16,7 @@ from ddde.preparation.labels import PreparedLabels
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.tasks.label_noise.posterior import check_labels, normalised
 
-KINDS = ("posterior", "conditional", "unconditional")
+Kind = Literal["posterior", "conditional", "unconditional"]
 
 
 def density_weights(
@@ -24,7 +24,7 @@ def density_weights(
     y: Any,
     random_state: Any = None,
     *,
-    kind: Literal["posterior", "conditional", "unconditional"] = "posterior",
+    kind: Kind = "posterior",
     density_steps: int | None = None,
 ) -> Array:
     """Return one weight a row, with mean 1, for use as ``sample_weight``.
@@ -36,19 +36,18 @@ def density_weights(
             p(x | y), and ``unconditional``, p(x, y). All but the last have mean 1 in every class.
         density_steps: Training steps for the paper's density; by default its 200 epochs.
     """
-    check_choice("kind", kind, KINDS)
+    check_choice("kind", kind, get_args(Kind))
     check_positive(density_steps=density_steps)
     cells = from_frame(X)
     hints = Hints(numeric_times=False, anonymous=False)
     if cells is None:
-        rows = flat_rows(X)
-        cells = array_cells(rows)
+        cells = array_cells(flat_rows(X))
         hints = Hints(otherwise="continuous", anonymous=False)
     given = np.asarray(y.cpu() if isinstance(y, Tensor) else y, dtype=object)
     labels, classes = pd.factorize(given.ravel())
     if len(labels) != len(cells) or (labels < 0).any():
         raise InputError(f"y needs one label for each of the {len(cells)} rows, and none blank.")
-    parsed_table = ParsedTable.infer(Table.of(cells).sample(2**62, 0)[0], hints)
+    parsed_table = ParsedTable.infer(whole_chunk(Table.of(cells)), hints)
     checked = parsed_table.readable
     log_right = np.zeros(len(labels))
     schema = parsed_table.schema(checked, atoms=False)

@@ -26,7 +26,6 @@ from ddde.training.paired import PreparedDataModule
 
 # The paper's density is batched as for its toys.
 BATCH_SIZE = 32
-UNIFORM_SIZE = 64
 
 
 @dataclass
@@ -73,11 +72,9 @@ def _paper_density(
         # Four stretches, with the rate cut after each, as the toy recipe's 200 epochs have.
         steps = weighting.density_steps or 200 * (int(labelled.trains.sum()) // BATCH_SIZE + 1)
         module = DDDEModule("paper", conditional=conditional, decay_epochs=1)
+        rows = _joint_rows(labelled)
         batches = PreparedDataModule(
-            _joint_rows(labelled),
-            batch_size=BATCH_SIZE,
-            uniform_size=UNIFORM_SIZE,
-            steps_per_epoch=max(steps // 4, 1),
+            rows, batch_size=BATCH_SIZE, steps_per_epoch=max(steps // 4, 1)
         )
         return fit_quietly(module, batches, 4, limit_val_batches=0, **training)
     model = folder.load(saved)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ddde.api.fitting import fit_quietly
-from ddde.api.inputs import plain_array, seed_from
+from ddde.api.inputs import plain_array, seed_from, whole_chunk
 from ddde.arrays import Array
 from ddde.density.bound import log_mean
 from ddde.density.dependence import DependenceCritic
@@ -60,11 +60,9 @@ class Estimate:
 
     def __str__(self) -> str:
         text = f"{self.value:.3f} ± {self.stderr:.3f} nats"
-        return (
-            f"{text}, only a lower bound: too few rows to resolve more"
-            if self.lower_bound_only
-            else text
-        )
+        if self.lower_bound_only:
+            text += ", only a lower bound: too few rows to resolve more"
+        return text
 
 
 # What columns that never vary give.
@@ -93,7 +91,7 @@ def _parsed(parts: Mapping[str, tuple[pa.Table, dict[str, str]]]) -> ParsedTable
             raise InputError(
                 f"{argument} has {counted(len(table), 'row')}; at least {MIN_ROWS} are needed."
             )
-        whole = Table.of(table).sample(2**62, 0)[0]
+        whole = whole_chunk(Table.of(table))
         hints = Hints(stated, numeric_times=False, anonymous=False)
         found = ParsedTable.infer(whole, hints).columns
         # An id among other columns is passed over, but alone it must be what was meant.
@@ -106,7 +104,7 @@ def _parsed(parts: Mapping[str, tuple[pa.Table, dict[str, str]]]) -> ParsedTable
         raise InputError(
             f"{' and '.join(parts)} must have as many rows, not {' and '.join(map(str, lengths))}."
         )
-    parsed_table = ParsedTable.infer(Table.of(pa.table(columns)).sample(2**62, 0)[0], Hints(kinds))
+    parsed_table = ParsedTable.infer(whole_chunk(Table.of(pa.table(columns))), Hints(kinds))
     if len(parsed_table.readable) < len(parsed_table.rows):
         raise InputError(parsed_table.notes[-1].removesuffix(" Those rows are not fitted."))
     return parsed_table
@@ -188,8 +186,8 @@ def _bound(pairs: Iterable[tuple[Array, Array]]) -> Array:
 
 def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
     """KL(P || Q) from rows of each, by the Donsker-Varadhan bound. Frames' columns match by name."""
-    (first, kinds) = _cells(P)
-    (second, other_kinds) = _cells(Q)
+    first, kinds = _cells(P)
+    second, other_kinds = _cells(Q)
     seed = seed_from(random_state)
     if first.num_columns != second.num_columns:
         raise InputError(f"P has {first.num_columns} columns and Q has {second.num_columns}.")
@@ -213,7 +211,7 @@ def kl_divergence(P: Any, Q: Any, random_state: Any = None) -> Estimate:
         for v in schema.variables
     ]
     schema = replace(schema, variables=exact)
-    (p, q) = np.split(values, [len(first)])
+    p, q = np.split(values, [len(first)])
     results = []
     for fold in range(FOLDS):
         p_parts = [p[part] for part in _split(p, fold, seed)]

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array
 from ddde.arrays import Array
 from ddde.errors import InputError, as_input_error
 from ddde.io.arrow import check_width
+from ddde.io.tables import Chunk, Table
 
 
 def seed_from(random_state: Any) -> int:
@@ -54,3 +55,8 @@ def array_cells(rows: Array, names: list[str] | None = None) -> pa.Table:
     with as_input_error():
         columns = np.ascontiguousarray(rows.T, float)
     return pa.table([*columns], names or [*map(str, range(rows.shape[1]))])
+
+
+def whole_chunk(table: Table) -> Chunk:
+    cells = pa.concat_tables(table.batches())
+    return Chunk(cells, np.arange(len(cells)))

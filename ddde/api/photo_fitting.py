@@ -154,8 +154,8 @@ def finish(model: FittedModel, photos: Photos, contamination: float, seed: int) 
     chosen = np.sort(np.random.default_rng(seed).permutation(count)[:most])
     shares = _shares(photos.rows, len(photos.patches))
     signals, levels = _cross_fitted(model, photos, kept, chosen, seed)
-    scores = _each_against_the_others(signals, kept[chosen], shares)
     is_good = kept[chosen]
+    scores = _each_against_the_others(signals, is_good, shares)
     if contamination:
         strangest = np.argsort(-scores)
         kept[strangest[: math.ceil(MARGIN * contamination * count)]] = False

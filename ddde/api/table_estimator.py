@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ddde import devices
 from ddde.api import frames
-from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from
+from ddde.api.inputs import array_cells, checked_array, plain_array, seed_from, whole_chunk
 from ddde.arrays import Array
 from ddde.constraints.collection import ConstraintSet
 from ddde.constraints.rules import check_columns
 from ddde.errors import InputError
 from ddde.io.arrow import from_frame
-from ddde.io.tables import Chunk, Table
+from ddde.io.tables import Table
 from ddde.model.distributions import Distribution, LevelDistribution
 from ddde.model.table_model import TableModel
 from ddde.preparation.prepared import PreparedTable
@@ -187,11 +186,8 @@ class TableEstimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def _imputation(self, X: Any, model: ImputationModel, keep: Any) -> tuple[Reader, Imputation]:
         schema = self.model_.schema
         reader = Reader(schema, padded(self._table(X, partial=True), schema))
-        cells = pa.concat_tables(reader.table.batches())
         policy = FillPolicy([find_column(name, schema.by_name) for name in listed(keep)])
-        return reader, Imputation(
-            model, Chunk(cells, np.arange(len(cells))), reader.whole(), policy
-        )
+        return reader, Imputation(model, whole_chunk(reader.table), reader.whole(), policy)
 
     def impute(self, X: Any, *, keep: Sequence[str] | None = None, rules: Any = None) -> Any:
         """A copy of X with each blank's best guess, and with any modelled column that X lacks.

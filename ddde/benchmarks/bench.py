@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,11 @@ class Bench:
         self.records.append((key, result))
         return key | result
 
+    def grid(self, compute: Callable[..., dict[str, Any]], **axes: Iterable[Any]) -> pd.DataFrame:
+        """Return a :meth:`cell` for each combination of the axes' values, which are the index."""
+        keys = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+        return pd.DataFrame(self.cell(compute, **key) for key in keys).set_index(list(axes))
+
     def attempt(self, compute: Callable[..., dict[str, Any]], **key: Any) -> dict[str, Any]:
         """A :meth:`cell` whose error is kept as its ``failure``, so that the other sets still run."""
 
@@ -154,6 +160,17 @@ def with_error(
     return pd.Series(texts, summary.index)
 
 
+def by_method(cells: pd.DataFrame, rows: str, value: str, digits: int = 2) -> pd.DataFrame:
+    """Return :func:`with_error` for each of ``rows``, with a column for each method."""
+    return with_error(cells, [rows, "method"], value, digits).unstack(sort=False)
+
+
+def with_mean_of_sets(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return a grid with its keys as columns, and with one more set, the "mean" of the others."""
+    overall = cells.groupby(cells.index.names.difference(["set"])).mean()
+    return pd.concat([cells.reset_index(), overall.reset_index().assign(set="mean")])
+
+
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """A call's result and its wall time in seconds."""
     start = time.perf_counter()
@@ -166,9 +183,9 @@ def median_seconds(jobs: Sequence[Callable[[], Any]], repeats: int) -> list[floa
     return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
-def means(cells: Sequence[dict[str, Any]], rows: str, value: str) -> pd.DataFrame:
-    """The mean of ``value`` for each of ``rows`` and each method, with a last row of means."""
-    table = pd.DataFrame(cells).pivot_table(value, rows, "method", sort=False)
+def means(cells: pd.DataFrame, value: str) -> pd.DataFrame:
+    """The mean of ``value`` for each set and each method, with a last row of means."""
+    table = cells.pivot_table(value, "set", "method", sort=False)
     table.loc["mean"] = table.mean()
     return table
 

@@ -43,11 +43,8 @@ def _planted(
 
 
 def _real(root: Path, name: str) -> tuple[pd.DataFrame, Array]:
-    if name in cleaning.FILES:
-        dirty, _, wrong = cleaning.dirty_file(root, name)
-        return dirty, wrong
-    dirty, clean, _ = cleaning.dirty_rides(root, cleaning.RIDES[name], SEED)
-    return dirty, cleaning.changed(dirty, clean)
+    dirty, _, wrong = cleaning.dirty_set(root, name, SEED)
+    return dirty, wrong
 
 
 def _cases(root: Path) -> Iterator[tuple[str, str, Case]]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from ddde.benchmarks import data_sets
 from ddde.benchmarks.bench import Bench, recipe, with_error
 
 # Each method's weights, its setting, and the strengths to choose from. The quick budget tries the first two.
@@ -75,8 +75,8 @@ def _on_table(bench: Bench, name: str) -> dict[str, float]:
     """Return a table's mean error in percent, without draws and with those of MNIST's config."""
     path = bench.folder / "tables" / f"{name}.csv"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with np.load(bench.data_root / "adbench" / f"{name}.npz") as file:
-        pd.DataFrame(file["X"]).add_prefix("x").assign(y=file["y"]).to_csv(path, index=False)
+    rows, labels = data_sets.adbench(bench.data_root, name)
+    pd.DataFrame(rows).add_prefix("x").assign(y=labels).to_csv(path, index=False)
     vicinal = recipe("paper/classifier-vicinal")[0]
     draws = {f"model.{key}": vicinal[key] for key in ("local_spread", "isotropic_spread")}
     methods: dict[str, dict[str, Any]] = {"ERM": {}, "draws": draws}

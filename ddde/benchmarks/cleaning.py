@@ -1,5 +1,6 @@
 """``ddde benchmark cleaning``: finding the wrong cells of one dirty file, with no clean history."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,35 +10,30 @@ from sklearn.metrics import average_precision_score
 
 from ddde.api.checking import check
 from ddde.arrays import Array
-from ddde.benchmarks import planted
-from ddde.benchmarks.bench import Bench, timed, with_error
-from ddde.benchmarks.detectors import peer_scores
+from ddde.benchmarks import data_sets, planted
+from ddde.benchmarks.bench import Bench, by_method, timed
+from ddde.benchmarks.corruption import ROW_SHARE, chances
+from ddde.benchmarks.detectors import PEERS, peer_scores
+from ddde.tasks.errors.result import CONFIDENT, LIKELY
 from ddde.training.data import toys
 
-SHARE = 0.03
-SURE = 0.9
 REVIEWED_ROWS = 20
 RIDES = {"rides-6000": 6000, "rides-1000": 1000}
 SIZES = ((10_000, 15), (40_000, 15), (10_000, 60))
 FILES = ("hospital", "beers", "flights")
-PEERS = ("kNN", "IForest", "ECOD", "Gaussian mixture")
 
 
-def dirty_rides(root: Path, rows: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
-    """Rides with ``planted``'s ten errors in 3% of them; the same before; and each one's error."""
-    clean = pd.read_csv(root / "tables" / "taxis.csv").sample(
-        rows, random_state=seed, ignore_index=True
-    )
-    dirty, errors = planted.plant(clean, round(SHARE * rows / len(planted.ERRORS)))
-    return dirty, clean, errors
+def _dirty_rides(root: Path, rows: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
+    """Return rides with ``planted``'s ten errors in 3% of them, as :func:`dirty_set` does."""
+    clean = data_sets.table(root, "taxis").sample(rows, random_state=seed, ignore_index=True)
+    dirty, _ = planted.plant(clean, round(ROW_SHARE * rows / len(planted.ERRORS)))
+    return dirty, clean, np.asarray((dirty != clean) & (dirty.notna() | clean.notna()))
 
 
-def changed(dirty: pd.DataFrame, clean: pd.DataFrame) -> Array:
-    return np.asarray((dirty != clean) & (dirty.notna() | clean.notna()))
-
-
-def dirty_file(root: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
+def dirty_set(root: Path, name: str, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
     """The dirty and the clean cells, and which are wrong. Spellings of a unit or a blank are not."""
+    if name in RIDES:
+        return _dirty_rides(root, RIDES[name], seed)
     dirty, clean = (
         pd.read_csv(root / "dirty" / name / f"{part}.csv", dtype="str", keep_default_na=False)
         for part in ("dirty", "clean")
@@ -45,13 +41,6 @@ def dirty_file(root: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame, Array
     clean.columns = dirty.columns
     wrong = (dirty != clean) & (dirty != "N/A")
     return dirty, clean, wrong.assign(**{c: False for c in ["ounces"] if c in wrong}).to_numpy()
-
-
-def chances(table: pd.DataFrame, found: pd.DataFrame) -> Array:
-    """Each cell's probability, with 0 for those that are not listed."""
-    result = np.zeros(table.shape)
-    result[found["row"], table.columns.get_indexer(found["column"])] = found["probability"]
-    return result
 
 
 def _encoded(table: pd.DataFrame) -> Array:
@@ -67,45 +56,40 @@ def _encoded(table: pd.DataFrame) -> Array:
 
 
 def _peer(method: str, name: str, table: pd.DataFrame, seed: int) -> Array:
-    rows = _encoded(table)
     if name in RIDES:
-        rows = np.hstack(
-            [planted.for_peers(table)[0], _encoded(table[["pickup_zone", "dropoff_zone"]])]
-        )
+        zones = _encoded(table[["pickup_zone", "dropoff_zone"]])
+        rows = np.hstack([planted.for_peers(table)[0], zones])
+    else:
+        rows = _encoded(table)
     return peer_scores(method, rows, rows, seed)
+
+
+def _f1(listed: Array, wrong: Array) -> float:
+    return float(2 * np.sum(listed & wrong) / (listed.sum() + wrong.sum()))
 
 
 def _cell_figures(
     name: str, dirty: pd.DataFrame, clean: pd.DataFrame, wrong: Array, found: pd.DataFrame
 ) -> dict[str, Any]:
     chance = chances(dirty, found)
-    listed = chance > 0
-    hit = (chance > 0) & wrong
     figures = {
-        "cell F1": 2 * hit.sum() / (listed.sum() + wrong.sum()),
-        "wrong among cells listed at 0.9": wrong[chance >= SURE].mean(),
+        "cell F1": _f1(chance > 0, wrong),
+        "wrong among cells listed at 0.9": wrong[chance >= CONFIDENT].mean(),
     }
     if name == "hospital":
         truth = clean.to_numpy()[found["row"], dirty.columns.get_indexer(found["column"])]
-        figures["errors repaired exactly"] = (
-            found["suggestion"].map(str) == truth
-        ).sum() / wrong.sum()
+        is_exact = found["suggestion"].map(str) == truth
+        figures["errors repaired exactly"] = is_exact.sum() / wrong.sum()
     if name == "beers":
         for title, column in (("stray % found", "abv"), ("slipped states found", "state")):
             place = dirty.columns.get_loc(column)
-            figures[title] = hit[:, place].sum() / wrong[:, place].sum()
+            figures[title] = np.mean(chance[wrong[:, place], place] > 0)
     return figures
-
-
-def _f1(chance: Array, wrong: Array) -> float:
-    """Return the F1 of the cells that are more likely wrong than not."""
-    likely = chance >= 0.5
-    return float(2 * np.sum(likely & wrong) / (likely.sum() + wrong.sum()))
 
 
 def helped_flights(root: Path, seed: int) -> dict[str, Any]:
     """Check ``flights`` with one stated dependency; and without it, but with verdicts on a few random rows."""
-    dirty, clean, wrong = dirty_file(root, "flights")
+    dirty, clean, wrong = dirty_set(root, "flights", seed)
     times = [name for name in dirty if name.endswith("_time")]
     stated = check(dirty, None, seed, rules={"determines": {"flight": times}})
     found = check(dirty, None, seed)
@@ -121,7 +105,7 @@ def helped_flights(root: Path, seed: int) -> dict[str, Any]:
         "one determines entry": stated,
         f"verdicts on {REVIEWED_ROWS} rows": reviewed,
     }
-    return {name: _f1(chances(dirty, each), wrong) for name, each in results.items()}
+    return {name: _f1(chances(dirty, each) >= LIKELY, wrong) for name, each in results.items()}
 
 
 def _seconds(rows: int, columns: int) -> dict[str, Any]:
@@ -135,11 +119,7 @@ def _seconds(rows: int, columns: int) -> dict[str, Any]:
 
 def run(bench: Bench) -> None:
     def measure(set: str, method: str, seed: int) -> dict[str, Any]:
-        if set in RIDES:
-            dirty, clean, _ = dirty_rides(bench.data_root, RIDES[set], seed)
-            wrong = changed(dirty, clean)
-        else:
-            dirty, clean, wrong = dirty_file(bench.data_root, set)
+        dirty, clean, wrong = dirty_set(bench.data_root, set, seed)
         if method in PEERS:
             scores = _peer(method, set, dirty, seed)
             figures = {}
@@ -148,39 +128,24 @@ def run(bench: Bench) -> None:
             scores = chances(dirty, found).max(1)
             figures = _cell_figures(set, dirty, clean, wrong, found) | {"seconds": seconds}
             if set == "hospital":
-                figures["clean twin's cells listed, %"] = (
-                    100 * len(check(clean, None, seed)) / clean.size
-                )
+                listed = check(clean, None, seed)
+                figures["clean twin's cells listed, %"] = 100 * len(listed) / clean.size
         return {"row average precision": average_precision_score(wrong.any(1), scores)} | figures
 
-    def _helped(seed: int) -> dict[str, Any]:
-        return helped_flights(bench.data_root, seed)
-
-    cells = [
-        bench.cell(measure, set=name, method=method, seed=seed)
-        for name in bench.sets([*RIDES, *FILES])
-        for seed in bench.seeds(3 if name in RIDES else 1)
-        for method in ("DDDE", *PEERS)
-    ]
-    rows = {
-        m: with_error([c for c in cells if c["method"] == m], "set", "row average precision")
-        for m in ("DDDE", *PEERS)
-    }
-    bench.show("Average precision for rows with an error", pd.DataFrame(rows))
-    own = pd.DataFrame([cell for cell in cells if cell["method"] == "DDDE"])
-    own = (
-        own.drop(columns=["method", "seed", "row average precision"])
-        .groupby("set", sort=False)
-        .mean()
-    )
+    names = bench.sets([*RIDES, *FILES])
+    parts = []
+    for name in names:
+        seeds = bench.seeds(3 if name in RIDES else 1)
+        parts.append(bench.grid(measure, set=[name], method=["DDDE", *PEERS], seed=seeds))
+    cells = pd.concat(parts)
+    by_row = by_method(cells, "set", "row average precision")
+    bench.show("Average precision for rows with an error", by_row)
+    own = cells.xs("DDDE", level="method").drop(columns="row average precision")
+    own = own.groupby("set", sort=False).mean()
     bench.show("DDDE's cells", own.T.round(3).astype("str").fillna(""))
-    if "flights" in bench.sets([*RIDES, *FILES]):
-        helped = (bench.cell(_helped, seed=seed) for seed in bench.seeds(3))
-        bench.show(
-            "F1 of the cells of flights at 0.5 or more", pd.DataFrame(helped).set_index("seed"), 3
-        )
+    if "flights" in names:
+        helped = bench.grid(partial(helped_flights, bench.data_root), seed=bench.seeds(3))
+        bench.show("F1 of the cells of flights at 0.5 or more", helped, 3)
     if not bench.only:
-        times = pd.DataFrame(
-            bench.cell(_seconds, rows=rows, columns=width) for rows, width in SIZES
-        )
-        bench.show("Time to check", times.set_index("rows"), 0)
+        times = [bench.cell(_seconds, rows=rows, columns=width) for rows, width in SIZES]
+        bench.show("Time to check", pd.DataFrame(times).set_index("rows"), 0)

@@ -32,12 +32,10 @@ def _measure(seed: int) -> dict[str, Any]:
         others = rng.permutation(np.delete(np.arange(COLUMNS), column))
         for name, count in GIVEN.items():
             given = others[:count]
-            exact = _log_marginal(truth, test, np.append(given, column)) - _log_marginal(
-                truth, test, given
-            )
-            answer: Any = model.conditional(
-                np.where(np.isin(np.arange(COLUMNS), given), test, np.nan), column
-            )
+            joint = _log_marginal(truth, test, np.append(given, column))
+            exact = joint - _log_marginal(truth, test, given)
+            shown = np.where(np.isin(np.arange(COLUMNS), given), test, np.nan)
+            answer: Any = model.conditional(shown, column)
             gaps[name].append(np.mean(exact - answer.log_prob(test[:, column])))
     return {name: [np.mean(each), np.max(each)] for name, each in gaps.items()}
 

@@ -16,6 +16,10 @@ FAR_RANKS = 0.4
 MISSING = ("", "NA")
 
 
+def are_numbers(cells: pd.Series) -> bool:
+    return bool(pd.to_numeric(cells, errors="coerce").notna().all())
+
+
 def _hundredfold(cell: str, column: pd.Series, rng: np.random.Generator) -> str:
     return f"{Decimal(cell).scaleb(2):f}"
 
@@ -51,7 +55,7 @@ def plant(
     """Return a copy with a wrong cell in ``count`` rows, or in ``ROW_SHARE`` of them, and which cells those are."""
     present = ~table.isin(MISSING)
     values = [column[present[name]] for name, column in table.items()]
-    numeric = [pd.to_numeric(column, errors="coerce").notna().all() for column in values]
+    numeric = [are_numbers(column) for column in values]
     dirty = table.copy()
     candidates = np.flatnonzero(present.any(axis=1))
     for row in rng.choice(candidates, count or round(ROW_SHARE * len(table)), replace=False):
@@ -74,16 +78,14 @@ def plant_other_kinds(table: pd.DataFrame, rng: np.random.Generator) -> tuple[pd
     numeric = [
         place
         for place, (_, column) in enumerate(table.items())
-        if pd.to_numeric(column[~column.isin(MISSING)], errors="coerce").notna().all()
-        and column.nunique() > 20
+        if are_numbers(column[~column.isin(MISSING)]) and column.nunique() > 20
     ]
     count = round(ROW_SHARE * len(table) / 3)
     repeated, blanked, swapped, mistyped = rng.choice(len(table), (4, count), replace=False)
     for place in rng.permutation(numeric)[:1]:
         values = pd.to_numeric(table.iloc[:, place], errors="coerce")
-        dirty.iloc[repeated, place] = table.iat[
-            rng.choice([values.argmin(), values.argmax()]), place
-        ]
+        extreme = rng.choice([values.argmin(), values.argmax()])
+        dirty.iloc[repeated, place] = table.iat[extreme, place]
     for row in blanked:
         dirty.iat[row, rng.integers(table.shape[1])] = ""
     for row in swapped:
@@ -91,7 +93,14 @@ def plant_other_kinds(table: pd.DataFrame, rng: np.random.Generator) -> tuple[pd
         dirty.iloc[row, [left, left + 1]] = table.iloc[row, [left + 1, left]].to_numpy()
     for row in mistyped if numeric else ():
         place = rng.choice(numeric)
-        dirty.iat[row, place] = re.sub(
-            r"\d", str(rng.integers(1, 10)), table.iat[row, place], count=1
-        )
+        digit = str(rng.integers(1, 10))
+        dirty.iat[row, place] = re.sub(r"\d", digit, table.iat[row, place], count=1)
     return dirty, ((dirty != table) & ~(dirty.isin(MISSING) & table.isin(MISSING))).to_numpy()
+
+
+def chances(table: pd.DataFrame, found: pd.DataFrame) -> Array:
+    """Return each cell's probability in the list of a check, with 0 for those that are not listed."""
+    result = np.zeros(table.shape)
+    places = found["row"].to_numpy(int), table.columns.get_indexer(found["column"])
+    result[places] = found["probability"]
+    return result

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ddde.api.estimators import DDDE
 from ddde.benchmarks.bench import Bench, timed
@@ -41,12 +40,8 @@ def _measure(set: str, method: str, seed: int) -> dict[str, Any]:
 
 
 def run(bench: Bench) -> None:
-    cells = pd.DataFrame(
-        bench.cell(_measure, set=name, method=method, seed=seed)
-        for seed in bench.seeds(1 if bench.quick else 3)
-        for name in bench.sets(SETS)
-        for method in METHODS
-    )
+    seeds = bench.seeds(1 if bench.quick else 3)
+    cells = bench.grid(_measure, set=bench.sets(SETS), method=METHODS, seed=seeds)
     gap, stderr = (
         cells.groupby(["set", "method"], sort=False)[key].mean().unstack(sort=False)
         for key in ("gap", "stderr")

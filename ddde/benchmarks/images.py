@@ -4,14 +4,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from PIL import Image
 
 from ddde.api.fitting import fit_quietly
 from ddde.arrays import Array
 from ddde.benchmarks.bench import Bench
-from ddde.benchmarks.one_class import cifar, knn_scores, source
+from ddde.benchmarks.one_class import CLASSES, SMALL_SIDE, cifar, knn_scores, source
 from ddde.density.joint import JointDensity
 from ddde.io.images import image_sets
 from ddde.io.images.backbone import Backbone
@@ -22,7 +21,6 @@ from ddde.training.callbacks import auroc
 from ddde.training.module import DDDEModule
 
 FEATURE_ROWS = (1000, 300)
-QUICK_SIDE = 112
 
 
 def run(bench: Bench) -> None:
@@ -33,7 +31,7 @@ def run(bench: Bench) -> None:
         if kind == "pixels":
             return [image_sets.unit_pixels(split.images) for split in splits], splits
         splits = [split.first(count) for split, count in zip(splits, FEATURE_ROWS, strict=True)]
-        backbone = Backbone(side=QUICK_SIDE) if bench.quick else Backbone()
+        backbone = Backbone(side=SMALL_SIDE) if bench.quick else Backbone()
         pictures = [
             [Image.fromarray(np.moveaxis(image, 0, -1).squeeze()) for image in split.images]
             for split in splits
@@ -49,9 +47,8 @@ def run(bench: Bench) -> None:
         log_density, score = model.evaluate(rows)[:2]
         alone = log_density
         if isinstance(model.density, JointDensity):
-            alone = FittedModel(model.schema, model.density.reference).log_density_up_to_constant(
-                rows
-            )
+            reference = FittedModel(model.schema, model.density.reference)
+            alone = reference.log_density_up_to_constant(rows)
         scores = {
             "DDDE score": score,
             "density": -log_density,
@@ -64,19 +61,10 @@ def run(bench: Bench) -> None:
             )
         return {name: 100 * auroc(values, test.labels != digit) for name, values in scores.items()}
 
-    for name in bench.sets(
-        [
-            "pixels-mnist",
-            "pixels-fashion-mnist",
-            f"features-{cifar(bench)}",
-            "features-fashion-mnist",
-        ]
-    ):
-        cells = [
-            bench.cell(measure, set=name, digit=digit, seed=seed)
-            for seed in bench.seeds(1 if bench.quick else 3)
-            for digit in range(10)
-        ]
-        table = pd.DataFrame(cells).drop(columns=["set", "seed"]).groupby("digit").mean()
+    pixels = ["pixels-mnist", "pixels-fashion-mnist"]
+    features = [f"features-{cifar(bench)}", "features-fashion-mnist"]
+    seeds = bench.seeds(1 if bench.quick else 3)
+    for name in bench.sets(pixels + features):
+        table = bench.grid(measure, set=[name], digit=CLASSES, seed=seeds).groupby("digit").mean()
         table.loc["mean"] = table.mean()
         bench.show(f"{name} AUROC, %", table.rename_axis("class"), 1)

@@ -15,7 +15,8 @@ from sklearn.impute import IterativeImputer
 
 from ddde.api.imputer import Imputer
 from ddde.arrays import Array
-from ddde.benchmarks.bench import Bench, timed, with_error
+from ddde.benchmarks import data_sets
+from ddde.benchmarks.bench import Bench, by_method, timed, with_mean_of_sets
 
 SHARE = 0.2
 QUICK_ROWS = 3000
@@ -28,19 +29,18 @@ CODES = 10_000
 
 def _taxis(root: Path) -> pd.DataFrame:
     """Read the rides with a duration, since the peers take no times, and without the 200-level zones."""
-    rides = pd.read_csv(root / "tables" / "taxis.csv", parse_dates=["pickup", "dropoff"])
-    seconds = (rides.pop("dropoff") - rides.pop("pickup")).dt.total_seconds()
+    rides = data_sets.table(root, "taxis")
+    pickup, dropoff = (pd.to_datetime(rides.pop(name)) for name in ("pickup", "dropoff"))
+    seconds = (dropoff - pickup).dt.total_seconds()
     return rides.drop(columns=["pickup_zone", "dropoff_zone"]).assign(seconds=seconds)
 
 
 SETS: dict[str, Callable[[Path], pd.DataFrame]] = {
-    "adult": lambda root: pd.read_csv(
-        root / "adult" / "train.csv.gz", skipinitialspace=True, na_values="?"
-    ),
-    "california": lambda root: pd.read_csv(root / "tables" / "california_housing.csv"),
-    "parkinsons": lambda root: pd.read_csv(root / "tables" / "parkinsons.csv").iloc[:, -16:],
+    "adult": data_sets.adult,
+    "california": lambda root: data_sets.table(root, "california_housing"),
+    "parkinsons": lambda root: data_sets.table(root, "parkinsons").iloc[:, -16:],
     "taxis": _taxis,
-    "wine": lambda root: pd.read_csv(root / "tables" / "winequality-white.csv", sep=";"),
+    "wine": lambda root: data_sets.table(root, "winequality-white"),
 }
 
 
@@ -136,22 +136,14 @@ def run(bench: Bench) -> None:
             filled, seconds = timed(METHODS[method], holed, seed)
         return {"error": error(table, filled, blank), "seconds": seconds}
 
-    cells = [
-        bench.cell(measure, set=name, pattern=pattern, method=method, seed=seed)
-        | {"case": f"{name}, {pattern}"}
-        for seed in bench.seeds(2 if bench.quick else 5)
+    names = bench.sets(list(SETS))
+    seeds = bench.seeds(2 if bench.quick else 5)
+    cells = pd.concat(
+        bench.grid(measure, set=names, pattern=[pattern], method=METHODS, seed=seeds)
         for pattern in PATTERNS
-        for name in bench.sets(list(SETS))
-        for method in METHODS
-    ]
-    frame = pd.DataFrame(cells)
-    overall = frame.groupby(["pattern", "method", "seed"], as_index=False)["error"].mean()
-    cells += overall.assign(case="mean, " + overall["pattern"]).to_dict("records")
-    table = pd.DataFrame(
-        {
-            method: with_error([c for c in cells if c["method"] == method], "case", "error", 3)
-            for method in METHODS
-        }
     )
-    table.loc["seconds"] = frame.groupby("method")["seconds"].mean().map("{:.0f}".format)
+    rows = with_mean_of_sets(cells)
+    rows["case"] = rows["set"] + ", " + rows["pattern"]
+    table = by_method(rows, "case", "error", 3)
+    table.loc["seconds"] = cells.groupby("method")["seconds"].mean().map("{:.0f}".format)
     bench.show("Error of filled cells", table)

@@ -59,8 +59,7 @@ def _beyond_normal(bench: Bench) -> None:
     tasks = sorted(path.stem for path in folder.glob("*.npz"))
     if not tasks:
         return
-    cells = [bench.cell(measure, task=task, seed=bench.seeds(1)[0]) for task in tasks]
-    table = pd.DataFrame(cells).set_index("task").drop(columns="seed")
+    table = bench.grid(measure, task=tasks, seed=bench.seeds(1)[:1]).droplevel("seed")
     bench.show("Beyond Normal, nats", table, 3)
     errors = table[["DDDE", "KSG", "CCA"]].sub(table["truth"], axis=0).abs()
     parts = {"all": errors, "tuning half": errors[::2], "other half": errors[1::2]}

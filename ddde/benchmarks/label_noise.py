@@ -2,10 +2,10 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
@@ -102,17 +102,10 @@ def run(bench: Bench) -> None:
             "auroc": np.nan if suspicion is None else auroc(suspicion, labelled.flipped),
         }
 
-    cells = pd.DataFrame(
-        bench.cell(measure, set=name, noise=noise, method=method, seed=seed)
-        for seed in bench.seeds(1 if bench.quick else 5)
-        for name in bench.sets(("mnist", "fashion-mnist"))
-        for noise in NOISES
-        for method in METHODS
-    )
+    names = bench.sets(("mnist", "fashion-mnist"))
+    seeds = bench.seeds(1 if bench.quick else 5)
+    cells = bench.grid(measure, set=names, noise=NOISES, method=METHODS, seed=seeds).reset_index()
     cells["labels"] = cells["set"] + ", " + cells["noise"]
-    bench.show("Test error, %", cells.pivot_table("error", "labels", "method", sort=False))
-    bench.show(
-        "AUROC for finding flipped labels",
-        cells.pivot_table("auroc", "labels", "method", sort=False),
-        3,
-    )
+    table = partial(cells.pivot_table, index="labels", columns="method", sort=False)
+    bench.show("Test error, %", table("error"))
+    bench.show("AUROC for finding flipped labels", table("auroc"), 3)

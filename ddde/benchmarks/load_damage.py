@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ddde.benchmarks.corruption import MISSING
+from ddde.benchmarks.corruption import MISSING, are_numbers
 
 SHARE = 0.3
 FACTORS = (1000, 100, 2.54, 0.001)
@@ -18,21 +18,17 @@ FACTORS = (1000, 100, 2.54, 0.001)
 Change = Callable[[pd.Series, pd.DataFrame, np.random.Generator], pd.Series | None]
 
 
-def _are_numbers(cells: pd.Series) -> bool:
-    return bool(pd.to_numeric(cells, errors="coerce").notna().all())
-
-
 def _blank(cells: pd.Series, rows: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
     return pd.Series("", cells.index)
 
 
 def _placeholder(cells: pd.Series, rows: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
-    choices = ["0", "-1", "9999"] if _are_numbers(cells) else ["undefined", "TBD", "xxx"]
+    choices = ["0", "-1", "9999"] if are_numbers(cells) else ["undefined", "TBD", "xxx"]
     return pd.Series(str(rng.choice(choices)), cells.index)
 
 
 def _unit(cells: pd.Series, rows: pd.DataFrame, rng: np.random.Generator) -> pd.Series | None:
-    if not _are_numbers(cells) or not pd.to_numeric(cells).all():
+    if not are_numbers(cells) or not pd.to_numeric(cells).all():
         return None
     return (pd.to_numeric(cells) * rng.choice(FACTORS)).map("{:.10g}".format)
 

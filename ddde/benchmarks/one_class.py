@@ -25,6 +25,8 @@ QUICK_EPOCHS = 4
 # How data and uniform images pass through BatchNorm, which the paper does not say.
 BATCHES = {False: "one batch", True: "two batches"}
 CLASSES = range(10)
+# The side at which a backbone is given these sets' small images, where time is short.
+SMALL_SIDE = 112
 
 
 def source(bench: Bench, name: str) -> str:
@@ -73,10 +75,8 @@ def run(bench: Bench) -> None:
         )
         table = fits.pivot_table("test/auroc", "data.normal_class", "model.separate_batches")
         table = table.rename(columns=BATCHES).rename_axis("class")
-        table["kNN"] = [
-            bench.cell(nearest_neighbours, set=name, digit=digit, method="kNN")["auroc"]
-            for digit in CLASSES
-        ]
+        peer = bench.grid(nearest_neighbours, set=[name], digit=CLASSES, method=["kNN"])
+        table["kNN"] = peer["auroc"].to_numpy()
         # The paper's reference is uniform, so without its critic every image ties.
         table["no critic"] = 0.5
         table.loc["mean"] = table.mean()

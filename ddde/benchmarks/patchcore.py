@@ -1,6 +1,6 @@
 """PatchCore (Roth et al.): its scoring on DDDE's features, and anomalib's whole model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,16 @@ def nearest_neighbour(patches: Array) -> Callable[[Array], Array]:
     )
 
 
+def agreement_of(
+    test: ImageFolder, scores: Iterable[float], maps: Sequence[Array]
+) -> LabelAgreement:
+    """Set each photo's score and map beside its label and mask."""
+    agreement = LabelAgreement(test.root, float(np.median(maps[0])))
+    for path, score, surprises in zip(test.paths, scores, maps, strict=True):
+        agreement.add(path, score, surprises)
+    return agreement
+
+
 @torch.no_grad()
 def by_anomalib(root: Path, quick: bool, seed: int) -> dict[str, float]:
     """Image and pixel AUROC of its ``Patchcore``, with its own backbone and preprocessing."""
@@ -60,7 +70,5 @@ def by_anomalib(root: Path, quick: bool, seed: int) -> dict[str, float]:
         model(batch)
     model.subsample_embedding(QUICK_CORESET if quick else module.coreset_sampling_ratio)
     found = [*map(model.eval(), inputs(test))]
-    agreement = LabelAgreement(test.root, float(np.median(found[0].anomaly_map.numpy())))
-    for path, each in zip(test.paths, found, strict=True):
-        agreement.add(path, float(each.pred_score), each.anomaly_map[0, 0].numpy())
-    return agreement.measures()
+    maps = [each.anomaly_map[0, 0].numpy() for each in found]
+    return agreement_of(test, [float(each.pred_score) for each in found], maps).measures()

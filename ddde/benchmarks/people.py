@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ddde.api.inputs import whole_chunk
 from ddde.benchmarks import broad
 from ddde.benchmarks.bench import Bench
 from ddde.io.tables import open_table
@@ -36,7 +37,7 @@ def run(bench: Bench) -> None:
     def measure(set: str, method: str) -> dict[str, Any]:
         # One file's dates could be read either way, and all are American.
         hints = Hints(parse_options=ParseOptions(date_order="mdy" if "538" in set else None))
-        taken = {*ParsedTable.infer(open_table(tables[set]).sample(2**62, 0)[0], hints).identifiers}
+        taken = {*ParsedTable.infer(whole_chunk(open_table(tables[set])), hints).identifiers}
         people = {*PEOPLE.get(set, ())}
         found = taken - people, people - taken, people
         return dict(zip(MEASURES, [int(bool(each)) for each in found], strict=True))

@@ -9,12 +9,12 @@ import pandas as pd
 
 from ddde.api.estimators import AnomalyDetector
 from ddde.arrays import Array
+from ddde.benchmarks import data_sets
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.detectors import PEERS, peer_scores
-from ddde.model.calibration import Calibration
+from ddde.model.calibration import DEFAULT_RATE, Calibration
 from ddde.structure.splits import calibration_size
 
-RATE = 0.01
 EACH = 20
 HELD_OUT = 0.25
 
@@ -70,7 +70,7 @@ def plant(rides: pd.DataFrame, each: int) -> tuple[pd.DataFrame, pd.Series]:
 
 def split(root: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
     """Rides to fit; held-out rides, some with an error; and each held-out ride's error or "none"."""
-    rides = pd.read_csv(root / "tables" / "taxis.csv").sample(frac=1, random_state=seed)
+    rides = data_sets.table(root, "taxis").sample(frac=1, random_state=seed)
     cut = round(HELD_OUT * len(rides))
     return rides[cut:], *plant(rides[:cut], EACH)
 
@@ -109,9 +109,10 @@ def run(bench: Bench) -> None:
         train, test, planted = split(bench.data_root, seed)
         result = {}
         if method == "DDDE":
-            found = AnomalyDetector(np.random.default_rng(seed)).fit(train).detect(test, RATE)
+            detector = AnomalyDetector(np.random.default_rng(seed)).fit(train)
+            found = detector.detect(test, DEFAULT_RATE)
             flagged = found["is_anomaly"]
-            hit = found["is_anomaly"] & (planted != "none")
+            hit = flagged & (planted != "none")
             named = [
                 column in ERRORS[error].columns
                 for column, error in zip(found["column"][hit], planted[hit], strict=True)
@@ -122,9 +123,8 @@ def run(bench: Bench) -> None:
             size = calibration_size(len(train))
             fitted, held_out, rows = for_peers(train[size:], train[:size], test)
             scores = peer_scores(method, fitted, np.concatenate([held_out, rows]), seed)
-            flagged = pd.Series(
-                Calibration.of(scores[:size]).p_values(scores[size:]) <= RATE, test.index
-            )
+            p_values = Calibration.of(scores[:size]).p_values(scores[size:])
+            flagged = pd.Series(p_values <= DEFAULT_RATE, test.index)
         shares = {name: flagged[planted == name].mean() for name in ERRORS}
         totals = {
             "all errors": flagged[planted != "none"].mean(),
@@ -132,10 +132,6 @@ def run(bench: Bench) -> None:
         }
         return shares | totals | result
 
-    cells = [
-        bench.cell(measure, method=method, seed=seed)
-        for method in ("DDDE", *PEERS)
-        for seed in bench.seeds(3)
-    ]
-    table = 100 * pd.DataFrame(cells).drop(columns="seed").groupby("method", sort=False).mean().T
+    cells = bench.grid(measure, method=["DDDE", *PEERS], seed=bench.seeds(3))
+    table = 100 * cells.groupby("method", sort=False).mean().T
     bench.show("Flagged at 1%, % of rows", table, 1)

@@ -8,7 +8,7 @@ from ngboost import NGBRegressor
 
 from ddde.api.estimators import DDDE
 from ddde.arrays import Array
-from ddde.benchmarks.bench import Bench, with_error
+from ddde.benchmarks.bench import Bench, by_method, with_mean_of_sets
 
 SETS = ("concrete", "energy", "kin8nm", "power-plant", "yacht")
 LEVELS = np.array([0.05, 0.95])
@@ -46,21 +46,10 @@ def run(bench: Bench) -> None:
             "covered, %": 100 * np.mean((low <= y[test]) & (y[test] <= high)),
         }
 
-    cells = [
-        bench.cell(measure, set=name, method=method, split=split)
-        for split in bench.seeds(5 if bench.quick else 20)
-        for name in bench.sets(SETS)
-        for method in bench.methods(METHODS)
-    ]
-    overall = (
-        pd.DataFrame(cells).drop(columns="set").groupby(["method", "split"], as_index=False).mean()
-    )
-    cells += overall.assign(set="mean").to_dict("records")
-    table = {
-        f"{method}, {value}": with_error(
-            [c for c in cells if c["method"] == method], "set", value, digits
-        )
+    splits = bench.seeds(5 if bench.quick else 20)
+    cells = bench.grid(measure, set=bench.sets(SETS), method=bench.methods(METHODS), split=splits)
+    tables = [
+        by_method(with_mean_of_sets(cells), "set", value, digits).add_suffix(f", {value}")
         for value, digits in (("NLL", 2), ("RMSE", 2), ("covered, %", 1))
-        for method in bench.methods(METHODS)
-    }
-    bench.show("Test NLL, RMSE and 90% intervals", pd.DataFrame(table))
+    ]
+    bench.show("Test NLL, RMSE and 90% intervals", pd.concat(tables, axis=1))

@@ -9,6 +9,7 @@ from sklearn.ensemble import IsolationForest
 
 from ddde.api.estimators import AnomalyDetector
 from ddde.arrays import Array
+from ddde.benchmarks import data_sets
 from ddde.benchmarks.bench import Bench
 
 FREE = "anomaly-free"
@@ -65,12 +66,7 @@ def _skab(bench: Bench, names: list[str]) -> None:
         return dict(zip(("found", "false", "faults", "normal"), map(np.sum, counts), strict=True))
 
     methods = ["DDDE", *PEERS, *(f"{peer} on means" for peer in PEERS)]
-    cells = pd.DataFrame(
-        bench.cell(measure, set=name, method=method, seed=seed)
-        for seed in bench.seeds(1)
-        for name in names
-        for method in methods
-    )
+    cells = bench.grid(measure, set=names, method=methods, seed=bench.seeds(1)).reset_index()
     free = cells["set"] == FREE
     # Defaults were tuned on the files with even numbers, and on the fault-free one.
     odd = cells["set"].str.contains(r"[13579]$")
@@ -81,18 +77,16 @@ def _skab(bench: Bench, names: list[str]) -> None:
 
 def _patients(bench: Bench) -> None:
     def measure(set: str, method: str, seed: int) -> dict[str, Any]:
-        rows = pd.read_csv(bench.data_root / "tables" / "parkinsons.csv")
+        rows = data_sets.table(bench.data_root, set)
         chosen = np.random.default_rng(seed).permutation(rows["subject#"].unique())
         fitted = rows["subject#"].isin(chosen[:FITTED_PATIENTS])
         rows = rows if method == "DDDE" else rows.drop(columns="subject#")
         return {"flagged": 100 * flagged(method, rows[fitted], rows[~fitted], seed).mean()}
 
-    cells = [
-        bench.cell(measure, set="parkinsons", method=method, seed=seed)
-        for seed in bench.seeds(SPLITS)
-        for method in ("DDDE", *PEERS)
-    ]
-    table = pd.DataFrame(cells).pivot(index="method", columns="seed", values="flagged")
+    cells = bench.grid(
+        measure, set=["parkinsons"], method=["DDDE", *PEERS], seed=bench.seeds(SPLITS)
+    )
+    table = cells.pivot_table("flagged", "method", "seed")
     bench.show("New patients flagged at 1%, % of rows", table.assign(mean=table.mean(axis=1)), 1)
 
 

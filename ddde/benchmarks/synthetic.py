@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from ddde.api.estimators import DDDE
 from ddde.arrays import Array
+from ddde.benchmarks import data_sets
 from ddde.benchmarks.bench import Bench
 from ddde.benchmarks.table_peers import sequential_cart
 from ddde.tasks.sampling import fidelity
@@ -21,9 +22,7 @@ MEASURED_ROWS = 5000
 
 
 def _read(bench: Bench, name: str) -> pd.DataFrame:
-    rows = pd.read_csv(
-        bench.data_root / "adult" / f"{name}.csv.gz", skipinitialspace=True, na_values="?"
-    )
+    rows = data_sets.adult(bench.data_root, name)
     return rows.rename(columns=lambda column: re.sub("[-_]", ".", column))
 
 
@@ -77,13 +76,8 @@ def run(bench: Bench) -> None:
         return _judged(model.sample(len(test)), train, test) | {"membership, AUROC": attack}
 
     for name in bench.sets(list(SETS)):
-        runs = [("DDDE", seed) for seed in bench.seeds(3)]
-        runs += [(method, 0) for method in (CART, *PUBLISHED) if SETS[name] is None]
-        cells = pd.DataFrame(
-            bench.cell(measure, set=name, method=method, seed=seed) for method, seed in runs
-        )
-        bench.show(
-            f"Drawn rows of {name}",
-            cells.drop(columns=["set", "seed"]).groupby("method", sort=False).mean(),
-            3,
-        )
+        cells = [bench.grid(measure, set=[name], method=["DDDE"], seed=bench.seeds(3))]
+        if SETS[name] is None:
+            cells.append(bench.grid(measure, set=[name], method=[CART, *PUBLISHED], seed=[0]))
+        table = pd.concat(cells).groupby("method", sort=False).mean()
+        bench.show(f"Drawn rows of {name}", table, 3)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ddde.arrays import Array
 from ddde.baselines import KDE
-from ddde.benchmarks.bench import Bench, recipe, with_error
+from ddde.benchmarks.bench import Bench, by_method, recipe
 from ddde.model import folder
 from ddde.reports import figures
 from ddde.reports.density_plots import contours
@@ -46,11 +47,8 @@ def _draw(runs: dict[str, Path], seed: int, path: Path) -> None:
         top = float(data.truth.score_samples(data.prepared.test_values).max())
         for panel, (label, log_density) in zip(panels, estimators.items(), strict=True):
             contours(panel, log_density, [(0, 1), (0, 1)], top, size=100)
-            panel.set(
-                title=f"{label}\nNLL {-log_density(data.prepared.test_values).mean():.3f}",
-                xticks=[],
-                yticks=[],
-            )
+            nll = -log_density(data.prepared.test_values).mean()
+            panel.set(title=f"{label}\nNLL {nll:.3f}", xticks=[], yticks=[])
     figures.save(figure, path)
 
 
@@ -69,8 +67,7 @@ def run(bench: Bench) -> None:
             for method, log_density in estimators.items():
                 nll = -log_density(data.prepared.test_values).mean()
                 cells.append({"set": name, "method": method, "nll": nll})
-    table = with_error(cells, ["set", "method"], "nll", 3).unstack(sort=False)
-    bench.show("Test NLL, nats", table)
+    bench.show("Test NLL, nats", by_method(pd.DataFrame(cells), "set", "nll", 3))
     for file, group in (("figure-1.png", FIGURE_1), ("figure-2.png", FIGURE_2)):
         if runs := {name: drawn[name] for name in group if name in drawn}:
             _draw(runs, seeds[0], bench.folder / file)

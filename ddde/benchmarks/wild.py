@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
+from ddde.api.inputs import whole_chunk
 from ddde.arrays import Array
 from ddde.benchmarks import broad, command_timing, corruption
 from ddde.benchmarks.bench import Bench, timed
@@ -65,8 +65,7 @@ def read_text(path: Path) -> pd.DataFrame:
 
 def _cells(path: Path) -> pd.DataFrame:
     """Read a file in any dialect as the commands do, with each number in one form."""
-    table = open_table(path)
-    cells = pa.concat_tables(table.batches()).to_pandas().astype("str").fillna("")
+    cells = whole_chunk(open_table(path)).cells.to_pandas().astype("str").fillna("")
     return cells.apply(lambda column: column.str.replace(r"\.0$", "", regex=True))
 
 
@@ -101,6 +100,7 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
     before = _cells(path)
     after = _cells(repaired)
     probabilities = pd.read_csv(listed)["probability"]
+    likely, confident = ((probabilities >= least).sum() for least in (LIKELY, CONFIDENT))
     repairs = [
         f"row {row + 1} of {before.columns[column]}: {before.iat[row, column]} to {after.iat[row, column]}"
         for row, column in np.argwhere(before != after)
@@ -108,12 +108,8 @@ def untouched(path: Path, method: str, seed: int, scratch: Path) -> dict[str, An
     return {
         "repairs": repairs,
         "untouched: cells repaired": len(repairs),
-        "untouched: cells at 0.5, in 10,000": 10_000
-        * (probabilities >= LIKELY).sum()
-        / before.size,
-        "untouched: cells at 0.9, in 10,000": 10_000
-        * (probabilities >= CONFIDENT).sum()
-        / before.size,
+        "untouched: cells at 0.5, in 10,000": 10_000 * likely / before.size,
+        "untouched: cells at 0.9, in 10,000": 10_000 * confident / before.size,
         "untouched: lists over one cell in 20 rows": int(20 * len(probabilities) > len(before)),
         "check: seconds": seconds,
     }
@@ -125,9 +121,7 @@ def planted(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]
     dirty.to_csv(scratch / "dirty.csv", index=False, lineterminator="\r\n")
     seconds = _ddde("check", scratch / "dirty.csv", "-o", scratch / "cells.csv", "--seed", seed)
     listed = pd.read_csv(scratch / "cells.csv", dtype={"column": "str"})
-    probability = np.zeros(dirty.shape)
-    places = listed["row"].to_numpy(int) - 1, dirty.columns.get_indexer(listed["column"])
-    probability[places] = listed["probability"]
+    probability = corruption.chances(dirty, listed.assign(row=listed["row"] - 1))
     confident = wrong[probability >= CONFIDENT]
     return {
         "planted: average precision": average_precision_score(wrong.ravel(), probability.ravel()),

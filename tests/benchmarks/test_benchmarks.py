@@ -8,7 +8,7 @@ import timm
 import torch
 import wandb
 
-from ddde.benchmarks import anomaly_sets, bench, command_timing
+from ddde.benchmarks import anomaly, bench, command_timing
 from ddde.cli import sweep
 from ddde.cli.arguments import BENCHMARKS, COMMANDS
 from ddde.cli.main import main, run_command
@@ -33,7 +33,7 @@ def write_set(rows, anomalies):
 
 def test_the_anomaly_protocol():
     write_set(30_000, 150)
-    train, test, labels = anomaly_sets.split(Path("data/adbench/1_blob.npz"), 0)
+    train, test, labels = anomaly.split(Path("data"), "1_blob", 0)
     assert (len(train), len(test), labels.sum()) == (4950, 5050, 100)
     assert train.mean(1).max() < 4
 

@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -135,6 +135,28 @@ def _header(edit: Edit, dialect: Dialect) -> str:
     return dialect.separator.join(names) + dialect.newline
 
 
+def _edited_lines(edit: Edit, dialect: Dialect, decimal: str) -> Iterator[str]:
+    """Yield each row's line. Only new cells get the guard against formulas."""
+    columns = [_guarded(cells, decimal).cast(pa.string()) for cells in edit.after.columns]
+    for place, cells in enumerate(edit.before.columns):
+        old = as_text(cells).cast(pa.string())
+        new = as_text(edit.after.column(place)).cast(pa.string())
+        columns[place] = pc.if_else(pc.fill_null(pc.equal(old, new), False), old, columns[place])
+    return dialect.lines(columns)
+
+
+def _copied_lines(edits: Iterator[Edit], dialect: Dialect, decimal: str) -> Iterator[str]:
+    """Yield the lines of a copy. With further columns it is another table, which the old remarks would not fit."""
+    first = next(edits)
+    rows = (
+        line for edit in chain([first], edits) for line in _edited_lines(edit, dialect, decimal)
+    )
+    if first.after.num_columns > first.before.num_columns:
+        return chain([_header(first, dialect)], rows)
+    header = [] if dialect.header is None else [_header(first, dialect)]
+    return dialect.with_skipped(chain(header, rows))
+
+
 def write_copy(
     edits: Iterable[Edit], path: Path | None, dialect: Dialect | None, decimal: str = "."
 ) -> None:
@@ -147,24 +169,10 @@ def write_copy(
         replacing(path) as scratch,
         opener(scratch, "wt", encoding=dialect.encoding, newline="") as file,
     ):
-        for number, edit in enumerate(edits):
-            if number == 0:
-                file.write(BYTE_ORDER_MARK if dialect.has_mark else "")
-                has_header = (
-                    dialect.header is not None or edit.after.num_columns > edit.before.num_columns
-                )
-                file.write(_header(edit, dialect) if has_header else "")
-            columns = [_guarded(cells, decimal).cast(pa.string()) for cells in edit.after.columns]
-            for place, cells in enumerate(edit.before.columns):
-                old, new = (
-                    as_text(each).cast(pa.string()) for each in (cells, edit.after.column(place))
-                )
-                columns[place] = pc.if_else(
-                    pc.fill_null(pc.equal(old, new), False), old, columns[place]
-                )
-            try:
-                file.writelines(dialect.lines(columns))
-            except UnicodeError as error:
-                raise InputError(
-                    f"{path}: a new cell does not exist in the file's encoding ({error})."
-                ) from error
+        file.write(BYTE_ORDER_MARK if dialect.has_mark else "")
+        try:
+            file.writelines(_copied_lines(iter(edits), dialect, decimal))
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{path}: a new cell does not exist in the file's encoding ({error})."
+            ) from error

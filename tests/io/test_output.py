@@ -18,6 +18,7 @@ import ddde
 from ddde.errors import InputError
 from ddde.io import output
 from ddde.io.files import locked
+from ddde.io.tables import open_table
 from tests.samples import BRIEF, shop
 
 pytestmark = pytest.mark.conditionals_steps(10)
@@ -161,3 +162,20 @@ def test_a_scored_file_has_its_inputs_decimal_mark(cli, shop_model):
     cli("score", shop_model, "rows.csv", "-o", "scored.csv")
     scored = pd.read_csv("scored.csv", decimal=",")
     assert (scored[[*rows.select_dtypes(float), "score", "p_value"]].dtypes == "float64").all()
+
+
+@pytest.mark.parametrize("rows", [20, 900])
+@pytest.mark.parametrize("header", ["shop;amount\n", ""])
+def test_a_copy_keeps_the_lines_that_are_no_rows(monkeypatch, rows, header):
+    monkeypatch.setattr("ddde.io.text.bulk.BATCH_CELLS", 100)
+    body = [f"shop {n % 3};{n}\n" for n in range(rows)]
+    body.insert(rows - 9, f'# the "new" till\n{header}')
+    title = "Sales, week 23\n\n" if header else "# Sales, week 23\n"
+    text = f"{title}{header}{''.join(body)}Total;{sum(range(rows))}\n\nSource: the tills\n"
+    Path("in.csv").write_text(text)
+    table = open_table(Path("in.csv"))
+    cells = pa.concat_tables(table.batches())
+    assert len(cells) == rows
+    edits = [output.Edit(part, part) for part in (cells[:7], cells[7:])]
+    output.write_copy(edits, Path("out.csv"), table.dialect)
+    assert Path("out.csv").read_text() == text

@@ -53,7 +53,7 @@ def leading(
         grid.is_csv and grid.separator.isascii() and grid.width > 1 and grid.head[grid.first_row :]
     ):
         return iter(grid)
-    done = grid.head[grid.first_row][0] - 1
+    done = start = grid.head[grid.first_row][0] - 1
     size = max(BATCH_CELLS // max(grid.width, 25), 2 * TAIL_ROWS)
     block = list(islice(lines, done, done + size))
     while len(after := list(islice(lines, size))) == size:
@@ -63,4 +63,4 @@ def leading(
         block = after
         done = done + size
     rest = separators.AS_CSV[grid.separator](chain(block, after, lines))
-    return grid.data((done + number, cells) for number, cells in rest)
+    return grid.data(((done + number, cells) for number, cells in rest), done - start)

@@ -1,7 +1,7 @@
 """How a separated file was written, so that a copy of it can be written alike."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
@@ -31,6 +31,7 @@ class Dialect:
     Attributes:
         header: The header's fields as they were written, or None if there was none.
         bare: For each column whose cells are quoted though they need not be, the texts that are not.
+        skipped: See :class:`Grid`, which fills it in as the file is read.
     """
 
     suffix: str
@@ -40,6 +41,7 @@ class Dialect:
     newline: str
     header: list[str] | None
     bare: dict[int, list[str]]
+    skipped: dict[int, list[list[str]]]
 
     @classmethod
     def of(cls, file: File, grid: Grid) -> Self | None:
@@ -67,7 +69,7 @@ class Dialect:
                 bare[place] = sorted(unquoted)
         newline = "\r\n" if lines[0].endswith("\r\n") else "\n"
         suffix = "".join(file.path.suffixes[-2:]).lower().removesuffix(".gz")[-4:]
-        return cls(suffix, grid.separator, encoding, has_mark, newline, header, bare)
+        return cls(suffix, grid.separator, encoding, has_mark, newline, header, bare, grid.skipped)
 
     def of_columns(self, places: Sequence[int]) -> Self:
         """Return the dialect of a copy that has only these columns."""
@@ -100,3 +102,20 @@ class Dialect:
         for line in pc.binary_join_element_wise(*quoted, self.separator).to_pylist():
             # An empty line would not be read as a row.
             yield (line or '""') + self.newline
+
+    def _skipped_lines(self, passed: int) -> Iterator[str]:
+        needs_quotes = re.compile(f'^"|[\r\n{re.escape(self.separator)}]')
+        for cells in self.skipped.get(passed, ()):
+            fields = (
+                '"{}"'.format(cell.replace('"', '""')) if needs_quotes.search(cell) else cell
+                for cell in cells
+            )
+            yield self.separator.join(fields) + self.newline
+
+    def with_skipped(self, lines: Iterable[str]) -> Iterator[str]:
+        """Put the file's titles, remarks and totals back among the lines of its header and its rows."""
+        yield from self._skipped_lines(0)
+        for passed, line in enumerate(lines, 1):
+            yield line
+            if passed in self.skipped:
+                yield from self._skipped_lines(passed)

@@ -46,6 +46,9 @@ class Grid:
             and (len(row) >= self.width or not header.is_comment(row))
         ]
         self.body = Body(body or [self.names], self.width)
+        # The rows that are no data, by how many come before them of the header and the data rows.
+        self.skipped: dict[int, list[list[str]]] = defaultdict(list)
+        self._passed = 0
         self._lines: dict[str, list[int]] = defaultdict(list)
 
     @property
@@ -60,6 +63,7 @@ class Grid:
         return f"{self.noun}{'s' * (len(lines) > 1)} {', '.join(runs[:LISTED_RUNS])}{more}"
 
     def _skip(self, row: Row, why: str) -> None:
+        self.skipped[self._passed].append(row[1])
         if "".join(row[1]).strip() or (len(row[1]) > 1 and why == "empty"):
             self._lines[f"Skipped {{}}: {why}."].append(row[0])
 
@@ -74,23 +78,30 @@ class Grid:
     def __iter__(self) -> Iterator[Row]:
         return self.data(self._rows())
 
-    def data(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """The data among the ``rows`` under the header, less any plain ones that were taken already."""
+    def data(self, rows: Iterator[Row], taken: int = 0) -> Iterator[Row]:
+        """Yield the data among the ``rows`` under the header, which follow some plain ones that were ``taken``."""
         for position, row in enumerate(self.head[: self.first_row]):
-            if position != self.position:
+            if position == self.position:
+                self._passed += 1
+            else:
                 self._skip(row, "not part of the table")
+        self._passed += taken
         unusual = self.unusual
         cells = self.names
         for row in self._without_footer(rows):
             above, cells = cells, row[1]
             first = cells[0].strip().lower() if len(cells) == self.width else ""
             if first[-1:].isalnum() and first not in unusual:
+                self._passed += 1
                 yield row
             elif why := self._why_not_data(cells):
-                self._skip(row, why)
+                # A double-spaced file would fill the memory with its empty lines.
+                if cells:
+                    self._skip(row, why)
             elif not filled(above) and self._heads_wider_table(cells):
                 raise header.several_tables(cells)
             else:
+                self._passed += 1
                 yield row[0], self._fitted(row)
 
     def _heads_wider_table(self, cells: list[str]) -> bool:

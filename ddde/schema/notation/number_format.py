@@ -58,8 +58,8 @@ class NumberFormat:
 
     def format(self, value: float) -> str:
         if self.duration:
-            minutes, seconds = divmod(round(value), 60)
-            return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+            minutes, seconds = divmod(abs(round(value)), 60)
+            return f"{'-' * (round(value) < 0)}{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
         prefix, suffix = self.negative if value < 0 else self.positive
         size = abs(value) * (100 if "%" in suffix else 1)
         digits = np.format_float_positional(float(f"{size:.15g}"), min_digits=self.places, trim="k")

@@ -9,7 +9,7 @@ from ddde.arrays import Array
 from ddde.errors import InputError
 from ddde.model.distributions import LevelDistribution
 from ddde.model.fitted import FittedModel
-from ddde.reports.density_plots import extent_of, label_axis, padded
+from ddde.reports.density_plots import SHOWN_LEVELS, extent_of, label_axis, padded
 from ddde.reports.figures import grid, literal
 from ddde.schema.cells import find_column
 from ddde.schema.schema import Schema
@@ -17,7 +17,6 @@ from ddde.schema.variables import Category, Number
 
 POINTS = 120
 MAX_LEVELS = 24
-MAX_SHOWN = 8
 BANDS = {"90%": (0.05, 0.95), "50%": (0.25, 0.75)}
 
 
@@ -55,15 +54,11 @@ def draw(model: FittedModel, column: str, given: str, values: Array | None) -> F
     stepped = isinstance(variables[across], Category)
     places, each = ((xs[:, None] + [-0.4, 0.4, np.nan]).ravel(), 3) if stepped else (xs, 1)
     if isinstance(answer, LevelDistribution):
-        shown = answer.chances[:MAX_SHOWN].repeat(each, 1)
+        shown = answer.chances[:SHOWN_LEVELS].repeat(each, 1)
         layers = axes.stackplot(places, shown, alpha=0.8)
         # Given outright, a name that starts with an underscore is not hidden.
-        axes.legend(
-            layers,
-            [*map(literal, answer.labels[:MAX_SHOWN])],
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-        )
+        labels = [*map(literal, answer.labels[:SHOWN_LEVELS])]
+        axes.legend(layers, labels, loc="upper left", bbox_to_anchor=(1, 1))
         axes.set(ylim=(0, 1), ylabel=f"probability of {literal(variables[up].column)}")
     else:
         if values is not None:

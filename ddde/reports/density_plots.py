@@ -18,7 +18,7 @@ from ddde.tasks.sampling.sampler import Sampler
 
 MAX_PAIRED = 5
 MAX_MARGINALS = 15
-MAX_BARS = 8
+SHOWN_LEVELS = 8
 SAMPLES = 20_000
 DEPTH = 9.0
 Extent = list[tuple[float, float]]
@@ -66,7 +66,7 @@ def contours(
     log_density: Callable[[Array], Array],
     extent: Extent,
     top: float | None = None,
-    size: int = 150,
+    size: int = 100,
 ) -> Any:
     """Fill contours down to ``DEPTH`` nats below ``top``, by default near the highest value."""
     xs, ys = (low + (high - low) * (np.arange(size) + 0.5) / size for low, high in extent)
@@ -99,9 +99,9 @@ def beside_truth(model: FittedModel, truth: Callable[[Array], Array]) -> Figure:
     """A toy's learned and true contours on the unit square, with one scale if the density is normalised."""
     figure, [[left, right]] = grid(1, 2, (4.8, 4.5))
     extent = [(0.0, 1.0)] * 2
-    true = contours(right, truth, extent, size=100)
+    true = contours(right, truth, extent)
     top = None if model.density.caveat else true.levels[-1]
-    contours(left, model.log_density_up_to_constant, extent, top, size=100)
+    contours(left, model.log_density_up_to_constant, extent, top)
     learned = "Learned, unnormalised" if model.density.caveat else "Learned"
     for axes, title in ((left, learned), (right, "True")):
         axes.set(title=title, xlabel="x₁", ylabel="x₂", xlim=extent[0], ylim=extent[1])
@@ -125,37 +125,25 @@ def _curve(model: FittedModel, values: Array | None) -> Figure:
 
 
 def _marginal(axes: Any, variable: Variable, sampled: Array, observed: Array | None) -> None:
-    bins = np.arange(MAX_BARS + 1) - 0.5
     if isinstance(variable, Category):
-        labels = variable.labels if variable.part != "value" else variable.labels[:MAX_BARS]
+        labels = variable.labels if variable.part != "value" else variable.labels[:SHOWN_LEVELS]
         bins = np.arange(len(labels) + 1) - 0.5
         ticks = range(0, len(labels), 1 + len(labels) // 10)
-        axes.set_xticks(
-            ticks,
-            ["blank" if labels[i] is None else literal(labels[i])[:18] for i in ticks],
-            rotation=40,
-            ha="right",
-            fontsize=7,
-        )
-    elif isinstance(variable, Number):
+        names = ["blank" if labels[i] is None else literal(labels[i])[:18] for i in ticks]
+        axes.set_xticks(ticks, names, rotation=40, ha="right", fontsize=7)
+    else:
+        assert isinstance(variable, Number)
         low, high = extent_of(variable)
-        width = (
-            max(np.ceil((high - low) / 40 / variable.step), 1) * variable.step
-            if variable.step
-            else 0.025
-        )
-        bins = np.arange(variable.low - variable.step / 2 - width, high + width, width)
+        step = variable.step
+        width = max(np.ceil((high - low) / 40 / step), 1) * step if step else 0.025
+        bins = np.arange(variable.low - step / 2 - width, high + width, width)
     for column, style in (
         (observed, {"color": "0.8"}),
         (sampled, {"histtype": "step", "color": "C3"}),
     ):
         if column is not None:
-            axes.hist(
-                column[~np.isnan(column)],
-                bins,
-                weights=np.full((~np.isnan(column)).sum(), 1 / len(column)),
-                **style,
-            )
+            known = column[~np.isnan(column)]
+            axes.hist(known, bins, weights=np.full(len(known), 1 / len(column)), **style)
     label_axis(axes.xaxis, variable)
     axes.set(yticks=[])
 
@@ -170,18 +158,16 @@ def _scatter(axes: Any, rows: Array, variables: list[Any], pair: list[int], **st
 def _marginals_and_pairs(model: FittedModel, values: Array | None) -> Figure:
     variables = model.schema.variables
     sampled = Sampler(model).values(SAMPLES, np.random.default_rng(0))
-    shown = [i for i, variable in enumerate(variables) if not isinstance(variable, Constant)][
-        :MAX_MARGINALS
-    ]
+    varying = [i for i, variable in enumerate(variables) if not isinstance(variable, Constant)]
+    shown = varying[:MAX_MARGINALS]
     numbers = [i for i in shown if isinstance(variables[i], Number)][:MAX_PAIRED]
     pairs = list(combinations(numbers, 2))
     across = min(5, len(shown) + len(pairs))
     figure, axes = grid(-(-(len(shown) + len(pairs)) // across), across, (3, 2.5))
     panels = list(axes.flat)
     for i in shown:
-        _marginal(
-            panels.pop(0), variables[i], sampled[:, i], None if values is None else values[:, i]
-        )
+        observed = None if values is None else values[:, i]
+        _marginal(panels.pop(0), variables[i], sampled[:, i], observed)
     for i, j in pairs:
         panel = panels.pop(0)
         extent = [extent_of(variables[i]), extent_of(variables[j])]
@@ -216,7 +202,7 @@ def side_by_side(estimators: Mapping[str, Any], rows: pd.DataFrame) -> Figure:
             panel.hist(values, 50, range=extent[0], density=True, color="0.8")
             panel.plot(xs, np.exp(estimator.score_samples(xs[:, None])))
         else:
-            contours(panel, estimator.score_samples, extent, top, size=100)
+            contours(panel, estimator.score_samples, extent, top)
             panel.plot(*values[:1000].T, ".", color="cyan", ms=1.5)
             panel.set(xlim=extent[0], ylim=extent[1], ylabel=literal(rows.columns[1]))
         panel.set(title=name, xlabel=literal(rows.columns[0]))

@@ -30,15 +30,8 @@ def histograms(groups: Mapping[str, Array], mark: float | None = None) -> Figure
     for name, values in groups.items():
         if len(values):
             weights = np.full(len(values), 1 / len(values))
-            axes.hist(
-                values.clip(low, high),
-                60,
-                range=(low, high),
-                weights=weights,
-                alpha=0.55,
-                label=name,
-                log=True,
-            )
+            style = {"alpha": 0.55, "label": name, "log": True}
+            axes.hist(values.clip(low, high), 60, range=(low, high), weights=weights, **style)
     if mark is not None:
         axes.axvline(mark, color="k", ls="--", lw=1, label="threshold")
     beyond = f"; the last bar includes all above {high:.3g}" if pooled.max() > high else ""

@@ -45,12 +45,8 @@ def _similar(
         own = cells.columns[column]
         codes = cells.vocabulary(column).codes
         if isinstance(own, NumericColumn) and own.name in cells.parsed:
-            rank = (
-                pd.Series(cells.parsed[own.name].values)
-                .rank(pct=True)
-                .fillna(-1)
-                .to_numpy(np.float32)
-            )
+            values = pd.Series(cells.parsed[own.name].values)
+            rank = values.rank(pct=True).fillna(-1).to_numpy(np.float32)
             apart = (4 * np.abs(rank[rows, None] - rank[pool])).clip(max=1)
         else:
             apart = codes[rows, None] != codes[pool]
@@ -73,11 +69,8 @@ def _chosen(findings: Sequence[Finding]) -> list[int]:
 def _chart(finding: Finding, cells: CellTable) -> dict[str, Any]:
     chart = finding.proposal.chart()
     levels = [(str(label)[:MAX_TEXT], chance) for label, chance in chart.get("levels", ())]
-    ends = (
-        [chart["quantiles"][0], chart["quantiles"][-1], chart["value"]]
-        if "quantiles" in chart
-        else []
-    )
+    quantiles = chart.get("quantiles")
+    ends = [quantiles[0], quantiles[-1], chart["value"]] if quantiles else []
     is_number = isinstance(cells.columns[finding.column], NumericColumn)
     labels = [cells.written(each, finding.column) if is_number else shown(each) for each in ends]
     return chart | {"levels": levels, "labels": labels}
@@ -110,7 +103,7 @@ def write(
 
     Args:
         page: Its title, its opening lines, and any chart or series.
-        numbers: Each row's position in the file, if the sheet holds only some.
+        numbers: Each row's position in the file, if ``checked`` holds only some.
         measure: The name and values of what ranks the findings, if not their probability.
         total: How many there are in the file, if ``checked`` holds only some.
         times: Each finding's time, in a series.
@@ -162,7 +155,7 @@ def write(
             {
                 "row": int(numbers[f.row]) + 1,
                 "column": columns.index(f.column),
-                "others": [columns.index(c) for c in dict.fromkeys(f.others) if c != f.column],
+                "others": [columns.index(c) for c in f.others],
                 "cause": causes.index(f.proposal.cause),
                 "suggestion": None if pd.isna(suggestion) else suggestion,
                 # JSON has no infinity.

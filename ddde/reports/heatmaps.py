@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -47,14 +48,11 @@ def overlay(
 
 
 def sheet(images: Sequence[Image.Image]) -> Image.Image:
-    """Side by side."""
-    whole = Image.new(
-        "RGB",
-        (sum(each.width + 4 for each in images), max(each.height for each in images)),
-        "white",
-    )
-    for place, image in enumerate(images):
-        whole.paste(image, (sum(each.width + 4 for each in images[:place]), 0))
+    """Put images side by side."""
+    *starts, width = accumulate((each.width + 4 for each in images), initial=0)
+    whole = Image.new("RGB", (width, max(each.height for each in images)), "white")
+    for start, image in zip(starts, images, strict=True):
+        whole.paste(image, (start, 0))
     return whole
 
 
@@ -76,9 +74,8 @@ class Heatmaps:
         self._names = {}
         for path, name in zip(self.folder.paths, names, strict=True):
             # a.jpg and a.png keep their suffixes, to stay apart.
-            own = str(
-                name if counts[str(name.with_suffix("")).casefold()] > 1 else name.with_suffix("")
-            )
+            bare = str(name.with_suffix(""))
+            own = str(name) if counts[bare.casefold()] > 1 else bare
             while own.casefold() in taken:
                 own += "_"
             taken.add(own.casefold())

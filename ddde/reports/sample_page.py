@@ -37,21 +37,15 @@ def _binned(fidelity: Fidelity, index: int, count: int) -> tuple[list[Array], li
     variable = fidelity.model.schema.variables[index]
     both = [rows[:, index] / variable.shown_unit[0] for rows in (fidelity.real, fidelity.drawn)]
     known = both[0][np.isfinite(both[0])]
-    if isinstance(variable, Category) or len(np.unique(known)) <= count:
-        ordered = not isinstance(variable, Category) or variable.part != "value"
-        top = (
-            pd.Series(known[known >= 0] if isinstance(variable, Category) else known)
-            .value_counts()
-            .index
-        )
-        top = top[: 24 if ordered else LEVELS]
-        top = top.sort_values() if ordered else top
-        names = [
+    is_category = isinstance(variable, Category)
+    if is_category or len(np.unique(known)) <= count:
+        top = pd.Series(known[known >= 0] if is_category else known).value_counts().index
+        top = top[:LEVELS] if is_category and variable.part == "value" else top[:24].sort_values()
+        labels = [
             variable.labels[int(v)] if isinstance(variable, Category) else f"{v:g}" for v in top
         ]
-        return [top.get_indexer(each) for each in both], [
-            "blank" if n is None else str(n) for n in names
-        ]
+        names = ["blank" if label is None else str(label) for label in labels]
+        return [top.get_indexer(each) for each in both], names
     low, high = np.quantile(known, [0.005, 0.995])
     edges = np.linspace(low, high, count + 1)
     bins = [np.where(np.isnan(each), -1, np.searchsorted(edges[1:-1], each)) for each in both]
@@ -104,8 +98,8 @@ def _pairs(fidelity: Fidelity, shown: list[int]) -> Iterator[tuple[str, str]]:
     binned = {index: _binned(fidelity, index, 12) for index in shown}
     tables = {}
     for a, b in combinations(shown, 2):
-        (first, rows) = binned[a]
-        (second, columns) = binned[b]
+        first, rows = binned[a]
+        second, columns = binned[b]
         ranges = [np.arange(len(names) + 1) - 0.5 for names in (rows or [""], columns or [""])]
         tables[a, b] = [
             np.histogram2d(x, y, ranges)[0] / len(x) for x, y in zip(first, second, strict=True)
@@ -134,20 +128,15 @@ def _pairs(fidelity: Fidelity, shown: list[int]) -> Iterator[tuple[str, str]]:
 
 
 def _closeness(distances: tuple[Array, Array]) -> Figure:
-    figure, axes = figures.grid(1, 1, (4.4, 2.6))
+    figure, [[axes]] = figures.grid(1, 1, (4.4, 2.6))
+    drawn, real = distances
     edges = np.histogram_bin_edges(np.concatenate(distances), BINS)
-    axes[0, 0].hist(distances[1], edges, density=True, color=REAL, label="other training rows")
-    axes[0, 0].hist(
-        distances[0],
-        edges,
-        color=DRAWN,
-        histtype="step",
-        linewidth=2,
-        density=True,
-        label="drawn rows",
+    axes.hist(real, edges, density=True, color=REAL, label="other training rows")
+    axes.hist(
+        drawn, edges, density=True, color=DRAWN, label="drawn rows", histtype="step", linewidth=2
     )
-    axes[0, 0].set(xlabel="distance to the nearest training row", yticks=[])
-    axes[0, 0].legend()
+    axes.set(xlabel="distance to the nearest training row", yticks=[])
+    axes.legend()
     return figure
 
 

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,7 @@ def _chart(title: str, model: FittedModel, scores: Array, threshold: float | Non
 
 def _gallery(scoring: ScoreJob, source: ImageSource) -> list[dict[str, Any]]:
     assert scoring.strangest is not None
-    (cells, added) = scoring.strangest
+    cells, added = scoring.strangest
     shown = max(TOP_ROWS, scoring.flagged)
     results = added.astype(object).where(added.notna(), None).to_dict("records")
     return [
@@ -72,7 +71,7 @@ def _gallery(scoring: ScoreJob, source: ImageSource) -> list[dict[str, Any]]:
 def _suspects(scoring: ScoreJob, reader: Reader) -> tuple[CheckResult, Array, pd.DataFrame]:
     """The flagged rows, or else the strangest, as findings; every row's number; and their results."""
     assert scoring.strangest is not None and scoring.ordinary is not None
-    (cells, added) = scoring.strangest
+    cells, added = scoring.strangest
     if scoring.flagged:
         flagged = added["is_anomaly"].fillna(False).to_numpy(bool)
         cells = cells.filter(flagged)
@@ -90,13 +89,11 @@ def _suspects(scoring: ScoreJob, reader: Reader) -> tuple[CheckResult, Array, pd
         # The page names the cell that the scored file does.
         column = inspection.table.place.get(name, found[row].column)
         if (expected if isinstance(name, str) else phrase) == AS_A_WHOLE:
-            reason = partial("no one cell is out of place; {}".format, AS_A_WHOLE)
+            reason = f"no one cell is out of place; {AS_A_WHOLE}"
             found[row] = Finding(row, column, proposal=Proposal("unusual as a whole", reason))
         elif isinstance(name, str) and (cause or column != found[row].column):
-            reason = partial("expected {}".format, expected)
-            found[row] = Finding(
-                row, column, proposal=Proposal(cause or "unexpected value", reason)
-            )
+            proposal = Proposal(cause or "unexpected value", f"expected {expected}")
+            found[row] = Finding(row, column, proposal=proposal)
     return CheckResult(CellTable.read(Chunk(table, numbers), reader), found), numbers, added
 
 
@@ -113,21 +110,14 @@ def write(path: Path, title: str, lines: Sequence[str], scoring: ScoreJob) -> No
         )
     checked, numbers, added = _suspects(scoring, scoring.source)
     times = None
-    if (
-        scoring.model.context
-        and scoring.model.context.series
-        and scoring.scorer.row_index.times.size
-    ):
+    context = scoring.model.context
+    if context and context.series and scoring.scorer.row_index.times.size:
         largest = scoring.events.nlargest(SHOWN_EVENTS, "rows").sort_index()
         shown = largest.drop(columns=["first_row", "last_row", "score"]).astype("str").fillna("")
         if len(largest):
             main = shown.loc[largest["rows"].idxmax()]
-            end = (
-                f"is still going on at {main['end']}"
-                if main["ongoing"] == "True"
-                else f"ends at {main['end']}"
-            )
-            headline = f"The longest event starts at {main['start']} and {end}. {main['reason']}."
+            ends = "is still going on" if main["ongoing"] == "True" else "ends"
+            headline = f"The longest event starts at {main['start']} and {ends} at {main['end']}. {main['reason']}."
             page["lines"] = [*lines[:1], headline, *lines[1:]]
         page["series"] = series_data(scoring, largest)
         if scoring.flagged and scoring.scorer.indexer.clock:

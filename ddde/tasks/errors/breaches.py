@@ -10,7 +10,6 @@ import numpy as np
 
 from ddde import priors
 from ddde.constraints.base import Constraint
-from ddde.schema import formatting
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.inspection import Inspection
@@ -64,15 +63,11 @@ def with_breaches(
             finding.rules.append(text)
             finding.violated = text
             proposal = finding.proposal
-            if not (
-                proposal.exact
-                or (proposal.cause == f"breaks {text}" and proposal.value is not None)
-            ):
+            cause = f"breaks {text}"
+            if not (proposal.exact or (proposal.cause == cause and proposal.value is not None)):
                 reason = partial(_reason, table, text, named, row)
                 others = (*named, *proposal.others)
-                finding.proposal = replace(
-                    proposal, cause=f"breaks {text}", reason=reason, others=others
-                )
+                finding.proposal = replace(proposal, cause=cause, reason=reason, others=others)
     return [finding for found in by_row.values() for finding in found.values()]
 
 
@@ -87,10 +82,9 @@ def withdraw_suggestions(
         if not own:
             continue
         name = table.names[column]
-        cells = table.table.take([each.row for each in own])
-        new = table.as_cells([each.proposal.value for each in own], column)
-        new = formatting.placed(new, np.arange(len(own)), cells[name])
-        cells = cells.set_column(cells.column_names.index(name), name, new)
+        rows = table.table.take([each.row for each in own])
+        values = [each.proposal.value for each in own]
+        cells = table.with_values(rows, values, list(range(len(own))), column)
         broken = np.zeros(len(own), bool)
         for rule, records in audit.records(cells):
             if name in rule.fields and not rule.spans_rows:

@@ -37,19 +37,22 @@ class Vocabulary(NamedTuple):
     rows: Array
 
 
-def plain_value(column: Column, value: float, offset: float = np.nan) -> Any:
-    """Return a parsed number or time as a value of its column's type, or None if it is not finite."""
+def plain_value(column: Column, value: float, offsets: Array | None = None, row: int = 0) -> Any:
+    """Return a parsed number or time as a value of its column's type, or None if it is not finite.
+
+    A time takes the zone that the ``row`` has among any ``offsets``.
+    """
     if not np.isfinite(value):
         return None
     if isinstance(column, DatetimeColumn):
         time = pd.Timestamp(round(1000 * value), unit="ms")
+        offset = np.nan if offsets is None else offsets[row]
         return time if np.isnan(offset) else time.tz_localize(round(offset))
     return round(value) if column.kind == "count" and float(value).is_integer() else float(value)
 
 
 def plain_values(column: Column, parsed: Parsed) -> list[Any]:
-    offsets = np.full(len(parsed.values), np.nan) if parsed.offsets is None else parsed.offsets
-    return [plain_value(column, *each) for each in zip(parsed.values, offsets, strict=True)]
+    return [plain_value(column, v, parsed.offsets, row) for row, v in enumerate(parsed.values)]
 
 
 @dataclass
@@ -82,9 +85,8 @@ class CellTable:
         columns = [column for column in columns if column.kind != "ignore"]
         if not columns:
             raise InputError("Every column is ignored, so there is nothing to check.")
-        return cls(
-            chunk.cells, columns, matched(chunk, [column.name for column in columns]), parsed
-        )
+        names = [column.name for column in columns]
+        return cls(chunk.cells, columns, matched(chunk, names), parsed)
 
     @classmethod
     def read(cls, chunk: Chunk, reader: Reader) -> Self:
@@ -149,6 +151,13 @@ class CellTable:
             self._vocabularies[column] = Vocabulary(codes, keys, counts, rows)
         return self._vocabularies[column]
 
+    def spellings(self, column: int) -> tuple[Array, list[str], Array]:
+        """Return each row's code, and each code's text in lower case and count. A masked cell is missing."""
+        words = self.vocabulary(column)
+        codes = np.where(self.masked[:, column], 0, words.codes)
+        texts = cells.text(self.cells[self.columns[column].name].iloc[words.rows], ()).tolist()
+        return codes, texts, np.bincount(codes[codes > 0], minlength=len(texts))
+
     def is_missing(self, column: int) -> Array:
         if parsed := self.parsed.get(self.columns[column].name):
             return np.asarray(np.isnan(parsed.values) & ~self.masked[:, column])
@@ -178,15 +187,9 @@ class CellTable:
         """Return a cell as a plain value of its column's type."""
         own = self.columns[column]
         if self.is_measured(column):
-            return plain_values(own, self.parsed[own.name].at(np.array([row])))[0]
+            parsed = self.parsed[own.name]
+            return plain_value(own, parsed.values[row], parsed.offsets, row)
         return self.raw(row, column) if self.vocabulary(column).codes[row] else None
-
-    def formatted(self, column: int) -> Column:
-        """Return the column, set to write values as this file does."""
-        if column not in self._formatted:
-            own = self.columns[column]
-            self._formatted[column] = own.with_format(matched(self.examples, [own.name])[own.name])
-        return self._formatted[column]
 
     def as_cells(self, values: Sequence[Any], column: int) -> pa.Array:
         """Return plain values, or None, as the table would hold them in one column."""
@@ -199,14 +202,29 @@ class CellTable:
         new = formatting.like_column(self.columns[column], given, like)
         return new.take(pa.array(every.notna().cumsum() - 1, mask=every.isna().to_numpy()))
 
+    def with_values(
+        self, table: pa.Table, values: Sequence[Any], rows: Sequence[int], column: int
+    ) -> pa.Table:
+        """Return this table, or a part of it, with plain values at some of its positions in one column."""
+        place = table.column_names.index(self.names[column])
+        new = formatting.placed(self.as_cells(values, column), rows, table.column(place))
+        return table.set_column(place, table.field(place).with_type(new.type), new)
+
     def written(self, value: Any, column: int) -> str:
         """Write a value for a message, in the file's notation."""
         if value is None or not self.is_measured(column):
             return shown(value)
-        own = self.formatted(column)
+        if column not in self._formatted:
+            own = self.columns[column]
+            self._formatted[column] = own.with_format(matched(self.examples, [own.name])[own.name])
+        own = self._formatted[column]
         if isinstance(own, NumericColumn):
             return own.notation.format(value) if own.notation else shown(value)
         return str(own.format(pd.Series([value])).iloc[0])
+
+    def written_range(self, ends: Iterable[Any], column: int) -> str:
+        """Write one value, or the two ends of a range, for a message."""
+        return " to ".join(self.written(each, column) for each in dict.fromkeys(ends))
 
     def quoted(self, row: int, column: int) -> str:
         """Quote a cell in a message, as the file has it."""

@@ -60,9 +60,9 @@ def _lines(given: Any, frame_name: str = "The decisions") -> Iterator[Decision]:
     elif (table := from_frame(given)) is None:
         raise InputError("decisions must be a path, or check's own frame with verdicts.")
     own = {name_key(each): each for each in table.column_names}
-    for needed in (each for each in ("column", "verdict") if each not in own):
+    if lacking := [each for each in ("column", "verdict") if each not in own]:
         raise InputError(
-            f"{name} has no column {needed!r}; give check's own output, with verdicts."
+            f"{name} has no column {lacking[0]!r}; give check's own output, with verdicts."
         )
     frame = pd.DataFrame(
         {key: as_text(table[own[key]]).to_pandas() for key in COLUMNS if key in own}

@@ -31,11 +31,9 @@ def _extremity(table: CellTable) -> Array:
 
 def _tail(table: CellTable, column: int) -> float:
     """Return the log of how much wider the middle 94% of a column's numbers is than their middle half."""
-    values = (
-        table.parsed[table.columns[column].name].values
-        if table.is_measured(column)
-        else np.empty(0)
-    )
+    if not table.is_measured(column):
+        return 0.0
+    values = table.parsed[table.columns[column].name].values
     if not len(known := values[np.isfinite(values)]):
         return 0.0
     outer, inner = (np.ptp(np.quantile(known, [share, 1 - share])) for share in (0.03, 0.25))

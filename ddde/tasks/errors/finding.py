@@ -13,7 +13,7 @@ class Proposal:
 
     Attributes:
         cause: A few words that like findings share.
-        reason: Writes the explanation. Most proposals are never shown, so it is put off.
+        reason: The explanation or, since most are never shown, a function that writes a costly one.
         value: A plain value of the column's type, or None.
         probability: The chance that the value is exactly right, if the cell is wrong.
         exact: Whether there is evidence for that very value, as a repair requires.
@@ -25,7 +25,7 @@ class Proposal:
     """
 
     cause: str
-    reason: Callable[[], str]
+    reason: str | Callable[[], str]
     value: Any = None
     probability: float = 0.0
     exact: bool = False
@@ -45,7 +45,7 @@ class Proposal:
 
 def contradiction(value: Any = None) -> Proposal:
     """Return the proposal for a cell of which no detector can say more."""
-    return Proposal(CONTRADICTION, lambda: "it contradicts the rest of its row", value)
+    return Proposal(CONTRADICTION, "it contradicts the rest of its row", value)
 
 
 @dataclass

@@ -111,6 +111,11 @@ class Inspection:
         for conditional_model, own in self.folds(rows):
             yield own, conditional_model.distribution(values[own], index)
 
+    def marginal(self, index: int) -> CellDistribution:
+        """Return one variable's distribution in a row of which nothing is known."""
+        nothing = np.full((1, self.values.shape[1]), np.nan)
+        return self.conditional_models[0].distribution(nothing, index)
+
     def keeps_formulas(self, row: int, column: int, value: Any) -> bool | None:
         """Say whether a number in this cell would keep the constraints that compute it or from it, if any apply."""
         name = self.table.columns[column].name
@@ -130,8 +135,7 @@ class Inspection:
         index = self.fields[name].variable
         if self.model is None or not self.conditional_models or index is None:
             return float(np.isnan(self.records[name]).mean())
-        nothing = np.full((1, self.values.shape[1]), np.nan)
-        return float(self.conditional_models[0].distribution(nothing, index).missing[0])
+        return float(self.marginal(index).missing[0])
 
     def plain(self, name: str, value: float, row: int) -> Any:
         """Return a field's value as a plain value of its column's type. ``row`` lends a time its zone."""
@@ -148,5 +152,4 @@ class Inspection:
             return table.value(int(np.argmax(records[name] == value)), table.place[own])
         if name != own:
             value += records[str(self.schema.anchor)][row]
-        offsets = table.parsed[own].offsets
-        return plain_value(column, value, np.nan if offsets is None else offsets[row])
+        return plain_value(column, value, table.parsed[own].offsets, row)

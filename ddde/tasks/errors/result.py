@@ -1,6 +1,6 @@
 """Findings as a table, and a copy of the input with the confident ones repaired."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from ddde.errors import counted
 from ddde.io.arrow import as_text, python_values
-from ddde.schema import formatting
 from ddde.tasks.errors.cell_table import CellTable
 from ddde.tasks.errors.finding import Finding
 from ddde.tasks.errors.fingerprints import Fingerprints
@@ -19,6 +18,14 @@ from ddde.tasks.errors.fingerprints import Fingerprints
 # A repair needs this chance that the cell is wrong and that the suggestion is right.
 CONFIDENT = 0.9
 LIKELY = 0.5
+
+
+def _by_column(findings: list[Finding]) -> dict[int, list[int]]:
+    """Return the positions of each column's findings."""
+    places = defaultdict(list)
+    for place, finding in enumerate(findings):
+        places[finding.column].append(place)
+    return places
 
 
 @dataclass
@@ -50,7 +57,8 @@ class CheckResult:
     def reasons(self) -> list[str]:
         reasons = []
         for finding in self.findings:
-            reason = finding.proposal.reason()
+            given = finding.proposal.reason
+            reason = given if isinstance(given, str) else given()
             if finding.violated and not finding.proposal.cause.startswith("breaks "):
                 reason += f"; it breaks the rule that {finding.violated}"
             if finding.rival is not None:
@@ -59,39 +67,26 @@ class CheckResult:
             reasons.append(reason)
         return reasons
 
-    def _by_column(self, findings: list[Finding]) -> dict[int, list[int]]:
-        columns = pd.Series([f.column for f in findings], dtype=int)
-        return {
-            int(column): places.tolist()
-            for column, places in columns.groupby(columns).indices.items()
-        }
-
     def frame(self) -> pd.DataFrame:
         """``row`` is a position, and ``value`` and ``suggestion`` are plain values."""
         table = self.cells.table
         found = self.findings
+        names = self.cells.names
+        values = [python_values(table[names[f.column]].slice(f.row, 1))[0] for f in found]
+        chances = [f.proposal.probability * (f.proposal.value is not None) for f in found]
+        fingerprints = Fingerprints(self.cells).of([(f.row, f.column) for f in found])
         return pd.DataFrame(
             {
                 "row": np.array([f.row for f in found], int),
-                "column": pd.Series([self.cells.names[f.column] for f in found], dtype="str"),
-                "value": pd.Series(
-                    [
-                        python_values(table[self.cells.names[f.column]].slice(f.row, 1))[0]
-                        for f in found
-                    ],
-                    dtype=object,
-                ),
+                "column": pd.Series([names[f.column] for f in found], dtype="str"),
+                "value": pd.Series(values, dtype=object),
                 "suggestion": pd.Series([f.proposal.value for f in found], dtype=object),
                 "probability": np.array([f.probability for f in found], float),
                 "reason": pd.Series(self.reasons, dtype="str"),
-                "suggestion_probability": np.array(
-                    [f.proposal.probability * (f.proposal.value is not None) for f in found], float
-                ),
+                "suggestion_probability": np.array(chances, float),
                 "cause": pd.Series([f.proposal.cause for f in found], dtype="str"),
                 "verdict": pd.Series([None] * len(found), dtype="str"),
-                "fingerprint": pd.Series(
-                    Fingerprints(self.cells).of([(f.row, f.column) for f in found]), dtype="str"
-                ),
+                "fingerprint": pd.Series(fingerprints, dtype="str"),
             }
         )
 
@@ -99,37 +94,27 @@ class CheckResult:
     def texts(self) -> pd.DataFrame:
         """:meth:`frame` for a file: rows count from 1, and cells are text, as the table writes them."""
         frame = self.frame()
-        for column, places in self._by_column(self.findings).items():
+        for column, places in _by_column(self.findings).items():
             own = self.cells.table[self.cells.names[column]].take(frame["row"].to_numpy()[places])
-            new = pa.chunked_array(
-                [self.cells.as_cells([self.findings[i].proposal.value for i in places], column)]
-            )
+            values = [self.findings[i].proposal.value for i in places]
+            new = pa.chunked_array([self.cells.as_cells(values, column)])
             for name, part in (("value", own), ("suggestion", new)):
                 frame.loc[places, name] = pd.Series(as_text(part).to_pylist(), places, dtype=object)
-        return (
-            frame.astype({"value": "str", "suggestion": "str"})
-            .assign(row=frame["row"] + 1)
-            .round(3)
-        )
+        frame["row"] += 1
+        return frame.astype({"value": "str", "suggestion": "str"}).round(3)
 
     def repaired(self) -> pa.Table:
         table = self.cells.table
-        for column, places in self._by_column(self.repairs).items():
-            some = [self.repairs[i] for i in places]
-            place = table.column_names.index(self.cells.names[column])
-            new = formatting.placed(
-                self.cells.as_cells([f.proposal.value for f in some], column),
-                [f.row for f in some],
-                table.column(place),
-            )
-            table = table.set_column(place, table.field(place).with_type(new.type), new)
+        for column, places in _by_column(self.repairs).items():
+            values = [self.repairs[i].proposal.value for i in places]
+            rows = [self.repairs[i].row for i in places]
+            table = self.cells.with_values(table, values, rows, column)
         return table
 
     def summary(self) -> list[str]:
         found = self.findings
-        size = len(self.cells) * len(self.cells.columns)
         lines = [
-            f"Checked {counted(size, 'cell')}: {len(found):,} suspect, "
+            f"Checked {counted(self.cells.masked.size, 'cell')}: {len(found):,} suspect, "
             f"{self.likely:,} of them more likely wrong than not."
         ]
         tally = Counter((self.cells.names[each.column], each.proposal.cause) for each in found)

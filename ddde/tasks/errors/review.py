@@ -111,10 +111,8 @@ class Review:
         typed = pd.Series([text], dtype="str")
         about = f"{decision.source}, about row {decision.row} of {own.name!r}: {text[:40]!r}"
         if isinstance(own, NumericColumn):
-            own = replace(
-                own,
-                decimal=self._decimal_mark(typed, column, about) if decision.is_written else ".",
-            )
+            mark = self._decimal_mark(typed, column, about) if decision.is_written else "."
+            own = replace(own, decimal=mark)
         parsed = own.parse(typed)
         if np.isinf(parsed.values[0]):
             is_unclear = not isinstance(own, NumericColumn) and date_parsing.unclear(typed)[0]
@@ -174,7 +172,7 @@ class Review:
         for (row, column), value in self.values.items():
             finding = found.get((row, column)) or Finding(row, column)
             proposal = Proposal(
-                REVIEWED, lambda: "a reviewer marked it wrong", value, 1.0, value is not None
+                REVIEWED, "a reviewer marked it wrong", value, 1.0, value is not None
             )
             rest.append(replace(finding, probability=1.0, rival=None, proposal=proposal))
         return sorted(rest, key=lambda each: each.rank)
@@ -183,7 +181,7 @@ class Review:
     def notes(self) -> list[str]:
         if not (self.known or self.unapplied):
             return []
-        right = len(self.cells) - len(self.values)
+        right = len(self.cleared)
         notes = [
             f"The verdicts mark {counted(right, 'cell')} right and {len(self.values):,} wrong."
         ]

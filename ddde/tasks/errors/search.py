@@ -1,7 +1,7 @@
 """From an inspection to its findings. ``check`` and ``score`` both come here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -55,7 +55,8 @@ DETECTORS = (
 LISTED = 0.05
 PURSUED = 0.1
 ROUNDS = 5
-LIKELY = 0.3
+# A suggestion is confirmed only if it has this probability already.
+PLAUSIBLE = 0.3
 # A detector that saw nothing wrong with a cell may still know its value.
 LEAST_WEIGHT = 0.15
 
@@ -107,7 +108,7 @@ class Search:
         self, finding: Finding, proposal: Proposal, others: Sequence[Proposal] = ()
     ) -> None:
         """Make a likely value exact if a second witness gives it too, or if it keeps the row's arithmetic."""
-        if proposal.exact or proposal.value is None or proposal.probability < LIKELY:
+        if proposal.exact or proposal.value is None or proposal.probability < PLAUSIBLE:
             return
         if proposal.corroborates:
             witnesses = [
@@ -157,9 +158,8 @@ class Search:
         }
         for finding, own in zip(findings, candidates, strict=True):
             for _, proposal in own:
-                self._confirm(
-                    finding, proposal, [other for _, other in own if other is not proposal]
-                )
+                others = [other for _, other in own if other is not proposal]
+                self._confirm(finding, proposal, others)
             if own:
                 finding.proposal = max(own, key=lambda each: each[0] * each[1].merit)[1]
                 if spared[finding.column][finding.row] or not self._may_be_repaired(finding):
@@ -186,7 +186,7 @@ class Search:
         )
         return other.exact or new <= own
 
-    def _complete(self, suspects: Iterable[Suspect]) -> list[Finding]:
+    def _complete(self, suspects: Sequence[Suspect]) -> list[Finding]:
         """Where a cell's form gives it away but not its value, let the other detectors propose one."""
         findings = [_finding(each) for each in suspects if not each.covers]
         lacking = [Finding(f.row, f.column) for f in findings]
@@ -198,9 +198,12 @@ class Search:
             if own.value is None or (new.merit > own.merit and self._is_as_near(finding, new)):
                 new.cause, new.reason = own.cause, own.reason
                 finding.proposal = new
-        return findings
+        return [*findings, *(_finding(each) for each in suspects if each.covers)]
 
-    def _contested(self, rows: Array, hidden: Array, least: float, rounds: int) -> list[Finding]:
+    def _contested(self, rows: Array, every_row: bool) -> list[Finding]:
+        """Return the rows' cells that win a contest, and their rivals."""
+        least, rounds = (0.0, 1) if every_row else (PURSUED, ROUNDS)
+        hidden = self.inspection.table.masked[rows]
         found = []
         winners = []
         odds = self.inspection.first_odds[rows] = self.odds(rows, hidden)
@@ -213,7 +216,7 @@ class Search:
         kept = sorted({(found[i].row, found[i].column): i for i in by_probability}.values())
         found = [found[i] for i in kept]
         winners = [winners[i] for i in kept]
-        if not least:
+        if every_row:
             for i in np.flatnonzero(~hidden.any(1)).tolist():
                 most = float(odds[i].max())
                 found.append(Finding(int(rows[i]), int(odds[i].argmax()), most / (1 + most)))
@@ -267,17 +270,11 @@ class Search:
         """
         table = self.inspection.table
         found = defaultdict(list)
-        findings = [
-            *self._complete(malformed),
-            *(_finding(each) for each in malformed if each.covers),
-        ]
+        findings = self._complete(malformed)
         contested = []
         is_cross_fitted = self.inspection.fold is not None
         for rows in neighbours.blocks(len(table), len(table.columns)):
-            hidden = table.masked[rows]
-            own = self._contested(
-                rows, hidden, 0.0 if every_row else PURSUED, 1 if every_row else ROUNDS
-            )
+            own = self._contested(rows, every_row)
             contested += [*own, *self._overruled(rows, own)] if is_cross_fitted else own
         if is_cross_fitted and contested:
             self._calibrate(contested)

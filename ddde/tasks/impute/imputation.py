@@ -105,13 +105,12 @@ class Imputation:
         self.constraints = ConstraintSet([*self.stated, *kept, *self.stated])
 
         names = names_of(schema.variables)
-        asked = {
-            names[index]: self.wanted[:, index] for index in np.flatnonzero(self.wanted.any(0))
-        }
+        lacking = np.flatnonzero(self.wanted.any(0))
+        asked = {names[index]: self.wanted[:, index] for index in lacking}
         values[self.wanted] = UNKNOWN
         chances = self.constraints.solve(self.records, asked)
         self.certainty = np.zeros(values.shape)
-        for index in np.flatnonzero(self.wanted.any(0)):
+        for index in lacking:
             self.certainty[:, index] = chances[names[index]]
         self.open = self.wanted & np.isinf(values)
         values[self.open] = np.nan
@@ -164,11 +163,9 @@ class Imputation:
         def predict(index: int) -> tuple[int, Array, Prediction]:
             own = self.open[rows, index]
             distribution = distributions[index]
-            found = (
-                pool.predict(index, distribution, features[own], np.flatnonzero(own))
-                if pool
-                else Prediction(distribution)
-            )
+            if pool is None:
+                return index, rows[own], Prediction(distribution)
+            found = pool.predict(index, distribution, features[own], np.flatnonzero(own))
             return index, rows[own], found
 
         return neighbours.in_threads(predict, distributions)
@@ -230,16 +227,13 @@ class Imputation:
         )
 
     def cells(
-        self,
-        values: Array,
-        rows: Array | None = None,
-        chained: bool = True,
-        numbers_only: bool = False,
+        self, values: Array, rows: Array | None = None, are_bounds: bool = False
     ) -> dict[str, pd.Series]:
         """Return the new cells among the values of some rows, by default all. Every fillable column has an entry.
 
         Args:
-            chained: Whether a time that is filled may give further ones.
+            are_bounds: Whether they are ends of intervals, which only numbers and times have. A time's
+                bound gives no further ones, as a filled time does.
         """
         schema = self.schema
         rows = np.arange(len(values)) if rows is None else rows
@@ -250,15 +244,14 @@ class Imputation:
             own = np.flatnonzero(is_new[:, index])
             if variable.part == "since":
                 gaps[variable.column] = np.where(is_new[:, index], values[:, index], np.nan)
-            elif self.fillable[index] and (isinstance(variable, Number) or not numbers_only):
+            elif self.fillable[index] and (isinstance(variable, Number) or not are_bounds):
                 typed = schema.by_name[variable.column].typed_values(variable, values[own, index])
                 new[variable.column] = pd.Series(typed, own)
         if gaps:
             parsed = {name: each.at(rows) for name, each in self.parsed_columns.items()}
             joined = as_modelled(schema.columns, parsed)
-            for name, times in time_features.completed(
-                str(schema.anchor), joined, gaps, chained
-            ).items():
+            completed = time_features.completed(str(schema.anchor), joined, gaps, not are_bounds)
+            for name, times in completed.items():
                 # An open end is not missing, and a date is filled together with its time of day.
                 for own_name in filter(None, (name, getattr(schema.by_name[name], "day", None))):
                     new[own_name] = times[np.isnan(parsed[own_name].values[times.index])]
@@ -279,7 +272,7 @@ class Imputation:
         for side in ends if self.stated else ():
             solver = Solver(ConstraintSet(), self.records_with(side), ~self.open)
             solver.force(each for each in self.stated if not (each.computes or each.spans_rows))
-        low, high = (self.cells(side, chained=False, numbers_only=True) for side in ends)
+        low, high = (self.cells(side, are_bounds=True) for side in ends)
         # The longer the gap, the earlier its start.
         return {n: (high[n], low[n]) if n == self.schema.anchor else (low[n], high[n]) for n in low}
 

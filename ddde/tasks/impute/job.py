@@ -82,9 +82,10 @@ class FillJob:
             name for name, count in self.missing.items() if count and name not in self.policy.keep
         ]
 
-    def _bounds(self, imputation: Imputation, table: pa.Table) -> dict[str, Any]:
+    def _bounds(self, imputation: Imputation, coverage: float) -> dict[str, Any]:
+        table = imputation.chunk.cells
         added: dict[str, Any] = {}
-        bounds = imputation.bounds(self.interval or 0)
+        bounds = imputation.bounds(coverage)
         probabilities = imputation.probabilities()
         empty = pa.table([pa.nulls(len(table))] * table.num_columns, table.column_names)
         for name in self.open:
@@ -97,18 +98,17 @@ class FillJob:
         return added
 
     def _filled(
-        self, table: pa.Table, found: Mapping[str, pd.Series], added: dict[str, Any], counted: Array
+        self, table: pa.Table, found: Mapping[str, pd.Series], added: dict[str, Any], tallied: Array
     ) -> Edit:
-        """Put the new cells into a table. Only the ``counted`` rows enter the totals."""
+        """Put the new cells into a table. Only the ``tallied`` rows enter the totals."""
         new = {name: found[name] for name in self.open if name in found}
         if self.audit:
             kept = self.audit.allowed(
                 new, partial(with_cells, self.reader, table), bool(self.draws)
             )
             for name, values in new.items():
-                self.forbidden[name] += int(
-                    counted[values.index.difference(kept[name].index)].sum()
-                )
+                dropped = values.index.difference(kept[name].index)
+                self.forbidden[name] += int(tallied[dropped].sum())
                 # A probability is that of the model's own guess.
                 if (key := f"{name}_probability") in added:
                     is_own = kept[name].astype(object) == values[kept[name].index].astype(object)
@@ -119,7 +119,7 @@ class FillJob:
         marks = np.full(len(table), "", object)
         for name, values in new.items():
             marks[values.index] += f"; {name}"
-            self.filled[name] += int(counted[values.index].sum())
+            self.filled[name] += int(tallied[values.index].sum())
         added = {"filled": pd.Series(marks, dtype="str").str[2:]} | added
         return Edit(table, beside(with_cells(self.reader, table, new), pd.DataFrame(added)))
 
@@ -147,7 +147,7 @@ class FillJob:
             if self.draws:
                 yield from self._drawn(imputation, chunk, self.draws)
                 continue
-            added = self._bounds(imputation, chunk.cells) if self.interval else {}
+            added = self._bounds(imputation, self.interval) if self.interval else {}
             new = imputation.cells(imputation.guessed)
             yield self._filled(chunk.cells, new, added, np.ones(len(chunk.rows), bool))
 

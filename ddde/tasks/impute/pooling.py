@@ -22,6 +22,7 @@ from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
 from ddde.resolution import usual_grid
+from ddde.schema.variables import Category
 from ddde.structure.neighbours import MIN_ROWS, Features, Forest, Neighbours
 
 # A leaf of one row lets a duplicate give its twin's very value.
@@ -62,6 +63,11 @@ def _coefficients(design: Array, target: Array, rounds: int) -> Array:
     return np.asarray(coefficients / max(coefficients.sum(), 1.0))
 
 
+def _central(distribution: NumberDistribution, coverage: float) -> Array:
+    """Return the ends of the central interval, (2, n)."""
+    return distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
+
+
 def _moved(
     distribution: NumberDistribution, values: Array, own: Array, centre: Array, stretch: Array
 ) -> Array:
@@ -89,8 +95,7 @@ class Prediction:
     def interval(self, coverage: float) -> Array:
         """Return a number's central interval, (2, n)."""
         assert isinstance(self.distribution, NumberDistribution)
-        ends = self.distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
-        return self.distribution.variable.on_grid(ends)
+        return self.distribution.variable.on_grid(_central(self.distribution, coverage))
 
     def adjusted(self, draws: Array, rows: Array, rng: np.random.Generator) -> Array:
         """Turn draws from the conditional, for some of its rows, into draws from this prediction."""
@@ -132,10 +137,9 @@ class PooledNumber(Prediction):
         return self.column.as_recorded(self.centre, self.distribution)
 
     def interval(self, coverage: float) -> Array:
-        ends = self.distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
-        low, high = _moved(
-            self.distribution, ends, self.own, self.centre, self.column.stretch(coverage)
-        )
+        ends = _central(self.distribution, coverage)
+        stretch = self.column.stretch(coverage)
+        low, high = _moved(self.distribution, ends, self.own, self.centre, stretch)
         guess = self.best_guess()
         return np.array([np.minimum(low, guess), np.maximum(high, guess)])
 
@@ -152,7 +156,7 @@ class ColumnPool:
         variable = pool.conditional_model.schema.variables[index]
         self.usable = pool.features.without([variable.column])
         values = pool.values[:, index]
-        known = np.isfinite(values) & (values >= 0 if hasattr(variable, "levels") else True)
+        known = np.isfinite(values) & (values >= 0 if isinstance(variable, Category) else True)
         self.rows = np.flatnonzero(known)
         self.unseen = np.flatnonzero(pool.unseen[known])
         distribution = pool.conditional_model.distribution(pool.values[known], index)
@@ -203,14 +207,13 @@ class ColumnPool:
         some = self.unseen if len(self.unseen) >= LEAST_UNSEEN else np.arange(len(self.rows))
         some = some[:: 1 + len(some) // CALIBRATION_ROWS]
         distribution = self.distribution.at(some)
-        ends = distribution.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
+        ends = _central(distribution, coverage)
         own, centre, truth = (each[some, 0] for each in (self.own, self.out_of_bag, self.truth))
         low, high = _moved(distribution, ends[:, None], own, centre, STRETCHES[:, None])
         covered = ((low <= truth) & (truth <= high)).sum(1) / (len(some) + 1)
         # Of stretches that cover alike, as on a coarse grid, the least change is taken.
-        return np.asarray(
-            STRETCHES[(np.abs(covered - coverage) + 1e-3 * np.abs(np.log(STRETCHES))).argmin()]
-        )
+        costs = np.abs(covered - coverage) + 1e-3 * np.abs(np.log(STRETCHES))
+        return np.asarray(STRETCHES[costs.argmin()])
 
     @cached_property
     def drawing_stretch(self) -> Array:
@@ -228,9 +231,8 @@ class ColumnPool:
             return np.asarray(nearest)
         ends = np.concatenate([[-np.inf], distinct, [np.inf]])
         above = np.searchsorted(distinct, guesses) + 1
-        in_gap = distribution.cdf(np.nextafter(ends[above], -np.inf)) - distribution.cdf(
-            ends[above - 1]
-        )
+        below_next = distribution.cdf(np.nextafter(ends[above], -np.inf))
+        in_gap = below_next - distribution.cdf(ends[above - 1])
         guesses = np.where(in_gap > EXPECTED, guesses, nearest)
         usual = replace(distribution.variable, grid=usual_grid(self.truth[:, 0]))
         return np.where(np.isin(guesses, distribution.atoms), guesses, usual.on_grid(guesses))
@@ -283,12 +285,8 @@ class NeighbourPool:
         variables = self.conditional_model.schema.variables
         varies = names_of(variables)[index] in self.features.names
         has_features = self.features.without([variables[index].column]).any()
-        if not (
-            varies
-            and has_features
-            and len(distribution)
-            and np.isfinite(self.values[:, index]).sum() >= MIN_ROWS
-        ):
+        has_rows = np.isfinite(self.values[:, index]).sum() >= MIN_ROWS
+        if not (varies and has_features and has_rows and len(distribution)):
             return Prediction(distribution)
         if index not in self._columns:
             self._columns[index] = ColumnPool(self, index)

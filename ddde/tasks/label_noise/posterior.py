@@ -127,10 +127,10 @@ def check_labels(
         one_way, doubted = asymmetric.find(log_density, index, fits)
         if one_way.any():
             # The wrong label's density has learned the other class too.
-            log_density = densities(fits & ~doubted)
+            log_density = densities(~doubted)
         # The last densities are fitted without the labels that those before them doubted.
         trusted = _posterior(log_density, index, fits, one_way).log_right > np.log(0.5)
-        check = _posterior(densities(fits & trusted & ~doubted), index, fits, one_way)
+        check = _posterior(densities(trusted & ~doubted), index, fits, one_way)
     result.log_right[checked] = check.log_right
     result.likeliest[checked] = large[check.likeliest]
     return result

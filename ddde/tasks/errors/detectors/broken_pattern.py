@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 
 from ddde import priors
 from ddde.arrays import Array
-from ddde.schema import cells
 from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import shown
@@ -23,10 +21,9 @@ MAX_ODDS = 6.0
 
 
 class Patterns(NamedTuple):
-    """For each value, the odds that its pattern is wrong; and the commonest pattern with a value of it."""
+    """For each value, the odds that its pattern is wrong; and a value of the commonest pattern."""
 
     odds: Array
-    usual: str
     example: int
 
 
@@ -44,34 +41,30 @@ def _views(texts: pd.Series, counts: Array) -> Iterator[pd.Series]:
             yield digits.str.replace(r"\pL", "a", regex=True)
         yield digits.str.replace(r"0+", "0", regex=True)
         yield digits.str.replace(r"0+", "0", regex=True).str.replace(r"\pL+", "a", regex=True)
-    signs = [
-        sign
-        for sign in "@:/"
-        if counts @ texts.str.contains(sign, regex=False) > COVER * counts.sum()
-    ]
-    if signs:
-        yield texts.str.contains(signs[0], regex=False).map({True: signs[0], False: ""})
+    for sign in "@:/":
+        has_sign = texts.str.contains(sign, regex=False)
+        if counts @ has_sign > COVER * counts.sum():
+            yield has_sign.map({True: sign, False: ""})
+            return
 
 
 def patterns_among(texts: list[str], counts: Array) -> Patterns:
     """Find the usual patterns of a column's distinct values, given in lower case with their counts."""
-    for view in (
-        _views(pd.Series(texts, dtype="str"), counts) if (counts > 0).sum() >= MIN_VALUES else ()
-    ):
+    has_enough = (counts > 0).sum() >= MIN_VALUES
+    for view in _views(pd.Series(texts, dtype="str"), counts) if has_enough else ():
         rows = pd.Series(counts).groupby(view.array).sum().sort_values(ascending=False)
         usual = rows[:MAX_PATTERNS][rows[:MAX_PATTERNS] >= 0.05 * counts.sum()]
         if usual.sum() >= COVER * counts.sum():
             alike = rows[view].to_numpy()
-            odds = (priors.BROKEN_PATTERN * counts.sum() / (alike - 0.5)).clip(
-                0, MAX_ODDS
-            ) * ~view.isin(usual.index)
+            odds = (priors.BROKEN_PATTERN * counts.sum() / (alike - 0.5)).clip(0, MAX_ODDS)
+            odds = odds * ~view.isin(usual.index)
             # Another word or two is how text varies.
             odds = odds.where(
                 view.str.count(" ") <= usual.index.str.count(" ").max(), odds.clip(upper=0.9)
             )
             example = int(np.argmax(counts * (view == usual.index[0])))
-            return Patterns(np.asarray(odds), usual.index[0], example)
-    return Patterns(np.zeros(len(texts)), "", 0)
+            return Patterns(np.asarray(odds), example)
+    return Patterns(np.zeros(len(texts)), 0)
 
 
 def mended(text: str, example: str) -> str | None:
@@ -90,21 +83,13 @@ class BrokenPatternDetector(ErrorDetector):
         for column in range(len(table.columns)):
             if table.is_measured(column):
                 continue
-            words = table.vocabulary(column)
-            codes = np.where(table.masked[:, column], 0, words.codes)
-            texts = cells.text(
-                table.cells[table.columns[column].name].iloc[words.rows], ()
-            ).tolist()
-            patterns = patterns_among(texts, np.bincount(codes[codes > 0], minlength=len(texts)))
-            example = table.value(words.rows[patterns.example], column)
+            codes, texts, counts = table.spellings(column)
+            patterns = patterns_among(texts, counts)
+            example = table.value(table.vocabulary(column).rows[patterns.example], column)
             for row in np.flatnonzero((patterns.odds[codes] > 0) & (codes > 0)).tolist():
                 cell = table.raw(row, column)
                 value = mended(str(cell), str(example))
-                reason = partial(
-                    "{} is not written like the others, such as {}".format,
-                    shown(cell),
-                    shown(example),
-                )
+                reason = f"{shown(cell)} is not written like the others, such as {shown(example)}"
                 proposal = Proposal(
                     "breaks the pattern", reason, value, 0.9 if value else 0.0, exact=bool(value)
                 )

@@ -45,6 +45,11 @@ def _doubt(distribution: CellDistribution) -> Array:
     return np.asarray((high - low + distribution.variable.step) ** 2)
 
 
+def _codes(levels: Array) -> Array:
+    """Return each level's index plus 1, and 0 for a missing or an unseen one."""
+    return np.asarray(np.nan_to_num(levels, nan=-1, posinf=-1).clip(-1, 1e6).astype(int) + 1)
+
+
 def rough(variable: Number, values: Array) -> Array:
     """Round estimates to three digits of the column's spread, since further ones mean nothing."""
     digits = 2 - math.floor(math.log10(variable.scale))
@@ -63,12 +68,13 @@ class ConditionalDetector(ErrorDetector):
         self.schema = inspection.schema
         self.values = inspection.values
         self.rates = error_model.RATES.double()[:, None, None]
+        self.is_own_fit = inspection.model is None and not inspection.row_wise
         self._usual_doubt: dict[int, tuple[float, float]] = {}
         self._last: tuple[bytes, Tensor] = b"", torch.empty(0)
         if not inspection.conditional_models:
             return
         self.cells = inspection.conditional_models[0].variables
-        if inspection.model is None and not inspection.row_wise:
+        if self.is_own_fit:
             rows = np.arange(len(self.values))[:: 1 + self.values.size // RATE_CELLS]
             likelihoods = self._log_likelihoods(rows, self.table.masked[rows]).softmax(0)
             self.rates = torch.as_tensor(
@@ -92,9 +98,8 @@ class ConditionalDetector(ErrorDetector):
     def _dropped(self, index: int, rows: Array, hidden: Array, chance: Array) -> Array:
         """Return the odds of missing values that the row determines. ``chance`` is of their being missing."""
         inspection = self.inspection
-        nothing = np.full((1, self.values.shape[1]), np.nan)
         if index not in self._usual_doubt:
-            marginal = inspection.conditional_models[0].distribution(nothing, index)
+            marginal = inspection.marginal(index)
             self._usual_doubt[index] = float(_doubt(marginal)[0]), float(marginal.missing[0])
         doubt, share = self._usual_doubt[index]
         expected = np.maximum(chance, share)
@@ -110,7 +115,7 @@ class ConditionalDetector(ErrorDetector):
         """A level that no other fold has is only rare: under even odds, and less if it recurs."""
         fold = self.inspection.fold
         assert fold is not None
-        levels = np.nan_to_num(self.values[:, index], nan=-1, posinf=-1).astype(int) + 1
+        levels = _codes(self.values[:, index])
         everywhere = np.bincount(levels)[levels[rows]]
         pairs = levels * (fold.max() + 1) + fold
         unseen = (levels[rows] > 0) & (everywhere == np.bincount(pairs)[pairs[rows]])
@@ -131,11 +136,7 @@ class ConditionalDetector(ErrorDetector):
             if missing.any() and variable.part == "value" and variable.has_values:
                 chance = log_likelihoods[0, missing, cell].exp().numpy()
                 odds[missing, index] += self._dropped(index, rows[missing], hidden[missing], chance)
-            if (
-                isinstance(variable, Category)
-                and self.inspection.model is None
-                and not self.inspection.row_wise
-            ):
+            if isinstance(variable, Category) and self.is_own_fit:
                 odds[:, index] = np.minimum(odds[:, index], self._most_for_rarity(index, rows))
         return np.maximum(odds, novel)
 
@@ -161,11 +162,8 @@ class ConditionalDetector(ErrorDetector):
         proposals: list[Proposal | None] = [None] * len(findings)
         column = findings[0].column
         variables = self.schema.variables
-        entered = [
-            i
-            for i in np.flatnonzero(self.inspection.enters[column]).tolist()
-            if variables[i].has_values
-        ]
+        every = np.flatnonzero(self.inspection.enters[column]).tolist()
+        entered = [index for index in every if variables[index].has_values]
         if not self.inspection.conditional_models or not entered:
             return proposals
         rows = np.array([each.row for each in findings])
@@ -173,9 +171,8 @@ class ConditionalDetector(ErrorDetector):
         if entered[1:]:
             # A time is explained by the part through which it looks most wrong.
             is_span = [variables[index].part == "since" for index in entered]
-            chosen = np.array(entered)[
-                (self._by_variable(rows, hidden)[:, entered] + is_span).argmax(1)
-            ]
+            odds = self._by_variable(rows, hidden)[:, entered]
+            chosen = np.array(entered)[(odds + is_span).argmax(1)]
         unknown = hidden | (np.arange(hidden.shape[1]) == column)
         for index in np.unique(chosen).tolist():
             group = np.flatnonzero(chosen == index)
@@ -203,12 +200,11 @@ class ConditionalDetector(ErrorDetector):
             return f"given this row's {name}"
         return f"where {name} is {table.quoted(finding.row, finding.partner)}"
 
-    def _usually(self, finding: Finding, usual: Any, often: str = "usually") -> str:
-        """``usual`` is a plain value, or a pair of them."""
+    def _usually(self, finding: Finding, usual: Sequence[Any], often: str = "usually") -> str:
+        """``usual`` holds a plain value, or the two ends of a range."""
         table = self.table
         column = finding.column
-        ends = dict.fromkeys(usual) if isinstance(usual, tuple) else [usual]
-        text = " to ".join(table.written(each, column) for each in ends)
+        text = table.written_range(usual, column)
         name = table.columns[column].name
         return f"{name} is {often} {text} {self._where(finding)}; here it is {table.quoted(finding.row, column)}"
 
@@ -229,16 +225,17 @@ class ConditionalDetector(ErrorDetector):
         variable = self.schema.variables[index]
         labels = distribution.labels
         levels = self.values[:, index]
-        shares = np.bincount(
-            np.nan_to_num(levels, nan=-1, posinf=-1).clip(-1, 1e6).astype(int) + 1
-        ) / len(levels)
+        shares = np.bincount(_codes(levels)) / len(levels)
 
         def chart(chances: Array) -> dict[str, Any]:
-            return {
-                "levels": [
-                    (labels[i], float(chances[i])) for i in np.argsort(-chances)[:SHOWN_LEVELS]
-                ]
-            }
+            likeliest = np.argsort(-chances)[:SHOWN_LEVELS]
+            return {"levels": [(labels[i], float(chances[i])) for i in likeliest]}
+
+        def is_rare(finding: Finding, level: float) -> bool:
+            if np.isnan(level) or level < 0:
+                return bool(level < 0)
+            is_alone = not self.inspection.model and finding.partner is None
+            return is_alone and bool(shares[int(level) + 1] <= RARE)
 
         for finding, chances in zip(findings, distribution.chances.T, strict=True):
             value = levels[finding.row]
@@ -248,22 +245,10 @@ class ConditionalDetector(ErrorDetector):
             often = "usually" if chances[best] > 0.5 else "most often"
             proposal = Proposal(
                 "blank" if np.isnan(value) else "does not fit its row",
-                partial(self._usually, finding, labels[best], often),
+                partial(self._usually, finding, [labels[best]], often),
                 labels[best],
                 probability,
                 chart=partial(chart, chances),
-            )
-            is_rare = (
-                isinstance(variable, Category)
-                and value == value
-                and (
-                    value < 0
-                    or (
-                        not self.inspection.model
-                        and finding.partner is None
-                        and shares[int(value) + 1] <= RARE
-                    )
-                )
             )
             if variable.part != "value":
                 assert isinstance(variable, Category)
@@ -272,7 +257,7 @@ class ConditionalDetector(ErrorDetector):
                 proposal = Proposal(
                     f"unusual {variable.part}", reason, brief=labels[best], chart=proposal.chart
                 )
-            elif is_rare:
+            elif isinstance(variable, Category) and is_rare(finding, value):
                 proposal.cause = "rare value"
                 proposal.reason = partial(self._rarity, finding, value)
             elif others[best] < chances.max():
@@ -297,10 +282,8 @@ class ConditionalDetector(ErrorDetector):
             here = f"it is {span(gap, 'it')}" if np.isfinite(gap) else f"{column.name} is blank"
             yield Proposal(
                 "unusual span of time" if np.isfinite(gap) else "blank",
-                partial("{} is usually about {}; here {}".format, name, span(guess, anchor), here),
-                plain_value(
-                    column, seconds, np.nan if origin.offsets is None else origin.offsets[row]
-                ),
+                f"{name} is usually about {span(guess, anchor)}; here {here}",
+                plain_value(column, seconds, origin.offsets, row),
                 brief=f"about {span(-guess, name) if backwards else span(guess, anchor)}",
             )
 
@@ -314,19 +297,16 @@ class ConditionalDetector(ErrorDetector):
         guesses = rough(variable, distribution.best_guess())
         quantiles = rough(variable, distribution.quantile(LEVELS))
         half = (variable.grid or variable.step) / 2
-        exact = distribution.cdf(guesses + half * (not variable.whole)) - distribution.cdf(
-            guesses - half
-        )
+        upto = distribution.cdf(guesses + half * (not variable.whole))
+        exact = upto - distribution.cdf(guesses - half)
 
         cell = self.inspection.conditional_models[0].cell_of[index]
-        joint = (self._log_likelihoods(rows, hidden) + self.rates.log())[
-            error_model.FIRST_WRONG :, :, cell
-        ]
-        posterior = joint.softmax(0).numpy()
+        joint = self._log_likelihoods(rows, hidden) + self.rates.log()
+        posterior = joint[error_model.FIRST_WRONG :, :, cell].softmax(0).numpy()
         for i, finding in enumerate(findings):
             value = values[i]
             ends = quantiles[:, i]
-            usual = plain(guesses[i]) if exact[i] > 0.9 else (plain(ends[1]), plain(ends[-2]))
+            usual = [plain(guesses[i])] if exact[i] > 0.9 else [plain(ends[1]), plain(ends[-2])]
             proposal = Proposal(
                 "blank" if np.isnan(value) else "too high" if value > guesses[i] else "too low",
                 partial(self._usually, finding, usual),
@@ -351,5 +331,5 @@ class ConditionalDetector(ErrorDetector):
                 proposal.reason = partial(self._would_fit, finding, usual, proposal.value)
             yield proposal
 
-    def _would_fit(self, finding: Finding, usual: Any, true: float) -> str:
+    def _would_fit(self, finding: Finding, usual: Sequence[Any], true: float) -> str:
         return f"{self._usually(finding, usual)}, which may stand for {self.table.written(true, finding.column)}"

@@ -1,7 +1,6 @@
 """A row that repeats an earlier one, though its values are too rare to meet by chance."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -29,5 +28,5 @@ class DuplicateRowDetector(ErrorDetector):
         # Where many rows repeat, repeating is what the table does.
         odds = min(priors.DUPLICATE_ROW * len(table) / len(repeats), 4.0)
         for row in repeats.tolist() if odds >= 0.06 else ():
-            reason = partial("the whole row repeats the one {:,} above it".format, row - first[row])
+            reason = f"the whole row repeats the one {row - first[row]:,} above it"
             yield Suspect(row, [*ids, 0][0], odds, Proposal("duplicate row", reason), tuple(ids))

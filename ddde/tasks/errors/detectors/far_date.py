@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import MAXYEAR
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,13 +69,10 @@ class FarDateDetector(ErrorDetector):
             odds = np.append(by_date, 0)[np.searchsorted(dates, seconds)]
             rest = seconds[np.isfinite(seconds) & (odds < LEAST_ODDS)]
             # NumPy's days, because a typed column may hold years past Python's 9999.
-            first, last = (
-                np.array([rest.min(), rest.max()]).astype("datetime64[s]").astype("datetime64[D]")
-            )
-            reason = partial(
-                "a wide gap parts it from the other dates, which lie between {} and {}".format,
-                first,
-                last,
+            ends = np.array([rest.min(), rest.max()]).astype("datetime64[s]")
+            first, last = ends.astype("datetime64[D]")
+            reason = (
+                f"a wide gap parts it from the other dates, which lie between {first} and {last}"
             )
             for row in np.flatnonzero(odds >= LEAST_ODDS).tolist():
                 value = _in_another_year(table.value(row, index), first, last)

@@ -6,7 +6,6 @@ stays. The gain in log-density is the evidence, and the best candidate is the ex
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -18,13 +17,13 @@ from ddde.density.row_blocks import in_blocks
 from ddde.model.density_score import DensityScore
 from ddde.model.fitted import FittedModel
 from ddde.schema.variables import Category, Constant, Number, Variable
+from ddde.tasks.errors.attribution import SUSPECTS
 from ddde.tasks.errors.cell_table import plain_value
 from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.detectors.conditional import rough
 from ddde.tasks.errors.finding import Proposal
 from ddde.tasks.errors.messages import span
 
-SUSPECTS = 4
 GRID = 24
 ZOOM = 6
 ZOOMS = 2
@@ -34,9 +33,7 @@ def _log_width(variable: Variable, values: Array) -> Array | float:
     """Turns an ordinary number's density into a mass, comparable with that of a special value."""
     if not isinstance(variable, Number):
         return 0.0
-    special = ~np.isfinite(values) | np.isin(
-        values, [atom for atom in variable.atoms if atom is not None]
-    )
+    special = ~np.isfinite(values) | np.isin(values, np.array(variable.atoms, float))
     return np.where(special, 0.0, math.log(max(variable.step, 0.1 * variable.scale)))
 
 
@@ -104,23 +101,18 @@ class JointDensityDetector(ErrorDetector):
         value, brief = None, None
         if isinstance(variable, Category):
             label = variable.labels[int(best)]
-            value, brief = (
-                (label, None)
-                if variable.part == "value" and label is not None
-                else (None, label or "blank")
-            )
+            if variable.part == "value" and label is not None:
+                value = label
+            else:
+                brief = label or "blank"
         elif np.isnan(best):
             brief = "blank"
         elif variable.part == "since":
             brief = f"about {span(best, self.inspection.schema.anchor)}"
         else:
-            value = plain_value(
-                column,
-                float(rough(variable, np.array(best))) if isinstance(variable, Number) else best,
-            )
-        return Proposal(
-            "unexpected value", partial("expected {}".format, brief or value), value, brief=brief
-        )
+            best = float(rough(variable, np.array(best))) if isinstance(variable, Number) else best
+            value = plain_value(column, best)
+        return Proposal("unexpected value", f"expected {brief or value}", value, brief=brief)
 
     def find(self) -> Iterator[Suspect]:
         model = self.inspection.model
@@ -137,9 +129,8 @@ class JointDensityDetector(ErrorDetector):
             best, log_probs = _repair(model, values[rows], index)
             gains = (log_probs - current[rows] - _log_width(variable, values[rows, index])).clip(0)
             # The gain is at the mode, and so overstates the evidence.
-            odds = priors.ARBITRARY * (
-                1 + np.nan_to_num(gains, posinf=1e9).clip(max=1e2) ** 2
-            ) + np.exp(novel[rows, index])
+            factors = 1 + np.nan_to_num(gains, posinf=1e9).clip(max=1e2) ** 2
+            odds = priors.ARBITRARY * factors + np.exp(novel[rows, index])
             column = self.table.place[variable.column]
             for row, own, value in zip(rows.tolist(), odds.tolist(), best.tolist(), strict=True):
                 found.append(Suspect(row, column, own, self._proposal(variable, value)))

@@ -7,7 +7,7 @@ mixture's weights for each column, so a column that its neighbours say little ab
 A wrong value is taken to follow the marginal, which makes 1 / L the Bayes factor for an error.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -49,6 +49,7 @@ class ColumnNeighbours:
         ordered = np.sort(values[self.known])
         self.below = np.searchsorted(ordered, values) / len(ordered)
         self.upto = np.searchsorted(ordered, values, "right") / len(ordered)
+        self.share = self.upto - self.below
         self.features = np.ascontiguousarray(features)
         self.neighbours = Neighbours(self.features, values, self.is_ordered, True, FOREST, rng)
         rows = np.arange(len(values))
@@ -62,17 +63,15 @@ class ColumnNeighbours:
         lifts = np.vstack([self._lifts(rows, weights), self.fixed_lifts])
         self.mixture = error_rates.mixture_weights(lifts[:, self.known])
         # A level that only one row has is in no neighbour, which is no evidence against it.
-        self.has_evidence = self.known & (
-            self.is_measured | ((self.upto - self.below) * len(ordered) > 1.5)
-        )
+        self.has_evidence = self.known & (self.is_measured | (self.share * len(ordered) > 1.5))
         # A level that is far rarer than the column's others is seldom among anyone's neighbours.
-        share = self.upto - self.below
-        self.least_lift = np.exp(-RARITY * share / share[self.known].mean()) * (
-            not self.is_measured
-        )
-        self.log_lift = (
-            np.log(np.maximum(self.mixture @ lifts, self.least_lift)) * self.has_evidence
-        )
+        least_lift = np.exp(-RARITY * self.share / self.share[self.known].mean())
+        self.least_lift = least_lift * (not self.is_measured)
+        self.log_lift = self._log_mixed(rows, lifts) * self.has_evidence
+
+    def _log_mixed(self, rows: Array, lifts: Array) -> Array:
+        """Return the log of the mixture's lift, from those of its components, (components, n)."""
+        return np.asarray(np.log(np.maximum(self.mixture @ lifts, self.least_lift[rows])))
 
     def _scattered(self, exact_lifts: Array) -> Array:
         """Say which rows have a number that recurs, though among their neighbours hardly more than by chance.
@@ -98,7 +97,7 @@ class ColumnNeighbours:
             inside = _laplace_cdf((high - centres) / width) - _laplace_cdf((low - centres) / width)
             total = 1 - (np.exp(-centres / width) + np.exp((centres - 1) / width)) / 2
             masses.append(inside / total)
-        share = (self.upto - self.below)[rows].clip(1e-12)
+        share = self.share[rows].clip(1e-12)
         lifts = [np.bincount(owner, votes * mass, len(rows)) / share for mass in masses]
         return np.array(lifts)
 
@@ -109,13 +108,9 @@ class ColumnNeighbours:
     def log_lifts(self, rows: Array, hidden: Array) -> Array:
         found = self.log_lift[rows]
         if len(some := np.flatnonzero(hidden.any(1) & self.has_evidence[rows])):
-            lifts = self._lifts(rows[some], self.weights(rows[some], hidden[some]))
-            found[some] = np.log(
-                np.maximum(
-                    self.mixture @ np.vstack([lifts, self.fixed_lifts[:, rows[some]]]),
-                    self.least_lift[rows[some]],
-                )
-            )
+            own = rows[some]
+            lifts = self._lifts(own, self.weights(own, hidden[some]))
+            found[some] = self._log_mixed(own, np.vstack([lifts, self.fixed_lifts[:, own]]))
         return np.asarray(found)
 
 
@@ -155,17 +150,16 @@ class NeighbourDetector(ErrorDetector):
         self.starts = np.array([rows[0] for rows in self.blocks])
         self._block: Block | None = None
 
-    def _by_block(self, rows: Array) -> list[tuple[int, Array]]:
-        numbers = np.searchsorted(self.starts, rows, "right") - 1
-        return [
-            (n, np.flatnonzero(numbers == n)) for n in np.unique(numbers).tolist() if self.is_used
-        ]
+    def _by_block(self, rows: Array) -> Iterator[tuple[Block, Array]]:
+        """Yield each block, with the positions of its own among the rows.
 
-    def block(self, number: int) -> Block:
-        """Return a block's trees. Only the latest block's are kept, since they are large."""
-        if self._block is None or self._block.start != self.starts[number]:
-            self._block = Block(self.inspection, self.blocks[number])
-        return self._block
+        Only the latest block's trees are kept, since they are large.
+        """
+        numbers = np.searchsorted(self.starts, rows, "right") - 1
+        for number in np.unique(numbers).tolist() if self.is_used else ():
+            if self._block is None or self._block.start != self.starts[number]:
+                self._block = Block(self.inspection, self.blocks[number])
+            yield self._block, np.flatnonzero(numbers == number)
 
     def log_odds(self, rows: Array, hidden: Array) -> Array | float:
         """A column that the conditionals do not model, such as an id, starts from the prior."""
@@ -174,8 +168,7 @@ class NeighbourDetector(ErrorDetector):
 
     def log_bayes_factor(self, rows: Array, hidden: Array) -> Array | float:
         factors = np.zeros(hidden.shape)
-        for number, places in self._by_block(rows):
-            block = self.block(number)
+        for block, places in self._by_block(rows):
             unknown = (hidden[places] & ~self.table.masked[rows[places]]) @ block.enters
             for column, own in block.columns.items():
                 log_lifts = own.log_lifts(
@@ -199,7 +192,7 @@ class NeighbourDetector(ErrorDetector):
 
     def _reason(self, finding: Finding, usual: tuple[object, ...]) -> str:
         table = self.table
-        text = " to ".join(table.written(each, finding.column) for each in dict.fromkeys(usual))
+        text = table.written_range(usual, finding.column)
         name = table.columns[finding.column].name
         return f"the rows most like this one have {name} {text}; here it is {table.quoted(finding.row, finding.column)}"
 
@@ -207,8 +200,7 @@ class NeighbourDetector(ErrorDetector):
         proposals: list[Proposal | None] = [None] * len(findings)
         column = findings[0].column
         rows = np.array([each.row for each in findings])
-        for number, places in self._by_block(rows):
-            block = self.block(number)
+        for block, places in self._by_block(rows):
             if (own := block.columns.get(column)) is None:
                 continue
             unknown = (hidden[places] @ block.enters)[:, block.usable[column]]

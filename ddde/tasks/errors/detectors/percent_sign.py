@@ -39,9 +39,5 @@ def _in_column(table: CellTable, index: int) -> Iterator[Suspect]:
     )
     for row in np.flatnonzero(odd)[mended + 1 < as_read].tolist():
         value = float(f"{values[row] * factor:.12g}")
-        yield Suspect(
-            row,
-            index,
-            priors.MALFORMED,
-            Proposal(cause, lambda: reason, value, 0.95, exact=True),
-        )
+        proposal = Proposal(cause, reason, value, 0.95, exact=True)
+        yield Suspect(row, index, priors.MALFORMED, proposal)

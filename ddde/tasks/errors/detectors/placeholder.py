@@ -1,7 +1,6 @@
 """A number that stands in for a missing one, as a recurring 999 far from all other values does."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -49,8 +48,9 @@ class PlaceholderDetector(ErrorDetector):
                 _, codes, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
                 unexplained = (counts[codes][own] / len(values) / (mass + 1e-30)).clip(max=1) ** 2
                 for row, share in zip(rows[own].tolist(), unexplained.tolist(), strict=True):
-                    text = "{} recurs far from all other values, as a stand-in for a blank does"
-                    proposal = Proposal(
-                        "placeholder", partial(text.format, table.quoted(row, column)), None, 0.5
+                    cell = table.quoted(row, column)
+                    reason = (
+                        f"{cell} recurs far from all other values, as a stand-in for a blank does"
                     )
+                    proposal = Proposal("placeholder", reason, None, 0.5)
                     yield Suspect(row, column, priors.PLACEHOLDER * share, proposal)

@@ -1,7 +1,6 @@
 """A row whose cells have all moved one column along, after a lost or a surplus separator."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -33,8 +32,6 @@ def find(table: CellTable) -> Iterator[Suspect]:
             moved = slice(first + 1, last + 1) if step > 0 else slice(first, last)
             if fits[moved].all() and fits[moved][-1 if step > 0 else 0]:
                 name = table.columns[first].name
-                reason = partial(
-                    "from {} on, the cells stand one column too far {}".format, name, side
-                )
+                reason = f"from {name} on, the cells stand one column too far {side}"
                 covers = tuple(range(first + 1, width))
                 yield Suspect(row, first, priors.MALFORMED, Proposal("shifted row", reason), covers)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -64,8 +63,8 @@ def _spills(table: CellTable, index: int, beside: int) -> Iterator[Suspect]:
     for row in np.flatnonzero(holds).tolist():
         code = own.codes[row]
         value = table.value(other.rows[moved[code]], beside)
-        words_ = shown(value), table.columns[beside].name, column.name
-        reason = partial("{} seems to have slipped from {} into {}".format, *words_)
+        source = table.columns[beside].name
+        reason = f"{shown(value)} seems to have slipped from {source} into {column.name}"
         for place, new, partner in ((index, left[code], beside), (beside, value, index)):
             proposal = Proposal("in the neighbouring column", reason, new, 0.95, True, (partner,))
             yield Suspect(row, place, priors.MALFORMED if confirmed[code] else 1.0, proposal)

@@ -4,7 +4,6 @@ The conditionals miss these where several occur, since each fold learns them fro
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -32,19 +31,11 @@ class StrayNegativeDetector(ErrorDetector):
                 continue
             odds = priors.STRAY_NEGATIVE * len(known) / count
             column = self.table.place[variable.column]
+            rarity = f"{variable.column} is negative in only {count:,} of {len(known):,} rows"
             for row in np.flatnonzero(values < limit).tolist():
-                reason = partial(
-                    "{} is negative in only {:,} of {:,} rows; here it is {}".format,
-                    variable.column,
-                    count,
-                    len(known),
-                    self.table.quoted(row, column),
-                )
-                value = inspection.plain(variable.column, -values[row], row)
-                fits = others.min() <= -values[row] <= others.max()
-                proposal = (
-                    Proposal("flipped sign", reason, value, 0.5)
-                    if fits
-                    else Proposal("negative", reason)
-                )
+                reason = f"{rarity}; here it is {self.table.quoted(row, column)}"
+                proposal = Proposal("negative", reason)
+                if others.min() <= -values[row] <= others.max():
+                    value = inspection.plain(variable.column, -values[row], row)
+                    proposal = Proposal("flipped sign", reason, value, 0.5)
                 yield Suspect(row, column, odds, proposal)

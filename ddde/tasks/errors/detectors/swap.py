@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -69,13 +68,8 @@ class SwapDetector(ErrorDetector):
         values = np.array([swapped.table.parsed[name].values for name in names])
         readable = ~np.isinf(values).any(0) & ~np.isnan(values).all(0)
         if not self.inspection.model:
-            readable &= np.all(
-                [
-                    self.table.belong(c, swapped.table.cells[n])
-                    for c, n in zip(pair, names, strict=True)
-                ],
-                0,
-            )
+            for column, name in zip(pair, names, strict=True):
+                readable &= self.table.belong(column, swapped.table.cells[name])
         if not readable.any():
             return
         constraints = ConstraintDetector(swapped)
@@ -84,7 +78,7 @@ class SwapDetector(ErrorDetector):
         odds = combined_odds(detectors, *every)
         odds[:, pair] *= ~np.isnan(values).T / FITS
         confirmed = np.broadcast_to(constraints.most_odds(*every), odds.shape)[:, pair].min(1) < 1
-        reason = partial("{} and {} would fit if they changed places".format, *names)
+        reason = f"{names[0]} and {names[1]} would fit if they changed places"
         for i in np.flatnonzero(readable & (odds.max(1) < 1)).tolist():
             # Text among numbers says whose it is, and a constraint can confirm a number.
             exact = bool(confirmed[i] or self.table.masked[rows[i], pair].any())

@@ -19,7 +19,7 @@ from rapidfuzz.distance import OSA, Levenshtein
 
 from ddde import priors
 from ddde.arrays import Array
-from ddde.schema import cells, personal_data
+from ddde.schema import personal_data
 from ddde.schema.variables import Category
 from ddde.tasks.errors.detector import ErrorDetector, Suspect
 from ddde.tasks.errors.finding import Proposal
@@ -161,105 +161,77 @@ def typos_among(texts: list[str], counts: Array) -> Typos:
     return Typos(odds, meant, certainty)
 
 
+class Misspelling(NamedTuple):
+    """The rows that have one suspect value, and the ``meant`` value that ``common`` rows have."""
+
+    rows: Array
+    odds: float
+    meant: object
+    common: int
+    certainty: float
+    exact: bool
+
+
 class TypoDetector(ErrorDetector):
     """Against a saved model the known values are its levels, so that a row is judged alone."""
 
     uses_other_rows = False
 
     def find(self) -> Iterator[Suspect]:
-        inspection = self.inspection
         for column in range(len(self.table.columns)):
-            entered = np.flatnonzero(inspection.enters[column])
-            if self.table.is_measured(column):
-                continue
-            if inspection.model and len(entered) and inspection.conditional_models:
-                yield from self._against_levels(column, int(entered[0]))
-            elif not inspection.row_wise:
-                yield from self._within_file(column)
+            for rows, odds, meant, common, certainty, exact in self._misspellings(column):
+                chart = partial(dict, levels=[(meant, certainty)])
+                for row in rows.tolist():
+                    cell = shown(self.table.raw(row, column))
+                    reason = f"{cell} is close to {shown(meant)}, which {common:,} rows have"
+                    proposal = Proposal(
+                        CAUSE, reason, meant, certainty, exact, chart=chart, corroborates=True
+                    )
+                    yield Suspect(row, column, odds, proposal)
 
-    def _suspects(
-        self,
-        column: int,
-        rows: Array,
-        odds: float,
-        value: object,
-        count: int,
-        certainty: float,
-        exact: bool,
-    ) -> Iterator[Suspect]:
-        for row in rows.tolist():
-            reason = partial(
-                "{} is close to {}, which {:,} rows have".format,
-                shown(self.table.raw(row, column)),
-                shown(value),
-                count,
-            )
-            proposal = Proposal(
-                CAUSE,
-                reason,
-                value,
-                certainty,
-                exact=exact,
-                corroborates=True,
-                chart=partial(dict, levels=[(value, certainty)]),
-            )
-            yield Suspect(row, column, odds, proposal)
+    def _misspellings(self, column: int) -> Iterator[Misspelling]:
+        inspection = self.inspection
+        entered = np.flatnonzero(inspection.enters[column])
+        if self.table.is_measured(column):
+            return
+        if inspection.model and len(entered) and inspection.conditional_models:
+            yield from self._against_levels(column, int(entered[0]))
+        elif not inspection.row_wise:
+            yield from self._within_file(column)
 
-    def _within_file(self, column: int) -> Iterator[Suspect]:
+    def _within_file(self, column: int) -> Iterator[Misspelling]:
         table = self.table
         words = table.vocabulary(column)
-        codes = np.where(table.masked[:, column], 0, words.codes)
-        texts = cells.text(table.cells[table.columns[column].name].iloc[words.rows], ()).tolist()
-        counts = np.bincount(codes[codes > 0], minlength=len(texts))
+        codes, texts, counts = table.spellings(column)
         odds, meant, certainty = typos_among(texts, counts)
         rows = pd.Series(codes).groupby(codes).indices
         # Among names, or many other rare values, one that is close to another can be so by chance.
         is_open = np.sum((counts == 1) & (meant < 0)) > max(MANY, np.sum(odds > MOST_ALONE))
-        exact = (odds > 1).any() and not (
+        exact = bool((odds > 1).any()) and not (
             is_open
             or personal_data.in_text(table.columns[column].name, pd.Series(words.keys, dtype="str"))
         )
         for code in np.flatnonzero(odds > LEAST_ODDS):
             value = table.value(words.rows[meant[code]], column)
-            yield from self._suspects(
-                column,
-                rows[code],
-                odds[code],
-                value,
-                counts[meant[code]],
-                certainty[code],
-                bool(exact),
-            )
+            common = counts[meant[code]]
+            yield Misspelling(rows[code], odds[code], value, common, certainty[code], exact)
 
-    def _against_levels(self, column: int, index: int) -> Iterator[Suspect]:
+    def _against_levels(self, column: int, index: int) -> Iterator[Misspelling]:
         inspection = self.inspection
         variable = inspection.schema.variables[index]
         unseen = np.flatnonzero(inspection.values[:, index] < 0)
         if not isinstance(variable, Category) or not len(unseen):
             return
-        counts = inspection.conditional_models[0].level_counts(index) * (
-            np.array(variable.levels) != ""
-        )
-        texts = (
-            self.table.columns[column]
-            .keys(self.table.cells[variable.column].iloc[unseen])
-            .to_numpy()
-        )
-        # Only a value within reach of a level is worth the whole comparison.
+        levels = variable.levels
+        counts = inspection.conditional_models[0].level_counts(index) * (np.array(levels) != "")
+        cells = self.table.cells[variable.column].iloc[unseen]
+        texts = self.table.columns[column].keys(cells).to_numpy()
+        exact = variable.unseen < OPEN_LEVELS
         for text, places in pd.Series(texts).groupby(texts).indices.items():
-            if process.extractOne(
-                text, variable.levels, scorer=OSA.normalized_distance, score_cutoff=0.5
-            ):
-                odds, meant, certainty = (
-                    each[-1] for each in typos_among([*variable.levels, text], np.append(counts, 1))
-                )
+            # Only a value within reach of a level is worth the whole comparison.
+            if process.extractOne(text, levels, scorer=OSA.normalized_distance, score_cutoff=0.5):
+                typos = typos_among([*levels, text], np.append(counts, 1))
+                odds, meant, certainty = (each[-1] for each in typos)
                 if odds > LEAST_ODDS:
-                    yield from self._suspects(
-                        column,
-                        unseen[places],
-                        odds,
-                        variable.labels[meant],
-                        counts[meant],
-                        certainty,
-                        variable.unseen < OPEN_LEVELS,
-                    )
+                    value = variable.labels[meant]
+                    yield Misspelling(unseen[places], odds, value, counts[meant], certainty, exact)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -75,12 +74,13 @@ def find(table: CellTable) -> Iterator[Suspect]:
         kinds = {NumericColumn: "a number", DatetimeColumn: "a date"}
         what = kinds.get(type(column), "like the others")
         texts = table.cells[column.name].iloc[rows].astype("str").str.strip()
-        numbers = (
-            _numbers(column, texts) if isinstance(column, NumericColumn) else [np.nan] * len(rows)
-        )
-        spellings = _spellings(table, index) if isinstance(column, NumericColumn) else None
+        numbers = [np.nan] * len(rows)
+        spellings = None
+        if isinstance(column, NumericColumn):
+            numbers = _numbers(column, texts)
+            spellings = _commonest(table, index)
         for row, text, number in zip(rows.tolist(), texts, numbers, strict=True):
-            proposal = Proposal(CAUSE, partial("{} is not {}".format, shown(text), what))
+            proposal = Proposal(CAUSE, f"{shown(text)} is not {what}")
             if np.isfinite(number):
                 proposal.value = plain_value(column, number)
                 proposal.exact = _is_unambiguous(text, column.name)
@@ -90,7 +90,7 @@ def find(table: CellTable) -> Iterator[Suspect]:
             yield Suspect(row, index, priors.MALFORMED, proposal)
 
 
-def _spellings(table: CellTable, column: int) -> pd.Series:
+def _commonest(table: CellTable, column: int) -> pd.Series:
     """Return the commonest readable cells of a column, as they are written, with their counts."""
     name = table.columns[column].name
     readable = table.cells[name][np.isfinite(table.parsed[name].values)]

@@ -1,7 +1,7 @@
 """Preparing images: one class of a labelled set, or a user's folder."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -101,9 +101,8 @@ def _photos(backbone: Backbone, folder: ImageFolder, seed: int) -> Photos:
         return backbone.seen(backbone.images(chosen), len(rows))
 
     count = len(folder.paths)
-    photos = Photos.of(backbone.seen(backbone.images(folder), count), count, again, seed)
-    photos.folder = folder
-    return photos
+    seen = backbone.seen(backbone.images(folder), count)
+    return replace(Photos.of(seen, count, again, seed), folder=folder)
 
 
 def prepare_folder(

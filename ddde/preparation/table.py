@@ -124,8 +124,11 @@ def prepare_table(
     if learned is not None:
         constraints = learned.constraints
     elif structure and not options.continuous:
-        constraints = _found(schema, chunk, parsed_table, values, fitted, owners)
-        constraints = constraints.under(rules, schema)
+        records = Records.of_chunk(schema, chunk, parsed_table.parsed_columns, values)
+        constraints = ConstraintSet.fit(replace(records, owners=owners), fitted).under(
+            rules, schema
+        )
+        del records
     else:
         constraints = ConstraintSet().under(rules, schema)
     monitored = None
@@ -288,20 +291,6 @@ def _schema(
         schema.columns, chunk, parsed_table.parsed_columns, schema.anchor, owners
     )
     return schema
-
-
-def _found(
-    schema: Schema,
-    chunk: Chunk,
-    parsed_table: ParsedTable,
-    values: Array,
-    fitted: Array,
-    owners: Array,
-) -> ConstraintSet:
-    """Return the constraints that the fitted rows keep."""
-    records = Records.of_chunk(schema, chunk, parsed_table.parsed_columns, values)
-    records.owners = owners
-    return ConstraintSet.fit(records, fitted)
 
 
 def _unmodelled(schema: Schema) -> list[str]:

@@ -40,11 +40,11 @@ def near(names: list[str], name: str, reach: int = REACH) -> list[str]:
 class SqlNotation(Protocol):
     """Writes a field's name, or one of its values, in SQL."""
 
+    records: Records
+
     def name(self, name: str) -> str: ...
 
     def value(self, name: str, value: float) -> str: ...
-
-    def grid(self, name: str) -> float: ...
 
 
 @dataclass

@@ -121,6 +121,10 @@ class Marginal:
             marginal.share = float(gains[best] / (1 - grid / coarser[best]))
         return marginal
 
+    def bounds(self, variable: Number) -> tuple[float, float]:
+        """Return the lowest and the highest ordinary value that a drawn row may have."""
+        return self.low if variable.floor is None else max(self.low, variable.floor), self.high
+
     def describe(self) -> str:
         """Say what is special about the marginal, or nothing."""
         parts = []
@@ -141,11 +145,7 @@ def levels_of(values: Array) -> Array:
 
 def marginals_of(records: Records) -> Iterator[Marginal]:
     """Fit each number's marginal. A value that recurs only within a few entities is theirs, and is left out."""
-    variables = {
-        name: records.schema.variables[field.variable]
-        for name, field in records.fields.items()
-        if field.variable is not None
-    }
+    variables = {name: records.variable(name) for name in records.fields}
     small = [
         n
         for n, v in variables.items()
@@ -156,8 +156,7 @@ def marginals_of(records: Records) -> Iterator[Marginal]:
         if not isinstance(variable, Number):
             continue
         column = records[name]
-        kept = np.isfinite(column) & ~np.isin(column, np.array(variable.atoms, float))
-        kept &= ~own_repeats(column, owners)
+        kept = records.ordinary(name) & ~own_repeats(column, owners)
         if kept.sum() >= MIN_ROWS:
             groups = {each: levels_of(records[each][kept]) for each in small[:MAX_GROUPINGS]}
-            yield Marginal.fit(name, column[kept], variable.grid or float(variable.whole), groups)
+            yield Marginal.fit(name, column[kept], records.step(name), groups)

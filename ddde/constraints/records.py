@@ -230,11 +230,25 @@ class Records:
         grids = sorted(decimal_grid(part) for part in parts if part.any())
         return min(grids[len(grids) // 2], 1.0) if grids else 0.0
 
-    def rounded(self, name: str, values: Array, grid: float = 0.0) -> Array:
-        """Round a number to ``grid``, or else as the schema has it recorded."""
+    def step(self, name: str) -> float:
+        """Return the step to which the schema has a number recorded, or 0 if it has none."""
         variable = self.variable(name)
-        if not grid and isinstance(variable, Number):
-            grid = variable.grid or float(variable.whole)
+        return (variable.grid or float(variable.whole)) if isinstance(variable, Number) else 0.0
+
+    def number(self, name: str) -> Number:
+        """Return the variable of a field that is known to be a modelled number."""
+        variable = self.variable(name)
+        assert isinstance(variable, Number)
+        return variable
+
+    def ordinary(self, name: str) -> Array:
+        """Say which of a number's values are neither missing nor one of its atoms, (n,)."""
+        atoms = np.array(self.number(name).atoms, float)
+        return np.asarray(np.isfinite(self[name]) & ~np.isin(self[name], atoms))
+
+    def rounded(self, name: str, values: Array, grid: float = 0.0) -> Array:
+        """Round a number to ``grid``, or else to its :meth:`step`."""
+        grid = grid or self.step(name)
         return np.asarray((np.rint(values / grid) * grid).round(9) + 0.0 if grid else values)
 
     def label(self, name: str, value: float) -> str:

@@ -215,7 +215,7 @@ class Formula(Constraint):
     def typicality(self, records: Records) -> Array:
         """A remainder that few rows have may be one error that recurs."""
         with np.errstate(all="ignore"):
-            codes = pd.factorize(np.broadcast_to(self._remainder(records), len(records)))[0] + 1
+            codes = pd.factorize(self._remainder(records))[0] + 1
         return np.asarray(np.bincount(codes)[codes] / max(len(codes), 1))
 
     def certainty(self, records: Records, name: str) -> Array:
@@ -228,7 +228,7 @@ class Formula(Constraint):
         if name == self.target or not isinstance(variable, Number):
             return certainty
         values = self.solve(records, name)
-        step = variable.grid or float(variable.whole)
+        step = records.step(name)
         for distance, factor in ((step, 0.5), (max(step, variable.scale / 20), 0.0)):
             for side in (-distance, distance) if distance else ():
                 with np.errstate(all="ignore"):
@@ -244,10 +244,10 @@ class Formula(Constraint):
             return []
         target, *terms = map(sql.name, self.fields)
         right = self._right_side(terms, "*")
-        if not self.product and all(map(sql.grid, self.fields)):
+        if not self.product and all(map(sql.records.step, self.fields)):
             return [f"{target} = {right}"]
         places = round(-np.log10(self._grid)) if self._grid else 0
-        if np.allclose([self._grid, sql.grid(self.target)], 10.0**-places, atol=0):
+        if np.allclose([self._grid, sql.records.step(self.target)], 10.0**-places, atol=0):
             return [f"{target} = round({right}, {places})"]
         return [f"abs({target} - ({right})) <= {self.tolerance:g} + 0.000001 * abs({target})"]
 

@@ -28,7 +28,7 @@ def parsed(text: str) -> "Rules | None":
         return None
     from ddde.constraints.rules.file import Rules
 
-    return Rules(text, "The model's rules")
+    return Rules(text, "The model's rules", is_stored=True)
 
 
 def audit_of(

@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ddde.arrays import Array
-from ddde.constraints.records import Field, Records
+from ddde.constraints.collection import SHOWN
+from ddde.constraints.records import SURVEYED_ROWS, Field, Records
 from ddde.constraints.rules.file import Rules
 from ddde.constraints.rules.operands import EXACT, Operand
 from ddde.constraints.rules.stated import Condition, Determines, Stated, Unique
@@ -22,8 +23,6 @@ from ddde.schema.columns import UNMODELLED, CategoricalColumn, Column, DatetimeC
 from ddde.schema.inference import Hints, ParsedTable
 from ddde.schema.schema import Schema
 
-SHOWN = 15
-TRIED_ROWS = 1000
 # New values by column, indexed by position.
 Cells = Mapping[str, pd.Series]
 
@@ -86,9 +85,13 @@ class Audit:
             with rules.at(rule.line):
                 self.constraints.append(rule.on(sample.cells.column_names))
         self.columns = self._columns(sample, hints, known)
-        for rule, records in self.records(sample.cells[:TRIED_ROWS]):
+        for rule, records in self.records(sample.cells[:SURVEYED_ROWS]):
             with rules.at(rule.line):
                 rule.violations(records)
+                if isinstance(rule, Condition) and not rules.is_stored:
+                    for name in rule.fields:
+                        if records.operands[name].shows_percentages:
+                            rule.check_percentages(name)
 
     def _columns(self, sample: Chunk, hints: Hints, known: Sequence[Column]) -> list[Column]:
         names = [*dict.fromkeys(name for rule in self.constraints for name in rule.fields)]

@@ -15,6 +15,7 @@ from ddde.constraints.kinds.unique_key import UniqueKey
 from ddde.constraints.marginal import Marginal
 from ddde.constraints.records import Records
 from ddde.constraints.rules.file import Rules
+from ddde.constraints.rules.operands import is_percentages
 from ddde.constraints.rules.syntax import quoted_name, quoted_text
 from ddde.schema.columns import Column
 from ddde.schema.schema import Schema
@@ -31,6 +32,10 @@ ROWS_A_LEVEL = 20
 MARGIN = 2
 
 
+def _percentage(value: float) -> str:
+    return f"{100 * value:.12g}%"
+
+
 class Notation:
     """How a constraint writes its fields and their values in SQL."""
 
@@ -40,17 +45,12 @@ class Notation:
     def name(self, name: str) -> str:
         return quoted_name(name)
 
-    def grid(self, name: str) -> float:
-        """Return the step to which a number is recorded, or 0 if it has none."""
-        variable = self.records.variable(name)
-        if not isinstance(variable, Number):
-            return 0.0
-        return variable.grid or float(variable.whole)
-
     def value(self, name: str, value: float) -> str:
         variable = self.records.variable(name)
         if isinstance(variable, Category):
             return quoted_text(str(variable.labels[int(value)]))
+        if is_percentages(self.records.schema.by_name[name]):
+            return quoted_text(_percentage(value))
         return f"{value:.12g}"
 
 
@@ -129,9 +129,9 @@ def _of_column(
         found["pattern"] = source.pattern
     if isinstance(variable, Number):
         marginal = next((each for each in constraints.marginals if each.field == name), None)
-        found |= _limits(
-            variable, marginal, bool(schema.stationary[schema.variables.index(variable)])
-        )
+        is_stationary = bool(schema.stationary[schema.variables.index(variable)])
+        for key, limit in _limits(variable, marginal, is_stationary).items():
+            found[key] = _percentage(limit) if is_percentages(column) else limit
     elif isinstance(variable, Category) and name != getattr(schema.structure, "entity", None):
         found |= _enum(variable, rows)
     return found

@@ -75,10 +75,12 @@ class Rules:
 
     Attributes:
         name: What error messages call it.
+        is_stored: Whether it comes from a model, which must go on working under the rules that it has.
     """
 
     text: str = ""
     name: str = "The rules"
+    is_stored: bool = False
 
     @classmethod
     def of(cls, given: Any) -> Self:

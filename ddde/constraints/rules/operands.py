@@ -23,6 +23,12 @@ TRUTH = {"true": "1", "false": "0"}
 EXACT = 2.0**53
 
 
+def is_percentages(column: Column) -> bool:
+    """Say whether a column is known to write its numbers with a % sign, so that it holds 50% as 0.5."""
+    notation = column.notation if isinstance(column, NumericColumn) else None
+    return notation is not None and "%" in notation.positive[1]
+
+
 @dataclass
 class Operand:
     """A missing value is NaN, and one that is unreadable or unknown is ``UNKNOWN``.
@@ -74,6 +80,14 @@ class Operand:
     def is_words(self) -> bool:
         """Whether it is text with several values, none of which is a number."""
         return self.is_text and len(self.parsed.keys) > 1 and not np.isfinite(self.numbers).any()
+
+    @cached_property
+    def shows_percentages(self) -> bool:
+        """Whether it is written as percentages, in its cells or in the table that a model was fitted on."""
+        if not isinstance(self.column, NumericColumn) or self.written is None:
+            return False
+        signed = self.written[~self.missing].astype("str").str.contains("%")
+        return is_percentages(self.column) or 2 * int(signed.sum()) > len(signed)
 
     @property
     def missing(self) -> Array:

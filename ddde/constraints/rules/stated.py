@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sqlglot import exp
 
 from ddde.arrays import Array
@@ -17,6 +19,7 @@ from ddde.constraints.records import UNKNOWN, Records
 from ddde.constraints.rules.operands import Operand
 from ddde.constraints.rules.query import Query
 from ddde.constraints.rules.syntax import COMPARISONS, names_in
+from ddde.errors import InputError
 from ddde.resolution import MAX_PLACES
 from ddde.schema.cells import find_column
 from ddde.schema.variables import Category, Number
@@ -164,6 +167,36 @@ class Condition(Stated, discovered=False):
             elif isinstance(node, exp.Between):
                 yield from ((node.this, node.args[end]) for end in ("low", "high"))
 
+    def check_percentages(self, name: str) -> None:
+        """Refuse a bare number over 1 beside this column of percentages, since it is a hundred times what it seems."""
+        for sides in self._comparisons():
+            for side, other in permutations(each.unnest() for each in sides):
+                if not isinstance(side, exp.Column) or find_column(side.name, self.fields) != name:
+                    continue
+                written = other.name if other.is_string else other.sql()
+                if abs(number := pd.to_numeric(written, errors="coerce")) > 1:
+                    raise InputError(
+                        f"{name} is written as percentages, so {written} would mean "
+                        f"{100 * number:g}%; write '{written}%'"
+                    )
+
+    def _takes_any_value(self, records: Records, name: str) -> bool:
+        """Say whether a formula gives this field its exact value, however the column is otherwise rounded.
+
+        The target takes it, unless that is a count and a term is recorded in full. Then such a term does.
+        """
+        if not self.computes:
+            return False
+        in_full = [
+            term
+            for term in self.fields[1:]
+            if isinstance(records.variable(term), Number) and not records.step(term)
+        ]
+        target = records.variable(self.target)
+        if in_full and isinstance(target, Number) and target.whole:
+            return name in in_full
+        return name == self.target
+
     def _candidates(self, records: Records, name: str) -> Iterator[Array | float]:
         """Yield each level of a category, or the numbers at and beside those where a comparison turns."""
         variable = records.variable(name)
@@ -172,21 +205,21 @@ class Condition(Stated, discovered=False):
             yield UNKNOWN
             yield from (float(level) for level, key in enumerate(variable.levels) if key)
             return
-        step = 1.0
-        if isinstance(variable, Number):
-            step = variable.grid or variable.whole or 10.0**-MAX_PLACES
+        step = (records.step(name) or 10.0**-MAX_PLACES) if isinstance(variable, Number) else 1.0
         ends = [self._query(records.replacing(name, x)) for x in (0.0, SECANT)]
         for sides in self._comparisons():
             if any(
                 find_column(own, self.fields) == name for side in sides for own in names_in(side)
             ):
                 start, end = (each.difference(*sides) for each in ends)
-                root = (SECANT * start / (start - end)).round(MAX_PLACES) + 0.0
-                on_grid = records.rounded(name, root)
-                # A formula's target takes its exact value, however the column is otherwise rounded.
-                if self.computes and name == self.target:
-                    yield root
+                root = SECANT * start / (start - end)
+                if self._takes_any_value(records, name):
+                    # The target's slope is 1 or -1, which spares it the secant's rounding.
+                    exact = start * np.sign(start - end) if name == self.target else root
+                    short = root.round(MAX_PLACES) + 0.0
+                    yield np.where(self.holds(records.replacing(name, short)), short, exact)
                 else:
+                    on_grid = records.rounded(name, root.round(MAX_PLACES) + 0.0)
                     yield from (on_grid, (on_grid - step).round(9), (on_grid + step).round(9))
         yield from (-FAR, FAR)
 

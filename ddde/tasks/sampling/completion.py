@@ -17,10 +17,14 @@ from ddde.schema.cells import ParseOptions
 from ddde.schema.columns import as_modelled
 from ddde.schema.reader import Reader, padded
 from ddde.schema.schema import Schema
+from ddde.tasks.sampling.enforcement import Enforcement
 from ddde.tasks.sampling.sampler import CHUNK_ROWS, Sampler
 from ddde.tasks.sampling.writer import Writer
 
 ROUNDS = 20
+SEARCH_STEPS = 700
+# From this step on the search also takes moves that do no harm, since one may make room for the next.
+GREEDY_STEPS = 100
 
 
 def _anchor(schema: Schema, values: Array, times: Mapping[str, Array]) -> Array:
@@ -32,6 +36,37 @@ def _anchor(schema: Schema, values: Array, times: Mapping[str, Array]) -> Array:
     return anchor
 
 
+def _mended(sampler: Sampler, rows: Array, fixed: Array, rng: np.random.Generator) -> Array:
+    """Search near rows that no draw made valid: move one free number at a time, and keep each move that helps.
+
+    A given total can be far from what the drawn terms add up to. Solving for one term would then take that
+    term out of its bounds, so the others must give way too.
+    """
+
+    def enforcement_of(rows: Array, fixed: Array) -> Enforcement:
+        return Enforcement(sampler.constraints, sampler.records(rows), fixed, sampler.matching)
+
+    start = enforcement_of(rows, fixed)
+    shortfall = start.shortfall()
+    bound = {name for each in start.row_wise for name in each.fields} - start.computed
+    movable = [each for each in sampler.constraints.marginals if each.field in bound]
+    current = rows.copy()
+    for step in range(SEARCH_STEPS if movable else 0):
+        if not len(pending := np.flatnonzero(shortfall)):
+            break
+        moved = current[pending]
+        trial = enforcement_of(moved, fixed[pending])
+        trial.jiggle(movable, rng)
+        trial.force_all()
+        left = trial.shortfall()
+        better = left < shortfall[pending]
+        taken = better if step < GREEDY_STEPS else left <= shortfall[pending]
+        current[pending[taken]] = moved[taken]
+        rows[pending[better]] = moved[better]
+        shortfall[pending[better]] = left[better]
+    return rows
+
+
 def _completed(
     sampler: Sampler, given: Array, times: Mapping[str, Array], rng: np.random.Generator
 ) -> Array:
@@ -39,7 +74,8 @@ def _completed(
     completed = np.empty((len(given), sampler.width + len(sampler.time_fields)))
     pending = np.arange(len(given))
     asked = np.flatnonzero(np.isfinite(given).any(0)).tolist()
-    for attempt in range(ROUNDS):
+    least = np.full(len(given), np.inf)
+    for _ in range(ROUNDS):
         values = given[pending]
         wanted = np.isnan(values)
         sampler.model.conditional_model.sample(values, wanted, sampler.drawing_order, rng, {})
@@ -48,12 +84,15 @@ def _completed(
         )
         rows, enforcement = sampler.enforced(values, ~wanted, rng, anchor=anchor, asked=asked)
         valid = enforcement.valid(sampler.strict)
-        # In case no draw is ever valid, one that can be forced to keep the constraints is put by.
+        # In case no draw is ever valid, the one that can be forced nearest to it is put by.
         enforcement.force_all()
-        better = valid | enforcement.keeps(enforcement.row_wise) | (attempt == 0)
+        shortfall = enforcement.shortfall()
+        better = valid | (shortfall <= least[pending])
         completed[pending[better]] = rows[better]
+        least[pending[better]] = shortfall[better]
         if not len(pending := pending[~valid]):
-            break
+            return completed
+    completed[pending] = _mended(sampler, completed[pending], ~np.isnan(given[pending]), rng)
     return completed
 
 

@@ -143,12 +143,8 @@ class Conditions:
             return
         marginal = next((m for m in self.marginals if m.field == name), None)
         reach = 3 * (variable.high - variable.low)
-        least, most = (
-            (marginal.low, marginal.high)
-            if marginal
-            else (variable.low - reach, variable.high + reach)
-        )
-        least = least if variable.floor is None else max(least, variable.floor)
+        marginal = marginal or Marginal(name, variable.low - reach, variable.high + reach)
+        least, most = marginal.bounds(variable)
         low, high = (np.ceil(low), np.floor(high)) if variable.whole else (low, high)
         special = any(atom is not None and low <= atom <= high for atom in variable.atoms)
         if low > high or not (special or (low <= most and high >= least)):
@@ -180,6 +176,15 @@ class Conditions:
                 self.allowed[index] = Allowed(
                     levels=tuple(levels.astype(int).tolist()), missing=False
                 )
+
+    @property
+    def asked(self) -> list[int]:
+        """The variables that have a condition."""
+        return [*self.points, *self.allowed]
+
+    def fixed(self, count: int) -> Array:
+        """Mark those variables in ``count`` rows, (count, variables)."""
+        return np.tile(np.isin(np.arange(len(self.schema.variables)), self.asked), (count, 1))
 
     def met_by(self, values: Array) -> Array:
         met = np.ones(len(values), bool)

@@ -10,12 +10,19 @@ import numpy as np
 
 from ddde.arrays import Array
 from ddde.constraints.base import Constraint
+from ddde.constraints.marginal import Marginal
 from ddde.constraints.solver import Solver
+from ddde.schema.variables import Number
 from ddde.tasks.sampling.marginal_matching import MarginalMatching
 
 LEAST_SURVIVING = 0.1
 # Fewer rows cannot show that so few would survive.
 LEAST_JUDGED = 100
+
+
+def _breach(distance: Array) -> Array:
+    """Weigh a broken constraint, or a number below its floor, far above any number outside its bounds."""
+    return np.asarray(1e6 * (2 - 1 / (1 + distance)))
 
 
 @dataclass
@@ -53,27 +60,73 @@ class Enforcement(Solver):
         # Blanking a cell can only ever add missing values, so those rows are rejected instead.
         self.force(c for c in others if c.directed and not (c.computes or c.of_presence))
 
+    def _within(self, marginal: Marginal) -> Array:
+        """Return a number's values, with each ordinary one cut back to its bounds, (n,)."""
+        values = self.records[marginal.field]
+        cut = values.clip(*marginal.bounds(self.records.number(marginal.field)))
+        return np.where(self.records.ordinary(marginal.field), cut, values)
+
+    def _beyond(self, marginal: Marginal) -> Array:
+        """Return how far each row's number lies outside its bounds, in units of its scale, (n,)."""
+        with np.errstate(invalid="ignore"):
+            distance = np.abs(self.records[marginal.field] - self._within(marginal))
+        return np.asarray(np.nan_to_num(distance) / self.records.number(marginal.field).scale)
+
     def _cut_to_bounds(self) -> None:
         for marginal in self.constraints.marginals:
-            free = self.matching.ordinary(self.records, marginal.field) & ~self.is_fixed(
-                marginal.field
-            )
             if marginal.field not in self.computed:
-                values = self.records[marginal.field][free].clip(marginal.low, marginal.high)
-                self.records.assign(marginal.field, free, values)
+                free = self.records.ordinary(marginal.field) & ~self.is_fixed(marginal.field)
+                self.records.assign(marginal.field, free, self._within(marginal)[free])
 
     def force_all(self) -> None:
         """Cut free cells back to their bounds and constraints, for rows that no draw made valid."""
         self._cut_to_bounds()
         # A cell that was cut can feed a formula, and a formula's target can bound a cell.
-        self.force(
-            [
-                *self.constraints.computing,
-                *self.row_wise,
-                *self.constraints.computing,
-                *self.row_wise,
-            ]
-        )
+        self.force(2 * [*self.constraints.computing, *self.row_wise])
+
+    def _distance(self, constraint: Constraint, rows: Array) -> Array:
+        """Return the least change of one number, in units of its scale, by which each row would keep a constraint."""
+        records = self.records.at(rows, constraint.fields)
+        distance = np.full(len(rows), np.inf)
+        for name in () if constraint.computes else constraint.fields:
+            if isinstance(variable := records.variable(name), Number):
+                with np.errstate(invalid="ignore"):
+                    change = np.abs(constraint.solve(records, name) - records[name])
+                distance = np.fmin(distance, change / variable.scale)
+        return distance
+
+    def shortfall(self) -> Array:
+        """Say how far each row is from valid, (n,). It is 0 for one that keeps all bounds and constraints.
+
+        What is computed from a given number that is itself out of bounds may be out of them too.
+        """
+        marginals = self.constraints.marginals
+        is_far = np.any([self.is_fixed(m.field) & (self._beyond(m) > 0) for m in marginals], 0)
+        shortfall = np.zeros(len(self.records))
+        for marginal in marginals:
+            name = marginal.field
+            free = self.records.ordinary(name) & ~self.is_fixed(name)
+            shortfall += self._beyond(marginal) * (free & ~(is_far & (name in self.computed)))
+            variable = self.records.number(name)
+            if variable.floor is not None:
+                rows = free & (self.records[name] < variable.floor)
+                depth = (variable.floor - self.records[name][rows]) / variable.scale
+                shortfall[rows] += _breach(depth)
+        for constraint in self.row_wise:
+            if len(rows := np.flatnonzero(self.violations(constraint))):
+                shortfall[rows] += _breach(self._distance(constraint, rows))
+        return shortfall
+
+    def jiggle(self, marginals: list[Marginal], rng: np.random.Generator) -> None:
+        """Move one of these numbers in each row, by between a thousandth of its range and all of it."""
+        count = len(self.records)
+        chosen = rng.integers(len(marginals), size=count)
+        steps = rng.normal(size=count) * 1000.0 ** -(rng.random(count) ** 2)
+        for place, marginal in enumerate(marginals):
+            name = marginal.field
+            rows = (chosen == place) & self.records.ordinary(name) & ~self.is_fixed(name)
+            moved = self.records[name][rows] + steps[rows] * (marginal.high - marginal.low)
+            self.records.assign(name, rows, self.records.number(name).on_grid(moved))
 
     def too_strict(self) -> list[Constraint]:
         """List the constraints that would leave too few of these rows, if rows were rejected for them."""
@@ -87,27 +140,21 @@ class Enforcement(Solver):
                 surviving = left
         return strict
 
-    def keeps(self, constraints: list[Constraint]) -> Array:
-        """Say which rows violate none of some constraints, (n,)."""
-        kept = np.ones(len(self.records), bool)
-        for constraint in constraints:
-            kept &= ~self.violations(constraint)
-        return kept
-
-    def within_bounds(self) -> Array:
+    def _within_bounds(self) -> Array:
         within = np.ones(len(self.records), bool)
         for marginal in self.constraints.marginals:
-            within &= ~self.matching.outside(marginal, self.records) | self.is_fixed(marginal.field)
+            within &= (self._beyond(marginal) == 0) | self.is_fixed(marginal.field)
         return within
 
     def valid(self, strict: list[Constraint]) -> Array:
-        """Force the ``strict`` constraints, and say which rows keep the others and the numbers' bounds."""
+        """Force the ``strict`` constraints, and say which rows keep the others, the stated rules and the bounds."""
         # Among hundreds of columns, nearly every row passes some bound.
-        if len(self.records) >= LEAST_JUDGED and self.within_bounds().mean() < LEAST_SURVIVING:
+        if len(self.records) >= LEAST_JUDGED and self._within_bounds().mean() < LEAST_SURVIVING:
             self._cut_to_bounds()
             self.force(self.constraints.computing)
         self.force(strict)
-        return np.asarray(
-            self.keeps([each for each in self.row_wise if each not in strict])
-            & self.within_bounds()
-        )
+        valid = self._within_bounds()
+        for constraint in self.row_wise:
+            if constraint.is_certain or constraint not in strict:
+                valid &= ~self.violations(constraint)
+        return valid

@@ -18,16 +18,9 @@ from ddde.constraints.marginal import Marginal, levels_of
 from ddde.constraints.records import Records
 from ddde.resolution import MAX_PLACES
 from ddde.schema.quantiles import Quantiles
-from ddde.schema.variables import Number
 
 MIN_RANKED = 30
 REMAINDER = -1
-
-
-def _number(records: Records, name: str) -> Number:
-    variable = records.variable(name)
-    assert isinstance(variable, Number)
-    return variable
 
 
 def _groups(marginal: Marginal, records: Records) -> Array:
@@ -52,27 +45,13 @@ class MarginalMatching:
         formulas = (each for each in self.constraints.computing if isinstance(each, Formula))
         return [each for each in formulas if len(each.remainders.common) > 1]
 
-    @staticmethod
-    def ordinary(records: Records, name: str) -> Array:
-        """Say which values are neither missing nor one of the number's atoms."""
-        atoms = np.array(_number(records, name).atoms, float)
-        return np.asarray(np.isfinite(records[name]) & ~np.isin(records[name], atoms))
-
-    def outside(self, marginal: Marginal, records: Records) -> Array:
-        floor = _number(records, marginal.field).floor
-        low = marginal.low if floor is None else max(marginal.low, floor)
-        values = records[marginal.field]
-        return np.asarray(
-            self.ordinary(records, marginal.field) & ((values < low) | (values > marginal.high))
-        )
-
     @cached_property
     def _sorted_draws(self) -> dict[tuple[str, int], Array]:
         """The model's sorted draws, by field and group."""
         records = self.reference()
         found = {}
         for marginal in (each for each in self.constraints.marginals if each.quantiles):
-            ordinary = self.ordinary(records, marginal.field)
+            ordinary = records.ordinary(marginal.field)
             groups = _groups(marginal, records)
             last = len(marginal.quantiles) - 1
             for group in range(last + 1):
@@ -99,7 +78,7 @@ class MarginalMatching:
     ) -> None:
         """Give one field its common values and its usual grid, in place, in the ``free`` rows."""
         name = marginal.field
-        rows = np.flatnonzero(self.ordinary(records, name) & free)
+        rows = np.flatnonzero(records.ordinary(name) & free)
         values = records[name][rows]
         common = np.zeros(len(rows), bool)
         groups = _groups(marginal, records)[rows]
@@ -112,7 +91,7 @@ class MarginalMatching:
             values[snapped] = (np.rint(values[snapped] / marginal.grid) * marginal.grid).round(
                 MAX_PLACES
             )
-        records.assign(name, rows, np.where(common, values, _number(records, name).on_grid(values)))
+        records.assign(name, rows, np.where(common, values, records.number(name).on_grid(values)))
 
     def remainders(self, records: Records, rng: np.random.Generator) -> dict[str, Array]:
         """Map what each sum leaves of its target onto its usual remainders, before its terms are changed."""

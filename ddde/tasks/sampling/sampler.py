@@ -47,7 +47,6 @@ class Sampler:
         self.model = model
         self.schema = model.schema
         self.width = len(model.schema.variables)
-        self.constraints = model.constraints
         self.matching = MarginalMatching(model.constraints, self._reference)
         self.timestamps = TimestampSampler(model.schema)
         none = np.zeros((0, self.width))
@@ -58,7 +57,9 @@ class Sampler:
         monotone = [each for each in model.constraints if isinstance(each, Monotone)]
         self.monotone = sorted(monotone, key=lambda each: each.target not in self.time_fields)
         self.stated = model.constraints.stated(model.schema)
-        self.constraints = replace(self.constraints, constraints=[*self.constraints, *self._kept()])
+        self.constraints = replace(
+            model.constraints, constraints=[*model.constraints, *self._kept()]
+        )
 
     def _kept(self) -> Iterator[Constraint]:
         """Yield the stated rules that a row can keep alone. A dependency takes the answers that are drawn most."""
@@ -123,24 +124,26 @@ class Sampler:
             records[name][:] = seconds
         return rows, enforcement
 
+    def _trial(self) -> Enforcement:
+        """Return a few plain draws, corrected, which show how hard each constraint is to keep."""
+        rng = np.random.default_rng(0)
+        values = self._plain(TRIAL_ROWS, rng)
+        return self.enforced(values, np.zeros(values.shape, bool), rng)[1]
+
     @cached_property
     def strict(self) -> list[Constraint]:
         """The constraints that too few plain draws keep for the others to be rejected."""
         if not self.constraints.constraints:
             return []
-        rng = np.random.default_rng(0)
-        values = self._plain(TRIAL_ROWS, rng)
-        strict = self.enforced(values, np.zeros(values.shape, bool), rng)[1].too_strict()
         # Moving rows onto a stated limit would pile them up there.
-        return [
-            each for each in strict if each.computes or not any(each is own for own in self.stated)
-        ]
+        return [each for each in self._trial().too_strict() if each.computes or not each.is_certain]
 
     def _valid(
         self, values: Array, fixed: Array, conditions: Conditions, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        asked = [*conditions.points, *conditions.allowed]
-        rows, enforcement = self.enforced(values, fixed, rng, conditions.times, asked=asked)
+        rows, enforcement = self.enforced(
+            values, fixed, rng, conditions.times, asked=conditions.asked
+        )
         return rows, enforcement.valid(self.strict) & conditions.met_by(rows)
 
     def _by_rejection(self, conditions: Conditions, count: int, rng: np.random.Generator) -> Array:
@@ -183,8 +186,7 @@ class Sampler:
         values = self._proposed(conditions, count, rng)
         if not len(values):
             return np.zeros((0, self.width + len(self.time_fields)))
-        fixed = np.zeros(values.shape, bool)
-        fixed[:, [*conditions.points, *conditions.allowed]] = True
+        fixed = conditions.fixed(count)
         records = Records.of(self.schema, values)
         contradicted = np.zeros(count, bool)
         for constraint in self.constraints:
@@ -218,7 +220,7 @@ class Sampler:
         return np.asarray(pool[resampled(critic.log_ratio(pool[:, : self.width]), count, rng)])
 
     def _unweighted(self, count: int, rng: np.random.Generator, conditions: Conditions) -> Array:
-        restricted = bool(conditions.points or conditions.allowed)
+        restricted = bool(conditions.asked)
         draw = self._by_rejection
         tried = TRIAL_ROWS if restricted else min(count + count // 50, CHUNK_ROWS)
         parts = [draw(conditions, tried, rng)]
@@ -242,9 +244,7 @@ class Sampler:
             return f"No row of this model has {conditions.text}: that breaks a rule of the table, or never occurs."
         if not self.stated:
             return "This model draws no row that keeps the table's rules; fit it again."
-        rng = np.random.default_rng(0)
-        values = self._plain(TRIAL_ROWS, rng)
-        records = self.records(self.enforced(values, np.zeros(values.shape, bool), rng)[0])
+        records = self._trial().records
         hardest = max(self.stated, key=lambda each: each.violations(records).sum())
         return f"This model draws too few rows that keep the stated rules, above all that {hardest.describe(records)}."
 
@@ -287,6 +287,5 @@ class Sampler:
         writer = Writer(self.schema, self.constraints, int(rng.integers(2**31)), typed)
         for start in range(0, count, CHUNK_ROWS):
             rows = self.rows(min(CHUNK_ROWS, count - start), rng, conditions)
-            fixed = np.zeros((len(rows), self.width), bool)
-            fixed[:, [*conditions.points, *conditions.allowed]] = True
-            yield writer.frame(self.records(self._in_order(rows, fixed)), start, rng)
+            rows = self._in_order(rows, conditions.fixed(len(rows)))
+            yield writer.frame(self.records(rows), start, rng)

@@ -102,7 +102,7 @@ class TimestampSampler:
         rng: np.random.Generator,
     ) -> Array:
         schema = self.schema
-        last = self.schema.last_time
+        last = schema.last_time
         # A model without styles knows only its last time.
         week = Quantiles([0, 1], [last // DAY * DAY - WEEK + DAY, last // DAY * DAY + DAY - 1])
         dates = self._source_format(str(schema.anchor)).dates or DateRange(
@@ -112,7 +112,7 @@ class TimestampSampler:
         asked = set()
         is_missing = np.zeros(len(values), bool)
         for index, variable in enumerate(schema.variables):
-            (part, names) = self._repeated(index)
+            part, names = self._repeated(index)
             own = values[:, index]
             if variable.part in time_features.LABELS:
                 parts.setdefault(variable.part.replace("weekday", "day_of_week"), own)
@@ -130,7 +130,7 @@ class TimestampSampler:
     def _times(self, values: Array, anchor: Array, rng: np.random.Generator) -> dict[str, Array]:
         """Seconds for each timestamp column."""
         schema = self.schema
-        times = {str(self.schema.anchor): anchor}
+        times = {str(schema.anchor): anchor}
         for index, variable in enumerate(schema.variables):
             if variable.part == "since":
                 later = anchor + values[:, index].clip(-LONGEST, LONGEST)

@@ -107,6 +107,31 @@ def test_sample_keeps_a_formula_a_dependency_and_a_key_that_the_table_did_not(de
     assert drawn.groupby("town")["status"].nunique().max() == 1 and drawn["fee"].is_unique
 
 
+@pytest.mark.parametrize(("places", "size"), [(2, 1), (3, 0.01), (4, 1), (2, 10_000)])
+def test_sample_keeps_a_stored_product_to_its_last_digit(cli, places, size):
+    a, b = (size * np.random.default_rng(0).lognormal(3, 0.5, (2, 400))).round(places)
+    rows = pd.DataFrame({"a": a, "b": b, "c": a * b})
+    quick_detector(rows, rules={"rules": ["a * b = c"]}).save("product")
+    assert "do not keep" not in cli("sample", "product", "--seed", "0", "-o", "drawn.csv")
+    drawn = pd.read_csv("drawn.csv")
+    np.testing.assert_allclose(drawn["c"], drawn["a"] * drawn["b"], rtol=1e-12)
+
+
+def test_sample_keeps_a_stored_product_that_is_a_count():
+    rng = np.random.default_rng(0)
+    b, c = rng.lognormal(3, 0.5, 400).round(2), rng.integers(1, 9, 400)
+    model = quick_detector(
+        pd.DataFrame({"a": c / b, "b": b, "c": c}), rules={"rules": ["a * b = c"]}
+    )
+    drawn = model.sample(200)
+    np.testing.assert_allclose(drawn["c"], drawn["a"] * drawn["b"], rtol=1e-12)
+
+
+def test_sample_refuses_formulas_that_no_row_can_keep_together(detector):
+    with pytest.raises(ValueError, match="too few rows"):
+        detector.sample(5, rules={"rules": ["total = amount + fee", "total = amount + fee + 1"]})
+
+
 def test_sample_says_which_rule_is_beyond_it(cli):
     Path("rules.yaml").write_text("columns:\n  loan id: {pattern: 'X+'}\n")
     assert "do not keep the rule that loan id matches" in cli(

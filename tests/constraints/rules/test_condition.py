@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ddde.constraints.rules import audit_of
+from ddde.constraints.rules import audit_of, parsed
 from ddde.schema.inference import Hints
 from tests.samples import seeded, table_of
 
@@ -173,6 +173,31 @@ def test_cells_are_read_as_people_write_them(rows, sql, expected):
 )
 def test_a_columns_constraints_hold_for_a_file_of_any_size(cells, constraints, expected):
     assert breaking({"it's": cells}, {"columns": {"it's": constraints}}) == expected
+
+
+RATES = {"rate": ["5%", "60%", "20%"]}
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"columns": {"rate": {"maximum": 50}}},
+        {"rules": ["50 >= rate"]},
+        {"rules": ["rate between -50 and 0.5"]},
+    ],
+)
+def test_a_bare_limit_on_percentages_is_refused(rules):
+    with pytest.raises(ValueError, match=r"line \d: rate is written as percentages.* '-?50%'"):
+        breaking(RATES, rules)
+
+
+@pytest.mark.parametrize("limit", ["50%", 0.5])
+def test_percentages_are_limited_by_a_percentage_or_a_share(limit):
+    assert breaking(RATES, {"columns": {"rate": {"maximum": limit}}}) == [1]
+
+
+def test_a_models_own_rules_go_on_being_read_as_they_were():
+    assert breaking(RATES, parsed("columns:\n  rate: {maximum: 2}\n")) == []
 
 
 def test_a_dependency_blames_the_rows_that_are_outvoted_or_tied():

@@ -44,6 +44,15 @@ def test_each_kind_of_constraint_is_written_as_a_rule_that_catches_its_breach(cl
     assert breaking(later, "rules.yaml") == [row]
 
 
+def test_the_limits_of_percentages_are_written_as_percentages(cli):
+    rows = loans()
+    rows["rate"] = [f"{each:.1f}%" for each in np.random.default_rng(1).uniform(5, 60, len(rows))]
+    assert written(cli, rows)["columns"]["rate"]["maximum"] == "200%"
+    assert breaking(rows, "rules.yaml") == []
+    with pytest.raises(ValueError, match="write '50%'"):
+        quick_detector(rows).detect(rows, rules={"columns": {"rate": {"maximum": 50}}})
+
+
 def test_any_name_and_level_survives_the_file(cli):
     names = {"amount": 'net "sum": #1', "fee": "select", "status": "état\tnow", "town": "- a.b"}
     rows = loans().replace({"open": "it's: open, #1", "repaid": "no"}).rename(columns=names)

@@ -128,6 +128,22 @@ def test_a_given_product_far_from_the_usual_has_factors_that_make_it(billing, go
     np.testing.assert_allclose(drawn["price"], goods / drawn["pieces"], atol=0.006)
 
 
+@pytest.mark.parametrize("total", [12.0, 15.0, 450.0])
+def test_the_terms_of_a_given_total_stay_within_their_bounds(billing, total):
+    drawn = billing.sample(given=pd.DataFrame({"total": [total] * 100}))
+    assert_valid(drawn)
+    for marginal in billing.model_.constraints.marginals:
+        values = drawn[marginal.field]
+        assert values[values != 0].between(marginal.low, marginal.high).all(), marginal.field
+
+
+@pytest.mark.parametrize("given", [{"total": 3.0}, {"total": 900.0}, {"paid": 600.0}])
+def test_a_given_value_that_the_bounds_cannot_make_breaks_no_rule_and_no_floor(billing, given):
+    drawn = billing.sample(given=pd.DataFrame([given] * 50))
+    assert_valid(drawn)
+    assert drawn.select_dtypes("number").min().min() >= 0
+
+
 def test_a_product_is_solved_for_a_factor():
     drawn = fitted(invoices()[["pieces", "price", "goods"]]).sample(50, where={"goods": 100})
     np.testing.assert_allclose(drawn["pieces"] * drawn["price"], 100, atol=0.006)

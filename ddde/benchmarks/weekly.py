@@ -91,11 +91,16 @@ def _command(*arguments: object) -> int:
         return main([*map(str, arguments)])
 
 
+def _write(table: pd.DataFrame, path: Path) -> None:
+    # With CSV's own line end the writer quotes a lone carriage return too.
+    table.to_csv(path, index=False, lineterminator="\r\n")
+
+
 def _summary(model: Path, load: pd.DataFrame) -> dict[str, Any]:
     """Score a load. One that is refused fails a job just as one that has drifted does."""
     new = model.with_name("load.csv")
     summary = model.with_name("summary.json")
-    load.to_csv(new, index=False)
+    _write(load, new)
     if _command("score", model, new, "-o", model.with_name("scored.csv"), "--summary", summary):
         return {"drifted": True, "notes": ["It was refused."], "false_alarm_rate": None}
     return dict(json.loads(summary.read_text()))
@@ -111,7 +116,7 @@ def _own_gate(model: Path) -> Gate:
 
 def _statistics(load: pd.DataFrame) -> pd.Series:
     """Return each column's completeness and variety, and the moments of its numbers and its lengths."""
-    numbers = load.apply(pd.to_numeric, errors="coerce")
+    numbers = load.apply(pd.to_numeric, errors="coerce").replace([np.inf, -np.inf], np.nan)
     parts = [
         load.isin(corruption.MISSING).mean(),
         load.nunique() / len(load),
@@ -142,7 +147,7 @@ def judged(path: Path, method: str, seed: int, scratch: Path) -> dict[str, Any]:
     result: dict[str, Any] = {}
     model = scratch / "model"
     if method == "DDDE":
-        history.to_csv(scratch / "history.csv", index=False)
+        _write(history, scratch / "history.csv")
         options = f"--seed_everything={seed}", "--wandb.enabled=false"
         if not model.exists() and _command("fit", scratch / "history.csv", "-o", model, *options):
             return {"failure": "The history was refused."}

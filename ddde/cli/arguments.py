@@ -14,7 +14,7 @@ BENCHMARKS = (
     "toys", "density", "dimension", "anomaly", "planted", "rotation", "one-class", "images",
     "classifier", "label-noise", "regression", "imputation", "conditionals", "cleaning",
     "wild", "published", "weekly", "people", "oddbench", "series", "skab", "synthetic", "defects",
-    "information", "calibration", "scale", "speed",
+    "information", "calibration", "scale", "speed", "timings",
 )  # fmt: skip
 ROWS = ("auto", "independent", "ordered", "series")
 

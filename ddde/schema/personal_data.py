@@ -160,9 +160,8 @@ def by_structure(name: str, parsed: Parsed, others: Iterable[Parsed]) -> bool:
         if counts.empty:
             continue
         # Another name for the same values, such as a code, tells nothing about them.
-        is_code = other.keys or (
-            np.ptp(counts.index) < 2 * len(counts) and not any(counts.index % 1)
-        )
+        is_whole = all(value.is_integer() for value in counts.index)
+        is_code = other.keys or (is_whole and np.ptp(counts.index) < 2 * len(counts))
         is_synonym = len(counts) == len(np.unique(owners)) and is_code
         if (
             len(counts) > 1

@@ -182,6 +182,7 @@ TINY = {
     "defects": ("--sets plate", {}),
     "information": ("", {"CASES": [("information", 2, 0.5, 150)]}),
     "scale": ("--sets 1m", {"MILLION": 150, "COLUMNS": 2}),
+    "timings": ("", {"SHAPES": {"small": (150, 6)}}),
     "speed": ("", {"ROWS": 400, "COLUMNS": 2, "SEARCHED_ROWS": 20, "REPEATS": 1}),
 }
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from ddde.errors import InputError
+from ddde.schema.notation.number_format import NumberFormat
 from ddde.schema.schema import Schema
 from tests.samples import learned, parse_table, values_of
 
@@ -281,6 +282,10 @@ def test_another_unit_is_unreadable():
 def test_a_stated_kind_makes_short_durations_numbers():
     frame = pd.DataFrame({"lap": [f"0:{i:02d}:30" for i in range(9)]})
     assert values_of(learned(frame, lap="continuous"), frame)[2, 0] == 150
+
+
+def test_a_negative_duration_is_written_with_its_sign():
+    assert NumberFormat(duration=True).format(-3725) == "-1:02:05"
 
 
 @pytest.mark.parametrize("seed", range(5))

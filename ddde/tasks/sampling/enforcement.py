@@ -113,8 +113,8 @@ class Enforcement(Solver):
                 depth = (variable.floor - self.records[name][rows]) / variable.scale
                 shortfall[rows] += _breach(depth)
         for constraint in self.row_wise:
-            if len(rows := np.flatnonzero(self.violations(constraint))):
-                shortfall[rows] += _breach(self._distance(constraint, rows))
+            if len(broken := np.flatnonzero(self.violations(constraint))):
+                shortfall[broken] += _breach(self._distance(constraint, broken))
         return shortfall
 
     def jiggle(self, marginals: list[Marginal], rng: np.random.Generator) -> None:

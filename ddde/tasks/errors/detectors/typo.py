@@ -180,7 +180,7 @@ class TypoDetector(ErrorDetector):
     def find(self) -> Iterator[Suspect]:
         for column in range(len(self.table.columns)):
             for rows, odds, meant, common, certainty, exact in self._misspellings(column):
-                chart = {"levels": [(meant, certainty)]}.copy
+                chart = partial[dict[str, object]](dict, levels=[(meant, certainty)])
                 for row in rows.tolist():
                     cell = shown(self.table.raw(row, column))
                     reason = f"{cell} is close to {shown(meant)}, which {common:,} rows have"

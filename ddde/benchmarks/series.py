@@ -28,6 +28,7 @@ REFERENCE_ROWS = 4000
 ROLLING_ROWS = 60
 MEASURES = {
     "average precision": broad.HIGHER,
+    "average precision, with an echo": broad.HIGHER,
     "false alarms, %": broad.LOWER,
     "false events in 500 normal rows": broad.LOWER,
     "faults with a flag, %": broad.HIGHER,
@@ -94,9 +95,12 @@ def judged(faulty: Array, scores: Array, flags: Array, spans: Array) -> dict[str
     fault_of_row, faults = ndimage.label(faulty)
     caught = np.unique(fault_of_row[flags & faulty])
     false_events = sum(not faulty[first : last + 1].any() for first, last in spans)
+    # NAB's labels are wide windows, which reward a score that lingers.
+    echoed = pd.Series(scores).rolling(max(WINDOWS), min_periods=1).max()
     return {
         "false events in 500 normal rows": 500 * false_events / np.sum(~faulty),
         "average precision": average_precision_score(faulty, scores),
+        "average precision, with an echo": average_precision_score(faulty, echoed),
         "false alarms, %": 100 * flags[~faulty].mean(),
         "faults with a flag, %": 100 * len(caught) / faults,
     }

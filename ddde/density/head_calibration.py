@@ -8,8 +8,8 @@ from torch import Tensor
 from ddde.density.conditionals import Conditionals
 
 COVERAGE = 0.9
-# A column's own rows count for as much as the other columns' once it has this many.
-PRIOR_ROWS = 50
+# No stretch at all counts for this many rows, which steadies a column that few rows fill.
+PRIOR_ROWS = 5
 STRAYS = torch.logspace(-3, -0.5, 11)
 
 
@@ -40,7 +40,5 @@ def calibrate(network: Conditionals, x: Tensor, uniform: Tensor) -> None:
     # Of n rows, the 0.9 (n + 1)-th covers 90% of new ones.
     levels = ((COVERAGE * (count + 1) - 1) / (count - 1).clamp_min(1)).clamp(0, 1).to(reach)
     own = torch.stack([each.nanquantile(level) for each, level in zip(reach, levels, strict=True)])
-    pooled = own.nanmean()
-    shrunk = pooled.lerp(own.nan_to_num(), (count / (count + PRIOR_ROWS)).to(own))
-    stretch = (shrunk.nan_to_num() * count.sum() / (count.sum() + 10)).exp().clamp(0.5, 3)
+    stretch = (own.nan_to_num() * count / (count + PRIOR_ROWS)).exp().clamp(0.5, 3)
     network.stretch[network.order[: len(stretch)]] = stretch.to(network.stretch)

@@ -6,7 +6,7 @@ OPENING = """\
 # Commands
 
 This page is made from the parser by `make docs`. `ddde COMMAND --help-all` prints the same text.
-`fit`, `validate`, `test` and `predict` also take [any key of their config](experiments.md#configs).
+`fit`, `sweep`, `validate`, `test` and `predict` also take [any key of their config](experiments.md#configs).
 """
 
 

@@ -280,6 +280,7 @@ def _compare(parser: Parser) -> None:
 
 
 def _benchmark(parser: Parser) -> None:
+    parser.usage = "%(prog)s NAME [options]"
     add = parser.add_argument
     add("name", choices=BENCHMARKS, metavar="NAME", help=" ".join(sorted(BENCHMARKS)))
     add("--data-root", type=Path, default=Path("data"), metavar="DIR", help="default: data")

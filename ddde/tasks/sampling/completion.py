@@ -23,8 +23,6 @@ from ddde.tasks.sampling.writer import Writer
 
 ROUNDS = 20
 SEARCH_STEPS = 700
-# From this step on the search also takes moves that do no harm, since one may make room for the next.
-GREEDY_STEPS = 100
 
 
 def _anchor(schema: Schema, values: Array, times: Mapping[str, Array]) -> Array:
@@ -37,7 +35,7 @@ def _anchor(schema: Schema, values: Array, times: Mapping[str, Array]) -> Array:
 
 
 def _mended(sampler: Sampler, rows: Array, fixed: Array, rng: np.random.Generator) -> Array:
-    """Search near rows that no draw made valid: move one free number at a time, and keep each move that helps.
+    """Search near rows that no draw made valid: move some free numbers at random, and keep each move that helps.
 
     A given total can be far from what the drawn terms add up to. Solving for one term would then take that
     term out of its bounds, so the others must give way too.
@@ -50,20 +48,18 @@ def _mended(sampler: Sampler, rows: Array, fixed: Array, rng: np.random.Generato
     shortfall = start.shortfall()
     bound = {name for each in start.row_wise for name in each.fields} - start.computed
     movable = [each for each in sampler.constraints.marginals if each.field in bound]
-    current = rows.copy()
-    for step in range(SEARCH_STEPS if movable else 0):
+    for _ in range(SEARCH_STEPS if movable else 0):
         if not len(pending := np.flatnonzero(shortfall)):
             break
-        moved = current[pending]
+        moved = rows[pending]
         trial = enforcement_of(moved, fixed[pending])
         trial.jiggle(movable, rng)
         trial.force_all()
         left = trial.shortfall()
-        better = left < shortfall[pending]
-        taken = better if step < GREEDY_STEPS else left <= shortfall[pending]
-        current[pending[taken]] = moved[taken]
-        rows[pending[better]] = moved[better]
-        shortfall[pending[better]] = left[better]
+        # A move that does no harm may make room for the next.
+        taken = left <= shortfall[pending]
+        rows[pending[taken]] = moved[taken]
+        shortfall[pending[taken]] = left[taken]
     return rows
 
 

@@ -118,13 +118,16 @@ class Enforcement(Solver):
         return shortfall
 
     def jiggle(self, marginals: list[Marginal], rng: np.random.Generator) -> None:
-        """Move one of these numbers in each row, by between a thousandth of its range and all of it."""
+        """Move some of these numbers in each row, each by between a thousandth of its range and all of it.
+
+        Each row has its own share of them, since one number alone may be unable to gain.
+        """
         count = len(self.records)
-        chosen = rng.integers(len(marginals), size=count)
-        steps = rng.normal(size=count) * 1000.0 ** -(rng.random(count) ** 2)
-        for place, marginal in enumerate(marginals):
+        share = len(marginals) ** -rng.random(count)
+        for marginal in marginals:
             name = marginal.field
-            rows = (chosen == place) & self.records.ordinary(name) & ~self.is_fixed(name)
+            steps = rng.normal(size=count) * 1000.0 ** -(rng.random(count) ** 2)
+            rows = (rng.random(count) < share) & self.records.ordinary(name) & ~self.is_fixed(name)
             moved = self.records[name][rows] + steps[rows] * (marginal.high - marginal.low)
             self.records.assign(name, rows, self.records.number(name).on_grid(moved))
 

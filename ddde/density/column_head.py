@@ -41,7 +41,10 @@ def _exp(x: Tensor, limit: float, sign: int = 1) -> Tensor:
 
 def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
     """torch.searchsorted(right=True), as a bisection without branches, which is twice as fast on a CPU."""
-    if not torch.compiler.is_exporting() and (x.numel() < FEW_POINTS or not x.is_cpu):
+    # The bisection copies the edges, which only many points repay.
+    if not torch.compiler.is_exporting() and (
+        x.numel() < max(FEW_POINTS, edges.numel() // 2) or not x.is_cpu
+    ):
         return torch.searchsorted(edges.contiguous(), x.contiguous(), right=True)
     powers = edges.shape[1].bit_length()
     edges = pad(edges, (0, 2**powers - edges.shape[1]), value=torch.inf)

@@ -101,9 +101,12 @@ class ConditionalModel:
         blocks = side_by_side(on_block, range(0, len(x), size), network.device)
         return torch.cat(blocks, -2)[..., : len(x), :]
 
-    def log_likelihoods(self, x: Tensor, hidden: Tensor) -> Tensor:
-        """Return log q of each cell of standardised rows under each hypothesis, (hypotheses, n, cells)."""
-        return self._on_hypotheses(x, hidden, -math.inf, error_model.Hypotheses.dense)
+    def log_likelihoods(self, x: Tensor, hidden: Tensor, screen: float) -> Tensor:
+        """Return log q of each cell of standardised rows under each hypothesis, (hypotheses, n, cells).
+
+        ``screen`` is as for :func:`ddde.density.error_model.hypotheses`.
+        """
+        return self._on_hypotheses(x, hidden, screen, error_model.Hypotheses.dense)
 
     def cell_log_odds(self, x: Tensor) -> Tensor:
         """Return the log-odds that each cell of standardised rows is wrong, at the prior rates, (n, cells)."""

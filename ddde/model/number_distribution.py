@@ -16,7 +16,7 @@ from ddde.model.distributions import Allowed, Distribution, VariableDistribution
 from ddde.schema.variables import Number, equal
 
 BLOCK_POINTS = 100_000
-DRAW_BISECTIONS = 5
+COARSE_BISECTIONS = 5
 NODES = 22
 MAX_VALUES = 1000
 # In Kelly's measure, from the deciles.
@@ -112,9 +112,14 @@ class NumberDistribution(VariableDistribution):
         return self._blockwise(NumberDistribution._inverse, u, 1 + NODES // max(len(u), 1))
 
     @property
+    def coarse(self) -> Self:
+        """Return the distribution with quicker quantiles, which are good to about three digits."""
+        return replace(self, bisections=COARSE_BISECTIONS)
+
+    @property
     def _for_drawing(self) -> Self:
         """Return the distribution without the share that is kept for wild values."""
-        return replace(self, head=replace(self.head, stray=1e-12), bisections=DRAW_BISECTIONS)
+        return replace(self.coarse, head=replace(self.head, stray=1e-12))
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         return self.variable.on_grid(self._for_drawing.inverse(rng.random((count, len(self)))))

@@ -8,6 +8,7 @@ which asks nothing of a row with a wrong cell in it. The winner is hidden, and t
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -23,32 +24,57 @@ CONTENDING = 0.02
 Odds = Callable[[Array, Array], Array]
 
 
-def _contest(
-    row: int, columns: Array, own: Array, pair: Array, listed: float
-) -> tuple[Finding, list[Finding]]:
-    """Settle one row. ``own[j]`` is R_j and ``pair[j, k]`` is R_j^k, for its suspects ``columns``."""
-    ratios = pair.T / pair
-    first = int(np.where(own >= min(listed, own.max()), ratios.sum(1), np.inf).argmin())
-    is_first = np.arange(len(columns)) == first
-    # A cell that still looks wrong without the winner has a fault of its own, and its turn later.
-    rivals = (pair[:, first] < 1) | is_first
-    conflict = own[rivals].max()
-    shares = ratios[first] * rivals / (ratios[first] @ rivals)
-    chances = shares * conflict / (1 + conflict)
+def _contests(own: Array, pair: Array, listed: float) -> tuple[Array, Array, Array, Array]:
+    """Settle n rows, each among its k suspects.
 
-    winner = Finding(row, int(columns[first]), float(chances[first]), float(shares[first]))
-    relief = np.where(is_first, np.inf, pair[first])
-    if relief.min() < max(min(own[first] / 5, 1), own[first] / 100):
-        winner.partner = int(columns[relief.argmin()])
-    losers = [
-        Finding(
-            row, int(columns[k]), float(chances[k]), float(shares[k]), winner.column, winner.column
-        )
-        for k in np.flatnonzero(~is_first & (chances >= listed))
+    Args:
+        own: R_j, or 0 for a suspect that does not contend, (n, k).
+        pair: R_j^k, (n, k, k).
+
+    Returns:
+        The winner, and the suspect that it contradicts most or -1, each (n,). Each suspect's share of
+        the blame, and its chance of being wrong, each (n, k).
+    """
+    rows = np.arange(len(own))
+    contends = own > 0
+    ratios = pair.transpose(0, 2, 1) / pair * contends[:, None]
+    may_win = contends & (own >= own.max(1, keepdims=True).clip(max=listed))
+    winner = np.where(may_win, ratios.sum(2), np.inf).argmin(1)
+    is_winner = np.arange(own.shape[1]) == winner[:, None]
+
+    # A cell that still looks wrong without the winner has a fault of its own, and its turn later.
+    is_rival = contends & ((pair[rows, :, winner] < 1) | is_winner)
+    conflict = (own * is_rival).max(1, keepdims=True)
+    shares = ratios[rows, winner] * is_rival
+    shares /= shares.sum(1, keepdims=True)
+
+    relief = np.where(contends & ~is_winner, pair[rows, winner], np.inf)
+    best = own[rows, winner]
+    is_relieved = relief.min(1) < np.maximum((best / 5).clip(max=1), best / 100)
+    partner = np.where(is_relieved, relief.argmin(1), -1)
+    return winner, partner, shares, shares * conflict / (1 + conflict)
+
+
+def _findings(
+    row: int,
+    columns: list[int],
+    winner: int,
+    partner: int,
+    shares: list[float],
+    chances: list[float],
+    listed: float,
+) -> tuple[Finding, list[Finding]]:
+    """Return the winner of one row's contest, and the rivals that are likely enough to be listed."""
+    found = Finding(row, columns[winner], chances[winner], shares[winner])
+    found.partner = columns[partner] if partner >= 0 else None
+    rivals = [
+        Finding(row, column, chance, share, partner=found.column, rival=found.column)
+        for column, chance, share in zip(columns, chances, shares, strict=True)
+        if column != found.column and chance >= listed
     ]
-    if losers:
-        winner.rival = max(losers, key=lambda each: each.probability).column
-    return winner, losers
+    if rivals:
+        found.rival = max(rivals, key=lambda each: each.probability).column
+    return found, rivals
 
 
 def attribute(
@@ -69,19 +95,18 @@ def attribute(
         if not len(at):
             return
         top = np.argsort(-odds, axis=1, kind="stable")[:, :SUSPECTS]
-        contending = np.take_along_axis(odds, top, 1) >= CONTENDING
-        contending[:, 0] = True
+        own = np.take_along_axis(odds, top, 1)
+        own[:, 1:] *= own[:, 1:] >= CONTENDING
+
         # One pass for each contender, with that cell hidden too.
-        owner, place = np.nonzero(contending)
+        owner, place = np.nonzero(own)
         also_hidden = hidden[at[owner]] | (np.arange(odds.shape[1]) == top[owner, place][:, None])
         without = odds_of(rows[at[owner]], also_hidden)
-        start = 0
-        for i, count in enumerate(contending.sum(1).tolist()):
-            columns = top[i, :count]
-            own = without[start : start + count]
-            pair = own[:, columns].T.clip(LEAST_ODDS)
-            winner, losers = _contest(int(rows[at[i]]), columns, odds[i, columns], pair, listed)
-            yield winner, losers
-            hidden[at[i], winner.column] = True
-            odds[i] = own[columns.tolist().index(winner.column)]
-            start += count
+        pair = np.ones((*top.shape, top.shape[1]))
+        pair[owner, :, place] = np.take_along_axis(without, top[owner], 1).clip(LEAST_ODDS)
+
+        winner, partner, shares, chances = _contests(own, pair, listed)
+        outcomes = (each.tolist() for each in (rows[at], top, winner, partner, shares, chances))
+        yield from map(partial(_findings, listed=listed), *outcomes)
+        hidden[at, top[np.arange(len(at)), winner]] = True
+        odds = without[place == winner[owner]]

@@ -1,5 +1,6 @@
 """The table under inspection: its cells as they were written, as parsed, and as words in a message."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,7 +43,7 @@ def plain_value(column: Column, value: float, offsets: Array | None = None, row:
 
     A time takes the zone that the ``row`` has among any ``offsets``.
     """
-    if not np.isfinite(value):
+    if not math.isfinite(value):
         return None
     if isinstance(column, DatetimeColumn):
         time = pd.Timestamp(round(1000 * value), unit="ms")

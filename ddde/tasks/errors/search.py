@@ -162,8 +162,9 @@ class Search:
                 self._confirm(finding, proposal, others)
             if own:
                 finding.proposal = max(own, key=lambda each: each[0] * each[1].merit)[1]
-                if spared[finding.column][finding.row] or not self._may_be_repaired(finding):
-                    finding.proposal.exact = False
+            if finding.proposal.exact:
+                is_spared = spared[finding.column][finding.row]
+                finding.proposal.exact = not is_spared and self._may_be_repaired(finding)
 
     def _may_be_repaired(self, finding: Finding) -> bool:
         """A word such as #N/A among numbers says that the value is unknown, so only a formula can give it."""

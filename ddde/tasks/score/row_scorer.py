@@ -1,6 +1,6 @@
 """Scoring the rows of one file, each with whatever the other rows say about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -264,17 +264,18 @@ class RowScorer:
         return values
 
     def __iter__(self) -> Iterator[ScoredChunk]:
+        """While the caller has one chunk of a long table, the next is scored and the one after it is read."""
+        if self._count > AHEAD_ROWS:
+            return ahead(self._scored(ahead(self.source)))
+        return self._scored(self.source)
+
+    def _scored(self, chunks: Iterable[tuple[Chunk, Array]]) -> Iterator[ScoredChunk]:
         model = self.model
         whole = self._series_evidence
         self._rows = self._low_p_values = 0
         if model.profile and self._count > 1:
             self._arrivals = Arrivals(model.schema, model.profile, self._count)
-        # A table's next chunk is read while this one is scored.
-        for chunk, true in (
-            ahead(self.source)
-            if isinstance(self.source, Reader) and self.source.count > AHEAD_ROWS
-            else self.source
-        ):
+        for chunk, true in chunks:
             values = self.excused(true)
             evidence = whole and whole.at(chunk.rows)
             if model.context and model.context.baselines and whole is None:

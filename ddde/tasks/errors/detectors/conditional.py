@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -70,7 +71,7 @@ class ConditionalDetector(ErrorDetector):
         self.rates = error_model.RATES.double()[:, None, None]
         self.is_own_fit = inspection.model is None and not inspection.row_wise
         self._usual_doubt: dict[int, tuple[float, float]] = {}
-        self._last: tuple[bytes, Tensor] = b"", torch.empty(0)
+        self._first_pass = pd.Index([]), torch.empty(0)
         if not inspection.conditional_models:
             return
         self.cells = inspection.conditional_models[0].variables
@@ -84,16 +85,29 @@ class ConditionalDetector(ErrorDetector):
             self.rates[error_model.ARBITRARY] = priors.ARBITRARY
 
     def _log_likelihoods(self, rows: Array, hidden: Array) -> Tensor:
-        """Return log q under each hypothesis, (hypotheses, n, cells). The same rows are often asked for twice."""
-        key = rows.tobytes() + hidden.tobytes()
-        if key != self._last[0]:
-            x = torch.as_tensor(self.schema.encode(self.values[rows]).x)
-            unknown = torch.as_tensor((hidden @ self.inspection.enters)[:, self.cells])
-            found = x.new_zeros(len(error_model.RATES), len(rows), len(self.cells))
-            for conditional_model, own in self.inspection.folds(rows):
-                found[:, own] = conditional_model.log_likelihoods(x[own], unknown[own])
-            self._last = key, found
-        return self._last[1]
+        """Return log q under each hypothesis, (hypotheses, n, cells).
+
+        A contest's winner is explained in its row as it first stood, so the latest such pass is kept.
+        """
+        earlier_rows, earlier = self._first_pass
+        places = earlier_rows.get_indexer(rows)
+        is_whole = (hidden == self.table.masked[rows]).all(1)
+        is_known = is_whole & (places >= 0)
+        shape = len(error_model.RATES), len(rows), len(self.cells)
+        found = torch.empty(shape, dtype=torch.float64)
+        if is_known.any():
+            found[:, is_known] = earlier[:, places[is_known]]
+
+        new = np.flatnonzero(~is_known)
+        x = torch.as_tensor(self.schema.encode(self.values[rows[new]]).x)
+        unknown = torch.as_tensor((hidden[new] @ self.inspection.enters)[:, self.cells])
+        # A score's reason tries the factors where the score itself did.
+        screen = error_model.SUSPECT if self.inspection.row_wise else -math.inf
+        for conditional_model, own in self.inspection.folds(rows[new]):
+            found[:, new[own]] = conditional_model.log_likelihoods(x[own], unknown[own], screen)
+        if len(new) and is_whole.all() and (index := pd.Index(rows)).is_unique:
+            self._first_pass = index, found
+        return found
 
     def _dropped(self, index: int, rows: Array, hidden: Array, chance: Array) -> Array:
         """Return the odds of missing values that the row determines. ``chance`` is of their being missing."""
@@ -295,7 +309,7 @@ class ConditionalDetector(ErrorDetector):
         values = self.values[rows, index]
         plain = partial(plain_value, self.table.columns[findings[0].column])
         guesses = rough(variable, distribution.best_guess())
-        quantiles = rough(variable, distribution.quantile(LEVELS))
+        quantiles = rough(variable, distribution.coarse.quantile(LEVELS))
         half = (variable.grid or variable.step) / 2
         upto = distribution.cdf(guesses + half * (not variable.whole))
         exact = upto - distribution.cdf(guesses - half)
@@ -303,30 +317,30 @@ class ConditionalDetector(ErrorDetector):
         cell = self.inspection.conditional_models[0].cell_of[index]
         joint = self._log_likelihoods(rows, hidden) + self.rates.log()
         posterior = joint[error_model.FIRST_WRONG :, :, cell].softmax(0).numpy()
-        for i, finding in enumerate(findings):
-            value = values[i]
-            ends = quantiles[:, i]
+        factors = posterior[1:].argmax(0).tolist()
+        for i, (finding, ends) in enumerate(zip(findings, quantiles.T.tolist(), strict=True)):
+            value = float(values[i])
             usual = [plain(guesses[i])] if exact[i] > 0.9 else [plain(ends[1]), plain(ends[-2])]
             proposal = Proposal(
                 "blank" if np.isnan(value) else "too high" if value > guesses[i] else "too low",
                 partial(self._usually, finding, usual),
                 plain(guesses[i]),
                 float(exact[i]),
-                chart=partial(dict, quantiles=ends[1:-1].tolist(), value=plain(value)),
+                chart=partial(dict, quantiles=ends[1:-1], value=plain(value)),
             )
-            hypothesis = 1 + int(posterior[1:, i].argmax())
-            true = float(f"{value / error_model.FACTORS[hypothesis - 1]:.12g}")
+            chance = float(posterior[1 + factors[i], i])
+            true = float(f"{value / error_model.FACTORS[factors[i]]:.12g}")
             # In a wide range some power of ten always fits.
-            is_narrow = ends[-2] - ends[1] < 2 * abs(ends[[1, -2]]).min()
+            is_narrow = ends[-2] - ends[1] < 2 * min(abs(ends[1]), abs(ends[-2]))
             if ends[1] <= value <= ends[-2]:
                 proposal = contradiction(proposal.value)
             elif (
-                posterior[hypothesis, i] > LEAST_FACTOR
+                chance > LEAST_FACTOR
                 and ends[0] - half <= true <= ends[-1] + half
                 and (true == -value or is_narrow)
             ):
                 proposal.value = plain(true)
-                proposal.probability = float(posterior[hypothesis, i])
+                proposal.probability = chance
                 proposal.cause = "flipped sign" if true == -value else "slipped decimal point"
                 proposal.reason = partial(self._would_fit, finding, usual, proposal.value)
             yield proposal

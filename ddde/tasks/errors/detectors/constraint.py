@@ -214,13 +214,15 @@ class ConstraintDetector(ErrorDetector):
 
         Slips seldom give a common value again and again, whereas two instruments that disagree do.
         """
+        if self.inspection.model is not None:
+            return super().spared(column)
         words = self.table.vocabulary(column)
         is_common = (words.counts[words.codes] >= COMMON_SHARE * len(self.table)) & (
             words.codes > 0
         )
         own = (v for v in self.verdicts if column in v.own and not v.constraint.is_certain)
         found = is_common & np.any([np.zeros_like(is_common), *(v.odds > 0 for v in own)], 0)
-        return np.asarray(found & (found.sum() >= LEAST_SUBGROUP and self.inspection.model is None))
+        return np.asarray(found & (found.sum() >= LEAST_SUBGROUP))
 
     def _pooled(
         self, finding: Finding, candidates: list[tuple[Constraint, Proposal]]

@@ -408,6 +408,18 @@ class Conditionals(nn.Module):
         gates = (gates[: levels.stop - levels.start] + level_bias[levels, None]).log_softmax(0)
         return torch.cat([gates, head, inputs.centre[place, None], inputs.spread[place, None]])
 
+    def of_all_cells(self, x: Tensor, known: Tensor) -> Tensor:
+        """Return what describes every cell, (parameters of all, n). :meth:`part_of` picks one cell's out."""
+        outputs = self(x, known)
+        numbers = torch.cat([outputs.head[0], outputs.centre, outputs.spread]).transpose(0, 1)
+        return torch.cat([outputs.log_levels, numbers.flatten(0, 1)])
+
+    def part_of(self, all_cells: Tensor, cell: int) -> Tensor:
+        """Return what :meth:`of_cell` would. A category's place lies past the last head."""
+        size = self.per_column + 2
+        start = len(self.absent) + self.places[cell] * size
+        return torch.cat([all_cells[self.levels_of(cell)], all_cells[start : start + size]])
+
     def head(self, outputs: Outputs) -> ColumnHead:
         # A head overwrites its outputs unless they need a gradient.
         own = outputs.head if outputs.head.requires_grad else outputs.head.clone()

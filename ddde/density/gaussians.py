@@ -105,46 +105,63 @@ class GaussianMixture(Reference):
         by_column = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
         return by_column[torch.cat([self.layout.categorical, self.layout.numeric]).argsort()][None]
 
-    def from_uniform(self, uniform: Tensor) -> Tensor:
-        layout = self.layout
-        gaussians = len(self.mean)
+    def _factors(self) -> Tensor:
+        """Return each component's Cholesky factor, the inverse of W, (components, numbers, numbers)."""
         if self._factor is None or self._factor.device != self.device:
             identity = torch.eye(self.whiten.shape[1], dtype=torch.float64, device=self.device)
             inverse = torch.linalg.solve_triangular(self.whiten.double(), identity, upper=False)
             self._factor = inverse.float()
+        return self._factor
+
+    def _correlated(self, z: Tensor, chosen: Tensor) -> Tensor:
+        """Multiply each row of z (n, numbers) by the factor of its ``chosen`` component."""
+        if z.shape[1] <= 32:
+            return (self._factors()[chosen] * z[:, None]).sum(2)
+        # Gathering a matrix for every row would need gigabytes.
+        found = torch.empty_like(z)
+        for k, factor in enumerate(self._factors()):
+            own = chosen == k
+            if z.is_cuda:
+                found = torch.where(own[:, None], z @ factor.T, found)
+            else:
+                found[own] = z[own] @ factor.T
+        return found
+
+    def _settled(self, x: Tensor, chosen: Tensor, is_gaussian: Tensor) -> Tensor:
+        """Round the counts of drawn rows, and apply their gates. Later numbers follow the settled values."""
+        layout = self.layout
+        numeric = [index for index, each in enumerate(layout.features) if not each.levels]
+        # How far settling moves each number's own z, (numbers, n).
+        shift = x.new_zeros(len(numeric), len(x))
+        settled = {}
+        for index in layout.unsettled:
+            j = numeric.index(index)
+            pulls = self._factors()[:, j, :j] @ shift[:j]
+            drawn = x[:, index] + pulls.gather(0, chosen[None])[0]
+            settled[index] = layout.settle(index, drawn, x)
+            shift[j] = (settled[index] - drawn) * self.whiten[chosen, j, j] * is_gaussian
+        x[:, layout.numeric] += self._correlated(shift.T, chosen)
+        for index, values in settled.items():
+            x[:, index] = values
+        return x
+
+    def from_uniform(self, uniform: Tensor) -> Tensor:
+        layout = self.layout
         uniform = uniform.clamp(2.0**-25, 1 - 2.0**-24)
         component = (self.log_weight.exp().cumsum(0)[:-1] < uniform[:, -1]).sum(0)
         x = torch.empty_like(uniform[:, :-1])
         # Positions come from the features, since reading them from tensors would wait for a GPU.
         levels = {index: each.levels for index, each in enumerate(layout.features) if each.levels}
-        numeric = [index for index in range(len(layout)) if index not in levels]
         for index, log_level in zip(
             levels, self.log_level.split([*levels.values()], 1), strict=False
         ):
             cumulative = log_level.exp().cumsum(1)
             x[:, index] = (cumulative[component, :-1] < uniform[:, index, None]).sum(1).float()
+
         place = uniform[:, layout.numeric]
-        broad = (component == gaussians)[:, None]
-        chosen = component.clamp_max(gaussians - 1)
-        drawn = ndtri(place)
+        is_gaussian = component < len(self.mean)
+        chosen = component.clamp_max(len(self.mean) - 1)
         with torch.autocast(x.device.type, enabled=False):
-            if len(layout.numeric) <= 32:
-                drawn = (self._factor[chosen] * drawn[:, None]).sum(2)
-            else:
-                # Gathering a matrix for every row would need gigabytes.
-                for k, factor in enumerate(self._factor):
-                    own = chosen == k
-                    if drawn.is_cuda:
-                        drawn = torch.where(own[:, None], drawn @ factor.T, drawn)
-                    else:
-                        drawn[own] = drawn[own] @ factor.T
-        drawn += self.mean[chosen, :, 0]
-        x[:, layout.numeric] = torch.where(broad, tails.quantile(place), drawn)
-        for index in layout.unsettled:
-            # Later columns depend on the settled value, not on the drawn one.
-            j = numeric.index(index)
-            settled = layout.settle(index, x[:, index], x)
-            pull = self._factor[chosen, :, j] * self.whiten[chosen, j, j, None] * ~broad
-            x[:, layout.numeric] += pull * (settled - x[:, index])[:, None]
-            x[:, index] = settled
-        return x
+            drawn = self.mean[chosen, :, 0] + self._correlated(ndtri(place), chosen)
+            x[:, layout.numeric] = torch.where(is_gaussian[:, None], drawn, tails.quantile(place))
+            return self._settled(x, chosen, is_gaussian) if layout.unsettled else x

@@ -129,26 +129,47 @@ class ConditionalModel:
 
     def distribution(self, values: Array, index: int) -> CellDistribution:
         """Return one variable's distribution in each row, given that it is not missing."""
-        return self._distribution(self._standardised(values), index)
+        return self.distribution_given(self._standardised(values), index)
+
+    def distributions(self, values: Array) -> list[CellDistribution]:
+        """Return every variable's :meth:`distribution`, from one pass."""
+        return self.distributions_given(self._standardised(values))
+
+    def distribution_given(self, x: Tensor, index: int) -> CellDistribution:
+        """Return :meth:`distribution` for standardised rows."""
+        parameters = x.T[:0]
+        if index in self.cell_of:
+            parameters = self._in_blocks(partial(self.network.of_cell, cell=self.cell_of[index]), x)
+        return self._described(index, parameters)
+
+    def distributions_given(self, x: Tensor) -> list[CellDistribution]:
+        """Return :meth:`distributions` for standardised rows."""
+        all_cells = self._in_blocks(self.network.of_all_cells, x)
+        parts = {i: self.network.part_of(all_cells, cell) for i, cell in self.cell_of.items()}
+        indices = range(len(self.schema.variables))
+        return [self._described(index, parts.get(index, x.T[:0])) for index in indices]
 
     def _standardised(self, values: Array) -> Tensor:
-        return torch.as_tensor(self.schema.encode(values).x).clamp(-1e30, 1e30)
+        return torch.as_tensor(self.schema.encode(values).x)
 
-    def _distribution(self, x: Tensor, index: int) -> CellDistribution:
+    def _in_blocks(self, describe: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
+        """Return ``describe(x, known)`` on the CPU, (parameters, n)."""
+        network = self.network
+
+        def on_block(block: Tensor) -> Tensor:
+            return describe(block, network.known(block)).T
+
+        rows = x.clamp(-1e30, 1e30) if len(x) else x.new_zeros(1, x.shape[1])
+        size = 2 * self._block_size(len(x))
+        return in_blocks(on_block, rows, network.device, size, padded=False)[: len(x)].T
+
+    def _described(self, index: int, parameters: Tensor) -> CellDistribution:
+        """Turn a cell's parameters (parameters, n) into its distribution. A variable without a cell has none."""
         network = self.network
         variable = self.schema.variables[index]
         cell = self.cell_of.get(index)
-        chances = np.ones((1, len(x)))
+        chances = np.ones((1, parameters.shape[1]))
         if cell is not None:
-
-            def on_block(block: Tensor) -> Tensor:
-                return network.of_cell(block, network.known(block), cell).T
-
-            rows = x if len(x) else x.new_zeros(1, x.shape[1])
-            parameters = in_blocks(
-                on_block, rows, network.device, 2 * self._block_size(len(x)), padded=False
-            )
-            parameters = parameters[: len(x)].T
             chances = network.chances(cell, parameters).numpy()
         is_missing = np.arange(len(chances)) == (*variable.missing_levels, -1)[0]
         missing = chances[is_missing].sum(0)
@@ -215,7 +236,9 @@ class ConditionalModel:
                 if not variable.has_values:
                     values[start + rows, index] = np.nan
                     continue
-                draw = self._distribution(x[rows], index).draw(rng, allowed.get(index, Allowed()))
+                draw = self.distribution_given(x[rows], index).draw(
+                    rng, allowed.get(index, Allowed())
+                )
                 values[start + rows, index] = draw.values
                 log_density[start + rows] += draw.log_prob
                 chances[start + rows, index] = draw.chance

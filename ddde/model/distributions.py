@@ -1,8 +1,8 @@
 """What ``conditional`` returns: one distribution a row, in the user's units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -126,6 +126,9 @@ class LevelDistribution(VariableDistribution):
 
     def __len__(self) -> int:
         return int(self.chances.shape[1])
+
+    def at(self, rows: slice | Array) -> Self:
+        return replace(self, chances=self.chances[:, rows], missing=self.missing[rows])
 
     def _amounts(self) -> Array:
         if self.amounts is None:

@@ -113,7 +113,7 @@ class NumberDistribution(VariableDistribution):
 
     @property
     def coarse(self) -> Self:
-        """Return the distribution with quicker quantiles, which are good to about three digits."""
+        """Return the distribution with quicker quantiles, which are rough in the far tails."""
         return replace(self, bisections=COARSE_BISECTIONS)
 
     @property

@@ -7,6 +7,7 @@ similar rows, whichever the column follows, and they are cross-fitted without fo
 both use them. They hold the table's rows, and are never saved with a model.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -29,6 +30,8 @@ FOREST_WORK = 2_560_000
 LEAST_TREES = 16
 # A column needs this many known values to have neighbours.
 MIN_ROWS = 30
+# With every column in every forest, time and memory would grow as the square of the columns.
+MOST_FEATURES = 40
 MAX_TRIED_FEATURES = 12
 # A leaf of equal values can hold most of the table, so a sample of this many rows stands for it.
 MOST_MEMBERS = 16
@@ -77,6 +80,14 @@ class Features:
                 self.ordered[name] = known
         self.names = list(self.ordered)
         self.fields = records.fields
+        self.entered: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(self.names):
+            for column in self.fields[name].columns:
+                self.entered[column].append(place)
+        scores = self(records)[:, : len(self.names)]
+        scores = np.where(scores == MISSING, 0, scores)
+        scores /= np.linalg.norm(scores, axis=0).clip(1e-9)
+        self.likeness = np.abs(scores.T @ scores)
 
     def __call__(self, records: Records) -> Array:
         columns = [
@@ -86,10 +97,18 @@ class Features:
         columns += [np.arange(len(records))] if self.positions else []
         return np.array(columns, np.float32).reshape(len(columns), len(records)).T
 
-    def without(self, columns: Iterable[str]) -> Array:
-        """Say which features are not computed from any of these columns."""
-        kept = [not set(columns) & set(self.fields[name].columns) for name in self.names]
-        return np.array(kept + [True] * self.positions, bool)
+    def of_column(self, column: str) -> Array:
+        """Say which features are computed from a column."""
+        found = np.zeros(len(self.names) + self.positions, bool)
+        found[self.entered[column]] = True
+        return found
+
+    def predicting(self, name: str) -> Array:
+        """Say which features a field's trees may split on: any position, and the most correlated of other columns."""
+        usable = ~self.of_column(self.fields[name].columns[0])
+        ranked = np.argsort(-self.likeness[self.names.index(name)], kind="stable")
+        usable[ranked[usable[ranked]][MOST_FEATURES:]] = False
+        return usable
 
 
 def _embedded(codes: Array, rng: np.random.Generator) -> Array:
@@ -101,11 +120,15 @@ def _embedded(codes: Array, rng: np.random.Generator) -> Array:
 
 
 class Forest(NamedTuple):
-    """The most trees, which a large table lowers; the share of the rows that each sees; and its least leaf."""
+    """The number of trees, the share of the rows that each sees, and its least leaf."""
 
     trees: int
     bag: float
     leaf: int
+
+    def for_table(self, cells: int) -> "Forest":
+        """Return the forest with fewer trees, if the table is large."""
+        return self._replace(trees=round(np.clip(FOREST_WORK / cells, LEAST_TREES, self.trees)))
 
 
 class Neighbours:
@@ -140,10 +163,9 @@ class Neighbours:
         self._sides = self.known[sides]
         self._side_values = scores[sides] if positions else np.zeros((len(values), 0))
 
-        trees = round(np.clip(FOREST_WORK / features.size, LEAST_TREES, forest.trees))
         # Each row is left out of the same number of trees, so that all have neighbours.
-        bags = rng.random((len(own), trees)).argsort(1) < round(forest.bag * trees)
-        self._in_bag = np.zeros((len(values), trees), bool)
+        bags = rng.random((len(own), forest.trees)).argsort(1) < round(forest.bag * forest.trees)
+        self._in_bag = np.zeros((len(values), forest.trees), bool)
         self._in_bag[self.known] = bags
         inputs = self._inputs(features, rows)
         targets = scores[:, None] if is_ordered else _embedded(own, rng)

@@ -70,7 +70,7 @@ def test_samples_are_valid_rows(detector):
     assert drawn["age"].isna().mean() == pytest.approx(0.1, abs=0.03)
     assert drawn["booked"].dt.hour.between(8, 19).mean() > 0.97
     assert drawn["member"].dtype == bool
-    assert detector.detect(drawn)["is_anomaly"].mean() < 0.1
+    assert detector.detect(drawn)["is_anomaly"].mean() < 0.03
 
 
 def test_the_saved_model_scores_identically_and_holds_no_rows(detector):

@@ -30,11 +30,13 @@ NUMBER = st.floats(1, 3000).flatmap(
     lambda x: st.sampled_from([f"{x:.2f}", f"{x:,.0f}", f"${x:,.2f}"])
 )
 DAY = st.dates(datetime(2024, 1, 1).date(), datetime(2025, 1, 1).date()).map("{:%d/%m/%Y}".format)
-# Each table ends in ordinary rows: a last "Total" can rightly be read as one, and a lone row settles no spelling.
-ROWS = st.lists(
+# A last row called "Total" can rightly be read as one, which a test of its own allows for.
+ANY_ROWS = st.lists(
     st.tuples(st.sampled_from(["north", "far south", "Total"]), NUMBER, NUMBER, DAY),
-    max_size=21,
-).map(lambda rows: rows + [("north", "20.50", "2,050.00", "13/06/2024")] * 4)
+    min_size=1,
+    max_size=25,
+)
+ROWS = ANY_ROWS.filter(lambda rows: rows[-1][0] != "Total")
 BAD = (
     st.sampled_from(["12,5", "1.234,5", "04/13/2024", "1O.5", "inf", "\0", '"', "2024-02-30"])
     | TEXT
@@ -72,7 +74,7 @@ def test_every_row_of_a_text_file_comes_out_in_order_and_unchanged(
     cli, model, rows, separator, order, data
 ):
     names = [[*MODELLED, "note", "code"][i] for i in order]
-    texts = [(data.draw(TEXT), data.draw(TEXT)) for _ in rows[1:]] + [("last", "a1")]
+    texts = [(data.draw(TEXT), data.draw(TEXT)) for _ in rows]
     rows = [[(*row, *more)[i] for i in order] for row, more in zip(rows, texts, strict=True)]
     result = scored(cli, model, rows, names, separator)
     assert [list(row.values()) for row in result.select(names).to_pylist()] == rows
@@ -117,3 +119,16 @@ def test_results_depend_neither_on_chunks_nor_on_a_bad_cell_in_another_row(
         # A chunk of one row is not padded, so it rounds differently.
         chunked = scored(cli, model, rows).select(ADDED).to_pylist()
         pd.testing.assert_frame_equal(pd.DataFrame(chunked), pd.DataFrame(whole), rtol=1e-5)
+
+
+@seeded
+@given(ANY_ROWS)
+def test_a_last_row_is_scored_or_is_said_to_be_a_total(cli, model, rows):
+    rows = [("north", "20.50", "2,050.00", "13/06/2024"), *rows]
+    pd.DataFrame(rows, columns=MODELLED).to_csv("in.csv", index=False)
+    said = cli("score", model, "in.csv", "-o", "out.parquet")
+    kept = [
+        tuple(row.values()) for row in pq.read_table("out.parquet").select(MODELLED).to_pylist()
+    ]
+    assert kept == rows[: len(kept)]
+    assert {row[0] for row in rows[len(kept) :]} == ({"Total"} if "a total" in said else set())

@@ -4,6 +4,9 @@ import pytest
 from scipy import stats
 
 import ddde
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.schema.reader import Reader
 from tests.samples import FORMATS, expenses
 
 COVARIANCE = np.array([[1, 0.8, 0.3], [0.8, 1, 0.5], [0.3, 0.5, 1]])
@@ -107,3 +110,16 @@ def test_a_quantile_does_not_depend_on_how_many_are_asked_for(detector):
     together = answer.quantile(levels)[::500, 0]
     np.testing.assert_allclose([answer.quantile(q)[0] for q in levels[::500]], together, rtol=1e-9)
     np.testing.assert_allclose(answer.cdf(together[:, None])[:, 0], levels[::500], atol=1e-7)
+
+
+def test_one_pass_gives_each_variables_own_distribution(detector):
+    model = detector.model_.conditional_model
+    values = Reader(model.schema, Table.of(from_frame(expenses(60, seed=3)))).values()
+    values[np.random.default_rng(0).random(values.shape) < 0.2] = np.nan
+    for index, together in enumerate(model.distributions(values)):
+        alone = model.distribution(values, index)
+        guesses = alone.best_guess()[None]
+        np.testing.assert_allclose(together.missing, alone.missing, atol=1e-5)
+        np.testing.assert_allclose(
+            together.log_prob_of_values(guesses), alone.log_prob_of_values(guesses), atol=1e-3
+        )

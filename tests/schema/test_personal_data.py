@@ -32,15 +32,17 @@ def test_no_one_is_named_in_a_model_or_its_samples_and_a_known_one_is_still_told
     rows = shop(600).assign(**{name: people, "illness": illness})
     rows.to_csv("rows.csv", index=False)
     said = cli("fit", "rows.csv", "-o", "model", *BRIEF)
-    cli("sample", "model", "--seed=0", "-o", "drawn.csv")
+    cli("sample", "model", "--seed=0", "-n=600", "-o", "drawn.csv")
     files = [Path("drawn.csv"), *(path for path in Path("model").rglob("*") if path.is_file())]
     stored = said.encode() + b"".join(path.read_bytes() for path in files)
     assert not [person for person in PEOPLE[name] if str(person).encode() in stored]
     assert pd.read_csv("drawn.csv")[name].is_unique
     model, wrong = ddde.load("model"), rows[:30].assign(illness=illness[1:31])
     assert model.detect(wrong)["is_anomaly"].all()
-    stranger = pd.read_csv("drawn.csv")[name][:30]
-    assert model.detect(wrong.assign(**{name: stranger}))["is_anomaly"].mean() < 0.1
+    strangers = rows.assign(
+        **{name: pd.read_csv("drawn.csv")[name], "illness": np.roll(illness, 1)}
+    )
+    assert model.detect(strangers)["is_anomaly"].mean() < 0.03
 
 
 @pytest.mark.parametrize(

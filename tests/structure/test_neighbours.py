@@ -1,6 +1,11 @@
 import numpy as np
+import pandas as pd
 
-from ddde.structure.neighbours import Forest, Neighbours
+from ddde.constraints.records import Records
+from ddde.io.arrow import from_frame
+from ddde.io.tables import Table
+from ddde.schema.inference import Hints, ParsedTable
+from ddde.structure.neighbours import MOST_FEATURES, Features, Forest, Neighbours
 
 
 def test_neighbours_share_the_key_and_leave_the_row_itself_out():
@@ -26,3 +31,14 @@ def test_a_level_that_comes_in_turn_is_told_by_the_rows_beside_it():
         features[rows], rows
     )
     assert ((weights @ np.eye(5)[levels.astype(int)]).argmax(1) == levels[rows]).all()
+
+
+def test_a_wide_tables_trees_see_the_related_columns_and_a_bounded_number_of_others():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 100))).add_prefix("x")
+    rows["x99"] = rows["x3"] + rows["x99"]
+    parsed = ParsedTable.infer(next(Table.of(from_frame(rows)).chunks()), Hints())
+    schema = parsed.any_schema(np.arange(200))
+    features = Features(Records.of(schema, schema.values(parsed.parsed_columns)), positions=True)
+    usable = features.predicting("x3")
+    assert usable.sum() == MOST_FEATURES + 1
+    assert usable[[99, 100]].all() and not usable[3]

@@ -52,7 +52,7 @@ def test_an_update_takes_in_what_is_new_and_leaves_the_earlier_model(cli):
         said = cli("update", "old", f"{name}.csv", "-o", name)
         model = ddde.load(name)
         assert ("afresh" in said) == (name == "blank")
-        assert model.detect(pd.read_csv(f"{name}.csv")[:45])["is_anomaly"].mean() < 0.1
+        assert model.detect(pd.read_csv(f"{name}.csv"))["is_anomaly"].mean() < 0.025
         assert set(model.sample(200)["shop"]) == {"north", "west", "far south"}
     assert "leaves old as it is" in cli("update", "old", "grown.csv", "-o", "old/.", fails=True)
     assert "--overwrite" in cli("update", "old", "grown.csv", "-o", "grown", fails=True)

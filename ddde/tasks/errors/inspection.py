@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ddde.arrays import Array
 from ddde.constraints.base import Constraint
@@ -14,10 +16,16 @@ from ddde.constraints.records import UNKNOWN, Field, Records, fields_of
 from ddde.model.conditional_model import CellDistribution, ConditionalModel
 from ddde.model.table_model import TableModel
 from ddde.schema.columns import NumericColumn
-from ddde.schema.schema import Schema
+from ddde.schema.schema import Rows, Schema
 from ddde.schema.variables import Category
 from ddde.tasks.errors.cell_table import CellTable, plain_value
 from ddde.tasks.errors.finding import Finding
+
+
+def entered(cells: Array, enters: Array) -> Array:
+    """Say what some cells (n, columns) enter, given what each column does, (columns, m)."""
+    # A product of truth values is a hundred times slower.
+    return np.asarray(np.matmul(cells, enters, dtype=np.float32) > 0)
 
 
 @dataclass
@@ -103,18 +111,29 @@ class Inspection:
             if len(own := np.flatnonzero(fold == number)):
                 yield conditional_model, own
 
+    @cached_property
+    def encoded(self) -> Rows:
+        return self.schema.encode(self.values)
+
+    def standardised(self, rows: Array, hidden: Array) -> Tensor:
+        """Return some rows as the networks take them, with NaN in each variable that a hidden cell enters."""
+        widths = [span.stop - span.start for span in self.schema.spans]
+        unknown = entered(hidden, self.enters).repeat(widths, 1)
+        return torch.as_tensor(np.where(unknown, np.nan, self.encoded.x[rows]))
+
     def distributions(
         self, index: int, rows: Array, hidden: Array
     ) -> Iterator[tuple[Array, CellDistribution]]:
         """Yield positions among the rows, and one variable's conditional on those."""
-        values = np.where(hidden @ self.enters, np.nan, self.values[rows])
+        x = self.standardised(rows, hidden)
         for conditional_model, own in self.folds(rows):
-            yield own, conditional_model.distribution(values[own], index)
+            yield own, conditional_model.distribution_given(x[own], index)
 
-    def marginal(self, index: int) -> CellDistribution:
-        """Return one variable's distribution in a row of which nothing is known."""
-        nothing = np.full((1, self.values.shape[1]), np.nan)
-        return self.conditional_models[0].distribution(nothing, index)
+    @cached_property
+    def marginals(self) -> list[CellDistribution]:
+        """Each variable's distribution in a row of which nothing is known."""
+        nothing = torch.full((1, len(self.schema.features)), torch.nan, dtype=torch.float64)
+        return self.conditional_models[0].distributions_given(nothing)
 
     def keeps_formulas(self, row: int, column: int, value: Any) -> bool | None:
         """Say whether a number in this cell would keep the constraints that compute it or from it, if any apply."""
@@ -135,7 +154,7 @@ class Inspection:
         index = self.fields[name].variable
         if self.model is None or not self.conditional_models or index is None:
             return float(np.isnan(self.records[name]).mean())
-        return float(self.marginal(index).missing[0])
+        return float(self.marginals[index].missing[0])
 
     def plain(self, name: str, value: float, row: int) -> Any:
         """Return a field's value as a plain value of its column's type. ``row`` lends a time its zone."""

@@ -130,12 +130,13 @@ class Imputation:
 
     def _first_guesses(self, rows: Array) -> tuple[dict[int, CellDistribution], Records]:
         """Return each variable's conditional on its open cells among some rows, and those rows with its guesses."""
-        values = self.solved[rows]
-        completed = values.copy()
+        completed = self.solved[rows]
+        incomplete = self.open[rows].any(1)
+        of_incomplete = self.conditional_model.distributions(completed[incomplete])
         distributions = {}
         for index in np.flatnonzero(self.open[rows].any(0)).tolist():
             own = self.open[rows, index]
-            distributions[index] = self.conditional_model.distribution(values[own], index)
+            distributions[index] = of_incomplete[index].at(own[incomplete])
             if self.wanted[:, index].mean() < SPARSE:
                 completed[own, index] = distributions[index].best_guess()
         return distributions, self.records_with(completed, rows)

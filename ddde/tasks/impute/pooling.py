@@ -154,12 +154,12 @@ class ColumnPool:
 
     def __init__(self, pool: "NeighbourPool", index: int) -> None:
         variable = pool.conditional_model.schema.variables[index]
-        self.usable = pool.features.without([variable.column])
+        self.usable = pool.features.predicting(pool.names[index])
         values = pool.values[:, index]
         known = np.isfinite(values) & (values >= 0 if isinstance(variable, Category) else True)
         self.rows = np.flatnonzero(known)
         self.unseen = np.flatnonzero(pool.unseen[known])
-        distribution = pool.conditional_model.distribution(pool.values[known], index)
+        distribution = pool.distributions[index].at(known)
         self.distribution = distribution
         if isinstance(distribution, LevelDistribution):
             self.truth = (values[known, None] == distribution.values).astype(np.float32)
@@ -173,7 +173,7 @@ class ColumnPool:
             np.where(known, values, np.nan),
             isinstance(distribution, NumberDistribution),
             self.positions,
-            FOREST,
+            FOREST.for_table(len(values) * len(pool.features.names)),
             np.random.default_rng([pool.seed, index]),
         )
         terms = self._terms(self.own, pool.matrix[known], self.rows)
@@ -271,6 +271,7 @@ class NeighbourPool:
         seed: int,
     ) -> None:
         self.conditional_model = conditional_model
+        self.names = names_of(conditional_model.schema.variables)
         self.values = values
         self.unseen = unseen
         self.seed = seed
@@ -278,15 +279,18 @@ class NeighbourPool:
         self.matrix = self.features(completed)
         self._columns: dict[int, ColumnPool] = {}
 
+    @cached_property
+    def distributions(self) -> list[CellDistribution]:
+        return self.conditional_model.distributions(self.values)
+
     def predict(
         self, index: int, distribution: CellDistribution, features: Array, rows: Array
     ) -> Prediction:
         """Pool a variable's conditional on some rows with the neighbours that their features and positions give."""
-        variables = self.conditional_model.schema.variables
-        varies = names_of(variables)[index] in self.features.names
-        has_features = self.features.without([variables[index].column]).any()
+        name = self.names[index]
+        has_features = name in self.features.names and self.features.predicting(name).any()
         has_rows = np.isfinite(self.values[:, index]).sum() >= MIN_ROWS
-        if not (varies and has_features and has_rows and len(distribution)):
+        if not (has_features and has_rows and len(distribution)):
             return Prediction(distribution)
         if index not in self._columns:
             self._columns[index] = ColumnPool(self, index)

@@ -100,7 +100,7 @@ def _expected(inspection: Inspection, finding: Finding) -> str:
 
 def phrases(inspection: Inspection, findings: Sequence[Finding]) -> list[str]:
     """Say in a few words what was expected in each cell, and what is new or broken about it."""
-    novelty = inspection.schema.encode(inspection.values).novelty
+    novelty = inspection.encoded.novelty
     found = []
     for finding in findings:
         row = finding.row

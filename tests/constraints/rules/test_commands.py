@@ -160,11 +160,11 @@ def test_fill_writes_nothing_that_breaks_a_rule(cli, model):
 
 
 def test_a_stated_formula_overrules_the_one_that_was_found(detector):
-    rows = loans(100, seed=2)
+    rows = loans(500, seed=2)
     rows["total"] = (rows["amount"] + rows["fee"] + 0.05).round(2)
     rules = {"rules": ["total = amount + fee + 0.05"]}
     assert detector.detect(rows)["is_anomaly"].mean() > 0.9
-    assert detector.detect(rows, rules=rules)["is_anomaly"].mean() < 0.1
+    assert detector.detect(rows, rules=rules)["is_anomaly"].mean() < 0.04
     filled = detector.impute(rows.assign(fee=np.nan), rules=rules)
     np.testing.assert_allclose(filled["fee"], rows["fee"])
     right = rows.loc[7, "total"]

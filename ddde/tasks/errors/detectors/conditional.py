@@ -5,7 +5,7 @@ In a table that is fitted itself, each row is judged by a network that did not s
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,12 @@ from ddde.model.distributions import LevelDistribution
 from ddde.model.number_distribution import NumberDistribution
 from ddde.schema.columns import as_modelled
 from ddde.schema.variables import Category, Number
+from ddde.structure import neighbours
 from ddde.tasks.errors import error_rates
 from ddde.tasks.errors.cell_table import plain_value
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal, contradiction
-from ddde.tasks.errors.inspection import Inspection
+from ddde.tasks.errors.inspection import Inspection, entered
 from ddde.tasks.errors.messages import rows_have, span
 
 RATE_CELLS = 300_000
@@ -42,7 +43,7 @@ def _doubt(distribution: CellDistribution) -> Array:
     """Return the chance that two draws differ, or the squared width of the middle 80%."""
     if isinstance(distribution, LevelDistribution):
         return np.asarray(1 - (distribution.chances**2).sum(0) + 1e-3)
-    low, high = distribution.quantile([0.1, 0.9])
+    low, high = distribution.coarse.quantile([0.1, 0.9])
     return np.asarray((high - low + distribution.variable.step) ** 2)
 
 
@@ -70,7 +71,6 @@ class ConditionalDetector(ErrorDetector):
         self.values = inspection.values
         self.rates = error_model.RATES.double()[:, None, None]
         self.is_own_fit = inspection.model is None and not inspection.row_wise
-        self._usual_doubt: dict[int, tuple[float, float]] = {}
         self._first_pass = pd.Index([]), torch.empty(0)
         if not inspection.conditional_models:
             return
@@ -99,8 +99,8 @@ class ConditionalDetector(ErrorDetector):
             found[:, is_known] = earlier[:, places[is_known]]
 
         new = np.flatnonzero(~is_known)
-        x = torch.as_tensor(self.schema.encode(self.values[rows[new]]).x)
-        unknown = torch.as_tensor((hidden[new] @ self.inspection.enters)[:, self.cells])
+        x = torch.as_tensor(self.inspection.encoded.x[rows[new]])
+        unknown = torch.as_tensor(entered(hidden[new], self.inspection.enters)[:, self.cells])
         # A score's reason tries the factors where the score itself did.
         screen = error_model.SUSPECT if self.inspection.row_wise else -math.inf
         for conditional_model, own in self.inspection.folds(rows[new]):
@@ -109,21 +109,34 @@ class ConditionalDetector(ErrorDetector):
             self._first_pass = index, found
         return found
 
-    def _dropped(self, index: int, rows: Array, hidden: Array, chance: Array) -> Array:
-        """Return the odds of missing values that the row determines. ``chance`` is of their being missing."""
+    def _dropped(self, index: int, chance: Array) -> Array:
+        """Return the odds that a variable's missing values were dropped, given their ``chance`` if meant."""
+        share = float(self.inspection.marginals[index].missing[0])
+        return np.asarray((min(share, priors.DROPPED) / np.maximum(chance, share).clip(1e-30)) ** 2)
+
+    @cached_property
+    def _determined(self) -> Array:
+        """The Bayes factor of each missing value, by how far its row cuts the doubt about it, (n, variables)."""
         inspection = self.inspection
-        if index not in self._usual_doubt:
-            marginal = inspection.marginal(index)
-            self._usual_doubt[index] = float(_doubt(marginal)[0]), float(marginal.missing[0])
-        doubt, share = self._usual_doubt[index]
-        expected = np.maximum(chance, share)
-        odds = (min(share, priors.DROPPED) / expected.clip(1e-30)) ** 2
         # Where many are missing, no row can determine one well enough.
-        asked = np.flatnonzero(odds > 0.005)
-        found = np.zeros(len(rows))
-        for own, distribution in inspection.distributions(index, rows[asked], hidden[asked]):
-            found[asked[own]] = doubt / _doubt(distribution) / DETERMINED
-        return np.asarray(odds * found)
+        asked = np.isnan(self.values) & [
+            each.part == "value"
+            and each.has_values
+            and self._dropped(index, np.zeros(1))[0] > 0.005
+            for index, each in enumerate(self.schema.variables)
+        ]
+        usual = {i: _doubt(inspection.marginals[i]) for i in np.flatnonzero(asked.any(0))}
+        factors = np.zeros(asked.shape, np.float32)
+        for block in neighbours.blocks(*asked.shape):
+            rows = block[asked[block].any(1)]
+            x = inspection.standardised(rows, self.table.masked[rows])
+            for conditional_model, own in inspection.folds(rows):
+                distributions = conditional_model.distributions_given(x[own])
+                for index in np.flatnonzero(asked[rows[own]].any(0)):
+                    missing = asked[rows[own], index]
+                    doubt = _doubt(distributions[index].at(missing))
+                    factors[rows[own[missing]], index] = usual[index] / doubt / DETERMINED
+        return factors
 
     def _most_for_rarity(self, index: int, rows: Array) -> Array:
         """A level that no other fold has is only rare: under even odds, and less if it recurs."""
@@ -142,14 +155,15 @@ class ConditionalDetector(ErrorDetector):
         odds[:, self.cells] = (
             error_model.log_odds(log_likelihoods, self.rates).clamp_max(30).exp().numpy()
         )
-        novel = np.exp(error_model.novel_log_odds(self.schema.encode(values).novelty))
-        unknown = hidden @ self.inspection.enters
+        novel = np.exp(error_model.novel_log_odds(self.inspection.encoded.novelty[rows]))
+        unknown = entered(hidden, self.inspection.enters)
         for cell, index in enumerate(self.cells.tolist()):
             variable = self.schema.variables[index]
             missing = np.isnan(values[:, index]) & ~unknown[:, index] & (novel[:, index] < 1)
-            if missing.any() and variable.part == "value" and variable.has_values:
-                chance = log_likelihoods[0, missing, cell].exp().numpy()
-                odds[missing, index] += self._dropped(index, rows[missing], hidden[missing], chance)
+            if missing.any():
+                chance = np.exp(log_likelihoods[0, :, cell].numpy()[missing])
+                factors = self._determined[rows[missing], index]
+                odds[missing, index] += self._dropped(index, chance) * factors
             if isinstance(variable, Category) and self.is_own_fit:
                 odds[:, index] = np.minimum(odds[:, index], self._most_for_rarity(index, rows))
         return np.maximum(odds, novel)
@@ -160,14 +174,13 @@ class ConditionalDetector(ErrorDetector):
             return -np.inf
         enters = self.inspection.enters
         odds = self._by_variable(rows, hidden).clip(1e-30)
-        factors = np.where(hidden @ enters, 0, np.log(odds / priors.ARBITRARY))
+        factors = np.where(entered(hidden, enters), 0, np.log(odds / priors.ARBITRARY))
         # A span is missing if either of its times is, and only that one is suspect.
         missing = np.isnan(self.values[rows])
         by_column = (factors * ~missing) @ enters.T
-        for column in np.flatnonzero(enters[:, missing.any(0)].any(1)).tolist():
-            by_column[:, column] += (
-                (factors * missing) @ enters[column] * self.table.is_missing(column)[rows]
-            )
+        of_missing = (factors * missing) @ enters.T
+        for column in np.flatnonzero(of_missing.any(0)).tolist():
+            by_column[:, column] += of_missing[:, column] * self.table.is_missing(column)[rows]
         is_anchor = [column.name == self.schema.anchor for column in self.table.columns]
         log_prior = np.log(np.where(is_anchor, priors.WRONG_ANCHOR, priors.ARBITRARY))
         return np.where(enters.any(1), log_prior + by_column, -np.inf)
@@ -309,7 +322,7 @@ class ConditionalDetector(ErrorDetector):
         values = self.values[rows, index]
         plain = partial(plain_value, self.table.columns[findings[0].column])
         guesses = rough(variable, distribution.best_guess())
-        quantiles = rough(variable, distribution.coarse.quantile(LEVELS))
+        quantiles = rough(variable, distribution.quantile(LEVELS))
         half = (variable.grid or variable.step) / 2
         upto = distribution.cdf(guesses + half * (not variable.whole))
         exact = upto - distribution.cdf(guesses - half)

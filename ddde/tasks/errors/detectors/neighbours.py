@@ -21,7 +21,7 @@ from ddde.structure.neighbours import MIN_ROWS, Features, Forest, Neighbours, bl
 from ddde.tasks.errors import error_rates
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
-from ddde.tasks.errors.inspection import Inspection
+from ddde.tasks.errors.inspection import Inspection, entered
 
 FOREST = Forest(trees=64, bag=0.55, leaf=2)
 RARITY = 40
@@ -40,7 +40,7 @@ class ColumnNeighbours:
     """One field's forest and mixture, in one block of rows."""
 
     def __init__(
-        self, records: Records, name: str, features: Array, rng: np.random.Generator
+        self, records: Records, name: str, features: Array, forest: Forest, rng: np.random.Generator
     ) -> None:
         self.values = values = records[name]
         self.known = np.isfinite(values)
@@ -51,7 +51,7 @@ class ColumnNeighbours:
         self.upto = np.searchsorted(ordered, values, "right") / len(ordered)
         self.share = self.upto - self.below
         self.features = np.ascontiguousarray(features)
-        self.neighbours = Neighbours(self.features, values, self.is_ordered, True, FOREST, rng)
+        self.neighbours = Neighbours(self.features, values, self.is_ordered, True, forest, rng)
         rows = np.arange(len(values))
         weights = self.neighbours.in_leaves(self.features, rows)
         # Which values are scattered shows only once the lifts are known with all rows voting.
@@ -125,16 +125,17 @@ class Block:
         names = [name for name in features.names if records.fields[name].columns[0] == name]
         names = [name for name in names if np.isfinite(records[name]).sum() >= MIN_ROWS]
         self.names = {inspection.table.place[name]: name for name in names}
-        self.usable = {column: features.without([name]) for column, name in self.names.items()}
+        self.usable = {column: features.predicting(name) for column, name in self.names.items()}
         # Which features each column's cell enters.
         self.enters = np.array(
-            [~features.without([column.name]) for column in inspection.table.columns]
+            [features.of_column(column.name) for column in inspection.table.columns]
         )
 
         def fit(column: int) -> ColumnNeighbours:
+            forest = FOREST.for_table(len(rows) * len(features.names))
             rng = np.random.default_rng([inspection.seed, self.start, column])
             return ColumnNeighbours(
-                records, self.names[column], matrix[:, self.usable[column]], rng
+                records, self.names[column], matrix[:, self.usable[column]], forest, rng
             )
 
         self.columns = dict(zip(self.names, in_threads(fit, self.names), strict=True))
@@ -169,7 +170,7 @@ class NeighbourDetector(ErrorDetector):
     def log_bayes_factor(self, rows: Array, hidden: Array) -> Array | float:
         factors = np.zeros(hidden.shape)
         for block, places in self._by_block(rows):
-            unknown = (hidden[places] & ~self.table.masked[rows[places]]) @ block.enters
+            unknown = entered(hidden[places] & ~self.table.masked[rows[places]], block.enters)
             for column, own in block.columns.items():
                 log_lifts = own.log_lifts(
                     rows[places] - block.start, unknown[:, block.usable[column]]
@@ -203,7 +204,7 @@ class NeighbourDetector(ErrorDetector):
         for block, places in self._by_block(rows):
             if (own := block.columns.get(column)) is None:
                 continue
-            unknown = (hidden[places] @ block.enters)[:, block.usable[column]]
+            unknown = entered(hidden[places], block.enters[:, block.usable[column]])
             weights = own.weights(rows[places] - block.start, unknown)
             for k, i in enumerate(places.tolist()):
                 near = slice(weights.indptr[k], weights.indptr[k + 1])

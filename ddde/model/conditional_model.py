@@ -131,8 +131,8 @@ class ConditionalModel:
         """Return one variable's distribution in each row, given that it is not missing."""
         return self.distribution_given(self._standardised(values), index)
 
-    def distributions(self, values: Array) -> list[CellDistribution]:
-        """Return every variable's :meth:`distribution`, from one pass."""
+    def distributions(self, values: Array) -> Callable[[int], CellDistribution]:
+        """Return the function from a variable's index to its :meth:`distribution`. One pass serves them all."""
         return self.distributions_given(self._standardised(values))
 
     def distribution_given(self, x: Tensor, index: int) -> CellDistribution:
@@ -142,12 +142,14 @@ class ConditionalModel:
             parameters = self._in_blocks(partial(self.network.of_cell, cell=self.cell_of[index]), x)
         return self._described(index, parameters)
 
-    def distributions_given(self, x: Tensor) -> list[CellDistribution]:
+    def distributions_given(self, x: Tensor) -> Callable[[int], CellDistribution]:
         """Return :meth:`distributions` for standardised rows."""
-        all_cells = self._in_blocks(self.network.of_all_cells, x)
-        parts = {i: self.network.part_of(all_cells, cell) for i, cell in self.cell_of.items()}
-        indices = range(len(self.schema.variables))
-        return [self._described(index, parts.get(index, x.T[:0])) for index in indices]
+        return partial(self._picked, self._in_blocks(self.network.of_all_cells, x))
+
+    def _picked(self, all_cells: Tensor, index: int) -> CellDistribution:
+        cell = self.cell_of.get(index)
+        parameters = all_cells[:0] if cell is None else self.network.part_of(all_cells, cell)
+        return self._described(index, parameters)
 
     def _standardised(self, values: Array) -> Tensor:
         return torch.as_tensor(self.schema.encode(values).x)

@@ -1,6 +1,6 @@
 """The rows that are like a given row, for the purpose of predicting one of its cells.
 
-For each column, extremely randomised trees are fitted to it on all the others, on the row's position,
+For each column, extremely randomised trees are fitted to it on the most related of the others, on the row's position,
 and on the column's own values in the rows on either side. A row's neighbours are the rows that share its
 leaves, in the trees that were not fitted on it. So they are rows with the same key, rows near in time and
 similar rows, whichever the column follows, and they are cross-fitted without folds. ``check`` and ``fill``
@@ -60,11 +60,26 @@ def normal_scores(values: Array, ordered: Array) -> Array:
     return np.asarray(special.ndtri((ranks + 1) / (2 * len(ordered) + 2)))
 
 
+def _correlation_ratios(groups: Array, scores: Array) -> Array:
+    """Return the share of each column's variance that the groups (n,) explain beyond chance, (d,).
+
+    It is Kelley's epsilon squared, 1 - mean square within groups / mean square overall. The columns of
+    ``scores`` (n, d) have mean 0 and norm 1.
+    """
+    count = len(groups)
+    codes = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(codes)
+    members = sparse.csr_array((sizes[codes] ** -0.5, (codes, np.arange(count))))
+    between = np.square(members @ scores).sum(0)
+    return np.asarray(1 - (1 - between) * (count - 1) / max(count - len(sizes), 1))
+
+
 class Features:
     """Turns records into what the trees split on: each field's normal scores, and then any position.
 
     Attributes:
         names: The fields that can tell rows apart. Text that nearly every row has alone is none.
+        likeness: The larger of each two fields' correlation ratios, (d, d). It sees keys and bends too.
     """
 
     def __init__(self, records: Records, positions: bool) -> None:
@@ -80,14 +95,17 @@ class Features:
                 self.ordered[name] = known
         self.names = list(self.ordered)
         self.fields = records.fields
-        self.entered: dict[str, list[int]] = defaultdict(list)
+        self.places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
             for column in self.fields[name].columns:
-                self.entered[column].append(place)
+                self.places[column].append(place)
         scores = self(records)[:, : len(self.names)]
-        scores = np.where(scores == MISSING, 0, scores)
-        scores /= np.linalg.norm(scores, axis=0).clip(1e-9)
-        self.likeness = np.abs(scores.T @ scores)
+        groups = np.where([*map(records.is_ordered, self.names)], scores.round(), scores)
+        scores = np.where(scores == MISSING, 0, scores.astype(float))
+        scores -= scores.mean(0)
+        scores = np.ascontiguousarray(scores / np.linalg.norm(scores, axis=0).clip(1e-9))
+        ratios = np.array([_correlation_ratios(each, scores) for each in groups.T])
+        self.likeness = np.maximum(ratios, ratios.T)
 
     def __call__(self, records: Records) -> Array:
         columns = [
@@ -100,11 +118,11 @@ class Features:
     def of_column(self, column: str) -> Array:
         """Say which features are computed from a column."""
         found = np.zeros(len(self.names) + self.positions, bool)
-        found[self.entered[column]] = True
+        found[self.places[column]] = True
         return found
 
     def predicting(self, name: str) -> Array:
-        """Say which features a field's trees may split on: any position, and the most correlated of other columns."""
+        """Say which features a field's trees may split on: any position, and the most related of other columns."""
         usable = ~self.of_column(self.fields[name].columns[0])
         ranked = np.argsort(-self.likeness[self.names.index(name)], kind="stable")
         usable[ranked[usable[ranked]][MOST_FEATURES:]] = False
@@ -139,6 +157,7 @@ class Neighbours:
         values: The column, (n,). A row whose value is not finite is no one's neighbour.
         is_ordered: Whether the values are numbers, and not the codes of levels.
         positions: Whether rows near each other in the file are neighbours.
+        run: Known rows are left out in runs of this length, so that each stands for a cell in such a gap.
     """
 
     def __init__(
@@ -149,13 +168,18 @@ class Neighbours:
         positions: bool,
         forest: Forest,
         rng: np.random.Generator,
+        run: int = 1,
     ) -> None:
         self.known = np.flatnonzero(np.isfinite(values))
         own = values[self.known]
         scores = normal_scores(own, np.sort(own))
         rows = np.arange(len(values))
-        before = np.searchsorted(self.known, rows) - 1
-        after = np.searchsorted(self.known, rows, "right")
+        runs = np.arange(len(own)) // run
+        # The places, among the known rows, of the last one before each row and of the first one after it.
+        after = np.searchsorted(self.known, rows)
+        before = after - 1
+        before[self.known] = run * runs - 1
+        after[self.known] = run * (runs + 1)
         # At either end of the file, one side stands for both.
         sides = np.column_stack(
             [np.where(before < 0, after, before), np.where(after < len(own), after, before)]
@@ -164,7 +188,8 @@ class Neighbours:
         self._side_values = scores[sides] if positions else np.zeros((len(values), 0))
 
         # Each row is left out of the same number of trees, so that all have neighbours.
-        bags = rng.random((len(own), forest.trees)).argsort(1) < round(forest.bag * forest.trees)
+        turns = rng.random((runs[-1] + 1, forest.trees)).argsort(1)
+        bags = turns[runs] < round(forest.bag * forest.trees)
         self._in_bag = np.zeros((len(values), forest.trees), bool)
         self._in_bag[self.known] = bags
         inputs = self._inputs(features, rows)

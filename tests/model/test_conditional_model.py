@@ -116,7 +116,9 @@ def test_one_pass_gives_each_variables_own_distribution(detector):
     model = detector.model_.conditional_model
     values = Reader(model.schema, Table.of(from_frame(expenses(60, seed=3)))).values()
     values[np.random.default_rng(0).random(values.shape) < 0.2] = np.nan
-    for index, together in enumerate(model.distributions(values)):
+    distribution_of = model.distributions(values)
+    for index in range(values.shape[1]):
+        together = distribution_of(index)
         alone = model.distribution(values, index)
         guesses = alone.best_guess()[None]
         np.testing.assert_allclose(together.missing, alone.missing, atol=1e-5)

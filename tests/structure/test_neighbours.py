@@ -42,3 +42,16 @@ def test_a_wide_tables_trees_see_the_related_columns_and_a_bounded_number_of_oth
     usable = features.predicting("x3")
     assert usable.sum() == MOST_FEATURES + 1
     assert usable[[99, 100]].all() and not usable[3]
+
+
+def test_a_wide_tables_trees_see_a_key_and_a_bend():
+    rng = np.random.default_rng(0)
+    key = rng.integers(50, size=1000)
+    bend = rng.normal(size=1000)
+    target = rng.normal(size=50)[key] + bend**2
+    rows = pd.DataFrame(0.2 * target[:, None] + rng.normal(size=(1000, 60))).add_prefix("x")
+    rows = rows.assign(target=target, key=[f"shop {each}" for each in key], bend=bend)
+    parsed = ParsedTable.infer(next(Table.of(from_frame(rows)).chunks()), Hints())
+    schema = parsed.any_schema(np.arange(1000))
+    features = Features(Records.of(schema, schema.values(parsed.parsed_columns)), positions=False)
+    assert {"key", "bend"} <= set(np.array(features.names)[features.predicting("target")])

@@ -133,7 +133,8 @@ class Inspection:
     def marginals(self) -> list[CellDistribution]:
         """Each variable's distribution in a row of which nothing is known."""
         nothing = torch.full((1, len(self.schema.features)), torch.nan, dtype=torch.float64)
-        return self.conditional_models[0].distributions_given(nothing)
+        distribution_of = self.conditional_models[0].distributions_given(nothing)
+        return [distribution_of(index) for index in range(len(self.schema.variables))]
 
     def keeps_formulas(self, row: int, column: int, value: Any) -> bool | None:
         """Say whether a number in this cell would keep the constraints that compute it or from it, if any apply."""

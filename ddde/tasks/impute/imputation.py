@@ -136,7 +136,7 @@ class Imputation:
         distributions = {}
         for index in np.flatnonzero(self.open[rows].any(0)).tolist():
             own = self.open[rows, index]
-            distributions[index] = of_incomplete[index].at(own[incomplete])
+            distributions[index] = of_incomplete(index).at(own[incomplete])
             if self.wanted[:, index].mean() < SPARSE:
                 completed[own, index] = distributions[index].best_guess()
         return distributions, self.records_with(completed, rows)

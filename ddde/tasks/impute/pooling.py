@@ -7,9 +7,11 @@ and after in the file. With m the conditional's centre and W_k each kind's weigh
 
 where the last term is the neighbours' own residual. A category's probabilities are pooled alike, with
 weighted means. The coefficients are fitted for each column, on rows in which it is known and that W_k
-leaves out: by least absolute error for a number, and by least squares for a category.
+leaves out: by least absolute error for a number, and by least squares for a category. Where values are missing
+in runs, W_k leaves out runs as long, since the rows at the ends of a long gap say less about its middle.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,6 +63,13 @@ def _coefficients(design: Array, target: Array, rounds: int) -> Array:
         root = np.maximum(misses, 0.05 * misses.mean() + 1e-30) ** -0.5
         root /= root.max()
     return np.asarray(coefficients / max(coefficients.sum(), 1.0))
+
+
+def _usual_gap(known: Array) -> int:
+    """Return the length of the gap that the median missing value lies in, up to a tenth of the known rows."""
+    gaps = known.cumsum()[~known]
+    lengths = np.bincount(gaps)[gaps]
+    return int(min(np.median(lengths), 1 + known.sum() // 10)) if len(gaps) else 1
 
 
 def _central(distribution: NumberDistribution, coverage: float) -> Array:
@@ -159,7 +168,7 @@ class ColumnPool:
         known = np.isfinite(values) & (values >= 0 if isinstance(variable, Category) else True)
         self.rows = np.flatnonzero(known)
         self.unseen = np.flatnonzero(pool.unseen[known])
-        distribution = pool.distributions[index].at(known)
+        distribution = pool.distribution_of(index).at(known)
         self.distribution = distribution
         if isinstance(distribution, LevelDistribution):
             self.truth = (values[known, None] == distribution.values).astype(np.float32)
@@ -175,6 +184,7 @@ class ColumnPool:
             self.positions,
             FOREST.for_table(len(values) * len(pool.features.names)),
             np.random.default_rng([pool.seed, index]),
+            _usual_gap(known) if self.positions else 1,
         )
         terms = self._terms(self.own, pool.matrix[known], self.rows)
         design = terms.reshape(-1, terms.shape[-1])
@@ -280,7 +290,7 @@ class NeighbourPool:
         self._columns: dict[int, ColumnPool] = {}
 
     @cached_property
-    def distributions(self) -> list[CellDistribution]:
+    def distribution_of(self) -> Callable[[int], CellDistribution]:
         return self.conditional_model.distributions(self.values)
 
     def predict(

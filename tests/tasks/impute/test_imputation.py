@@ -68,6 +68,16 @@ def test_fill_fits_the_file_itself_and_so_predicts_a_column(cli):
     assert "between 0 and 1" in cli("fill", "shop.csv", "--interval", 90, fails=True)
 
 
+def test_an_interval_holds_in_the_middle_of_a_long_gap(cli):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"level": rng.normal(size=3000).cumsum(), "noise": rng.normal(size=3000)})
+    in_gap = table.index % 150 >= 120
+    table.assign(level=table["level"].mask(in_gap)).round(2).to_csv("walk.csv", index=False)
+    cli("fill", "walk.csv", "--interval", 0.9, "-o", "out.csv")
+    out = pd.read_csv("out.csv")[in_gap]
+    assert table["level"][in_gap].between(out["level_low"], out["level_high"]).mean() > 0.8
+
+
 def test_impute_fills_a_copy_from_its_twin_but_not_a_repeated_trial():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(np.tile(rng.normal(size=(200, 6)).round(3), (2, 1)))

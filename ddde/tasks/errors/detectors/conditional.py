@@ -32,6 +32,8 @@ from ddde.tasks.errors.messages import rows_have, span
 RATE_CELLS = 300_000
 # A missing value is as likely dropped as meant where the row cuts the doubt about it this many times.
 DETERMINED = 20.0
+# Under these odds a missing value is expected, however well its row would determine it.
+EXPECTED_BLANK = 0.005
 # The first and last bound what is plausible, and the next two what is called usual.
 LEVELS = np.array([0.002, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.998])
 SHOWN_LEVELS = 4
@@ -101,7 +103,7 @@ class ConditionalDetector(ErrorDetector):
         new = np.flatnonzero(~is_known)
         x = torch.as_tensor(self.inspection.encoded.x[rows[new]])
         unknown = torch.as_tensor(entered(hidden[new], self.inspection.enters)[:, self.cells])
-        # A score's reason tries the factors where the score itself did.
+        # A row that is judged alone tries the factors only where its anomaly score would.
         screen = error_model.SUSPECT if self.inspection.row_wise else -math.inf
         for conditional_model, own in self.inspection.folds(rows[new]):
             found[:, new[own]] = conditional_model.log_likelihoods(x[own], unknown[own], screen)
@@ -112,17 +114,16 @@ class ConditionalDetector(ErrorDetector):
     def _dropped(self, index: int, chance: Array) -> Array:
         """Return the odds that a variable's missing values were dropped, given their ``chance`` if meant."""
         share = float(self.inspection.marginals[index].missing[0])
-        return np.asarray((min(share, priors.DROPPED) / np.maximum(chance, share).clip(1e-30)) ** 2)
+        odds = (min(share, priors.DROPPED) / np.maximum(chance, share).clip(1e-30)) ** 2
+        return np.where(odds > EXPECTED_BLANK, odds, 0)
 
     @cached_property
     def _determined(self) -> Array:
-        """The Bayes factor of each missing value, by how far its row cuts the doubt about it, (n, variables)."""
+        """The Bayes factor of each missing value, by how far its whole row cuts the doubt about it, (n, variables)."""
         inspection = self.inspection
         # Where many are missing, no row can determine one well enough.
         asked = np.isnan(self.values) & [
-            each.part == "value"
-            and each.has_values
-            and self._dropped(index, np.zeros(1))[0] > 0.005
+            each.part == "value" and each.has_values and self._dropped(index, np.zeros(1)).any()
             for index, each in enumerate(self.schema.variables)
         ]
         usual = {i: _doubt(inspection.marginals[i]) for i in np.flatnonzero(asked.any(0))}
@@ -131,10 +132,10 @@ class ConditionalDetector(ErrorDetector):
             rows = block[asked[block].any(1)]
             x = inspection.standardised(rows, self.table.masked[rows])
             for conditional_model, own in inspection.folds(rows):
-                distributions = conditional_model.distributions_given(x[own])
-                for index in np.flatnonzero(asked[rows[own]].any(0)):
+                distribution_of = conditional_model.distributions_given(x[own])
+                for index in np.flatnonzero(asked[rows[own]].any(0)).tolist():
                     missing = asked[rows[own], index]
-                    doubt = _doubt(distributions[index].at(missing))
+                    doubt = _doubt(distribution_of(index).at(missing))
                     factors[rows[own[missing]], index] = usual[index] / doubt / DETERMINED
         return factors
 
@@ -190,16 +191,16 @@ class ConditionalDetector(ErrorDetector):
         column = findings[0].column
         variables = self.schema.variables
         every = np.flatnonzero(self.inspection.enters[column]).tolist()
-        entered = [index for index in every if variables[index].has_values]
-        if not self.inspection.conditional_models or not entered:
+        parts = [index for index in every if variables[index].has_values]
+        if not self.inspection.conditional_models or not parts:
             return proposals
         rows = np.array([each.row for each in findings])
-        chosen = np.full(len(rows), entered[0])
-        if entered[1:]:
+        chosen = np.full(len(rows), parts[0])
+        if parts[1:]:
             # A time is explained by the part through which it looks most wrong.
-            is_span = [variables[index].part == "since" for index in entered]
-            odds = self._by_variable(rows, hidden)[:, entered]
-            chosen = np.array(entered)[(odds + is_span).argmax(1)]
+            is_span = [variables[index].part == "since" for index in parts]
+            odds = self._by_variable(rows, hidden)[:, parts]
+            chosen = np.array(parts)[(odds + is_span).argmax(1)]
         unknown = hidden | (np.arange(hidden.shape[1]) == column)
         for index in np.unique(chosen).tolist():
             group = np.flatnonzero(chosen == index)

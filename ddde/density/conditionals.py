@@ -415,7 +415,7 @@ class Conditionals(nn.Module):
         return torch.cat([outputs.log_levels, numbers.flatten(0, 1)])
 
     def part_of(self, all_cells: Tensor, cell: int) -> Tensor:
-        """Return what :meth:`of_cell` would. A category's place lies past the last head."""
+        """Return what :meth:`of_cell` would. For a category, the second slice is empty."""
         size = self.per_column + 2
         start = len(self.absent) + self.places[cell] * size
         return torch.cat([all_cells[self.levels_of(cell)], all_cells[start : start + size]])

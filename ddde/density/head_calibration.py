@@ -8,7 +8,7 @@ from torch import Tensor
 from ddde.density.conditionals import Conditionals
 
 COVERAGE = 0.9
-# No stretch at all counts for this many rows, which steadies a column that few rows fill.
+# A stretch of 1 has the weight of this many rows, which steadies a column that few rows fill.
 PRIOR_ROWS = 5
 STRAYS = torch.logspace(-3, -0.5, 11)
 

@@ -79,6 +79,10 @@ class Presence(Constraint):
     def holds(self, records: Records) -> Array:
         return np.asarray(np.isnan(records[self.target]) == self._excluded(records))
 
+    def can_mend(self, records: Records, name: str) -> Array:
+        """Of two fields that should be missing together, only the missing one is suspect."""
+        return np.asarray(np.isnan(records[name]) | bool(self.excluding))
+
     def chance(self, records: Records) -> float:
         excluded = self._excluded(records)[self.applies(records)].mean()
         missing = np.isnan(records[self.target]).mean()

@@ -30,6 +30,7 @@ def _contests(own: Array, pair: Array, listed: float) -> tuple[Array, Array, Arr
     Args:
         own: R_j, or 0 for a suspect that does not contend, (n, k).
         pair: R_j^k, (n, k, k).
+        listed: The odds from which a cell is listed. If a suspect reaches them, the winner does too.
 
     Returns:
         The winner, and the suspect that it contradicts most or -1, each (n,). Each suspect's share of

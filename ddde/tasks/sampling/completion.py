@@ -1,7 +1,8 @@
 """Completing a user's partial rows with draws, and leaving the given cells as they are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,31 +36,39 @@ def _anchor(schema: Schema, values: Array, times: Mapping[str, Array]) -> Array:
 
 
 def _mended(sampler: Sampler, rows: Array, fixed: Array, rng: np.random.Generator) -> Array:
-    """Search near rows that no draw made valid: move some free numbers at random, and keep each move that helps.
+    """Search near rows that no draw made valid, by random moves of their free numbers that do no harm.
 
     A given total can be far from what the drawn terms add up to. Solving for one term would then take that
-    term out of its bounds, so the others must give way too.
+    term out of its bounds, so the others must give way too. A number that need not have moved is put back.
     """
 
     def enforcement_of(rows: Array, fixed: Array) -> Enforcement:
         return Enforcement(sampler.constraints, sampler.records(rows), fixed, sampler.matching)
 
-    start = enforcement_of(rows, fixed)
+    def attempt(pending: Array, move: Callable[[Enforcement], None]) -> None:
+        moved = rows[pending]
+        trial = enforcement_of(moved, fixed[pending])
+        move(trial)
+        trial.force_all()
+        left = trial.shortfall()
+        taken = left <= shortfall[pending]
+        rows[pending[taken]] = moved[taken]
+        shortfall[pending[taken]] = left[taken]
+
+    def put_back(name: str, trial: Enforcement) -> None:
+        changed = trial.records.ordinary(name) & start.records.ordinary(name)
+        trial.records.assign(name, changed, start.records[name][changed])
+
+    start = enforcement_of(rows.copy(), fixed)
     shortfall = start.shortfall()
     bound = {name for each in start.row_wise for name in each.fields} - start.computed
     movable = [each for each in sampler.constraints.marginals if each.field in bound]
     for _ in range(SEARCH_STEPS if movable else 0):
         if not len(pending := np.flatnonzero(shortfall)):
             break
-        moved = rows[pending]
-        trial = enforcement_of(moved, fixed[pending])
-        trial.jiggle(movable, rng)
-        trial.force_all()
-        left = trial.shortfall()
-        # A move that does no harm may make room for the next.
-        taken = left <= shortfall[pending]
-        rows[pending[taken]] = moved[taken]
-        shortfall[pending[taken]] = left[taken]
+        attempt(pending, lambda trial: trial.jiggle(movable, rng))
+    for marginal in movable:
+        attempt(np.arange(len(rows)), partial(put_back, marginal.field))
     return rows
 
 

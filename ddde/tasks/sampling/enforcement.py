@@ -118,9 +118,9 @@ class Enforcement(Solver):
         return shortfall
 
     def jiggle(self, marginals: list[Marginal], rng: np.random.Generator) -> None:
-        """Move some of these numbers in each row, each by between a thousandth of its range and all of it.
+        """Move some of these numbers in each row, by a Gaussian step of between 0.001 and 1 of its range.
 
-        Each row has its own share of them, since one number alone may be unable to gain.
+        Some rows move one number and others many, since one alone may be unable to gain.
         """
         count = len(self.records)
         share = len(marginals) ** -rng.random(count)

@@ -109,3 +109,21 @@ def test_the_shipped_model_has_a_coefficient_for_each_piece_of_evidence(rng):
     evidence = checked(table).evidence
     assert {*evidence, calibration.INTERCEPT} == set(calibration.shipped())
     assert np.isfinite(evidence).all(axis=None)
+
+
+def test_a_blank_that_its_row_explains_is_not_listed_however_well_determined(rng):
+    table = pd.DataFrame({"x": rng.normal(50, 10, 2500).round(2)})
+    table["kind"] = rng.choice(["some", "other", "none"], 2500, p=[0.45, 0.45, 0.1])
+    table["y"] = (1.37 * table["x"] + 3).round(2).mask(table["kind"] == "none")
+    found = ddde.check(table, model=ddde.Imputer(0).fit(table))
+    assert "blank" not in set(found["cause"])
+
+
+def test_of_two_cells_that_are_blank_together_the_present_one_is_not_blamed(rng):
+    table = parcels(rng, 2000).assign(
+        listings=rng.integers(100, 900, 2000), months=rng.gamma(9, 1, 2000).round(1)
+    )
+    table.loc[rng.random(2000) < 0.2, ["listings", "months"]] = np.nan
+    table.loc[[3, 500, 900], ["listings", "months"]] = [450, np.nan]
+    found = ddde.check(table).query("row in (3, 500, 900)")
+    assert found["column"].tolist() == ["months"] * 3

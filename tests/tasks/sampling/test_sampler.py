@@ -147,3 +147,14 @@ def test_a_given_value_that_the_bounds_cannot_make_breaks_no_rule_and_no_floor(b
 def test_a_product_is_solved_for_a_factor():
     drawn = fitted(invoices()[["pieces", "price", "goods"]]).sample(50, where={"goods": 100})
     np.testing.assert_allclose(drawn["pieces"] * drawn["price"], 100, atol=0.006)
+
+
+def test_the_search_for_a_given_total_leaves_unrelated_numbers_as_they_were_drawn(monkeypatch):
+    terms = np.random.default_rng(0).lognormal(3, 0.5, (400, 4)).round(2)
+    table = pd.DataFrame(terms, columns=list("abcd")).eval("total = a + b").eval("other = c + d")
+    model = ddde.DDDE(random_state=0, method="mixture", critic=False).fit(table.round(2))
+    given = pd.DataFrame({"total": [400.0] * 50})
+    searched = model.sample(given=given, random_state=0)
+    monkeypatch.setattr("ddde.tasks.sampling.completion.SEARCH_STEPS", 0)
+    drawn = model.sample(given=given, random_state=0)
+    assert (searched["c"] == drawn["c"]).mean() > 0.9

@@ -126,7 +126,7 @@ class ConditionalDetector(ErrorDetector):
             each.part == "value" and each.has_values and self._dropped(index, np.zeros(1)).any()
             for index, each in enumerate(self.schema.variables)
         ]
-        usual = {i: _doubt(inspection.marginals[i]) for i in np.flatnonzero(asked.any(0))}
+        usual = {i: _doubt(inspection.marginals[i]) for i in np.flatnonzero(asked.any(0)).tolist()}
         factors = np.zeros(asked.shape, np.float32)
         for block in neighbours.blocks(*asked.shape):
             rows = block[asked[block].any(1)]

@@ -179,3 +179,12 @@ def test_a_copy_keeps_the_lines_that_are_no_rows(monkeypatch, rows, header):
     edits = [output.Edit(part, part) for part in (cells[:7], cells[7:])]
     output.write_copy(edits, Path("out.csv"), table.dialect)
     assert Path("out.csv").read_text() == text
+
+
+def test_a_total_stays_under_its_column_when_an_empty_column_goes():
+    lines = ["shop,amount", *(f"shop {n},{n}" for n in range(15)), "Total,105"]
+    Path("in.csv").write_text("".join(f",{line}\n" for line in lines))
+    table = open_table(Path("in.csv"))
+    cells = pa.concat_tables(table.batches())
+    output.write_copy([output.Edit(cells, cells)], Path("out.csv"), table.dialect)
+    assert Path("out.csv").read_text().splitlines() == lines

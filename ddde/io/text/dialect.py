@@ -78,7 +78,11 @@ class Dialect:
             is_whole = len(header) > max(places, default=0)
             header = [header[place] for place in places] if is_whole else []
         bare = {new: self.bare[old] for new, old in enumerate(places) if old in self.bare}
-        return replace(self, header=header, bare=bare)
+        skipped = {
+            passed: [[cell for at, cell in enumerate(row) if cell or at in places] for row in rows]
+            for passed, rows in self.skipped.items()
+        }
+        return replace(self, header=header, bare=bare, skipped=skipped)
 
     def suits(self, name: str) -> bool:
         """Say whether an output of this name asks for this file's format."""

@@ -48,6 +48,7 @@ class Grid:
         self.body = Body(body or [self.names], self.width)
         # The rows that are no data, by how many come before them of the header and the data rows.
         self.skipped: dict[int, list[list[str]]] = defaultdict(list)
+        self._distinct: dict[tuple[str, ...], list[str]] = {}
         self._passed = 0
         self._lines: dict[str, list[int]] = defaultdict(list)
 
@@ -63,7 +64,8 @@ class Grid:
         return f"{self.noun}{'s' * (len(lines) > 1)} {', '.join(runs[:LISTED_RUNS])}{more}"
 
     def _skip(self, row: Row, why: str) -> None:
-        self.skipped[self._passed].append(row[1])
+        # Equal rows share a list, since a sheet can have a million empty ones.
+        self.skipped[self._passed].append(self._distinct.setdefault(tuple(row[1]), row[1]))
         if "".join(row[1]).strip() or (len(row[1]) > 1 and why == "empty"):
             self._lines[f"Skipped {{}}: {why}."].append(row[0])
 

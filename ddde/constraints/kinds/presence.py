@@ -8,6 +8,7 @@ import numpy as np
 from ddde.arrays import Array
 from ddde.constraints.base import MIN_ROWS, WIDE_REACH, Constraint, SqlNotation, near
 from ddde.constraints.records import UNKNOWN, Records
+from ddde.schema.variables import Number
 
 # A level rules the value out only if chance alone would have given this many of its rows one.
 LEAST_TRIALS = 10
@@ -80,8 +81,12 @@ class Presence(Constraint):
         return np.asarray(np.isnan(records[self.target]) == self._excluded(records))
 
     def can_mend(self, records: Records, name: str) -> Array:
-        """Of two fields that should be missing together, only the missing one is suspect."""
-        return np.asarray(np.isnan(records[name]) | bool(self.excluding))
+        """Of two fields that should be missing together, one with an ordinary value is not to blame."""
+        values = records[name]
+        is_ordinary = ~np.isnan(values)
+        if isinstance(variable := records.variable(name), Number):
+            is_ordinary = (variable.low <= values) & (values <= variable.high)
+        return np.asarray(~is_ordinary | bool(self.excluding))
 
     def chance(self, records: Records) -> float:
         excluded = self._excluded(records)[self.applies(records)].mean()

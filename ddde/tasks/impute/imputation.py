@@ -161,15 +161,15 @@ class Imputation:
             pool = self._pool(rows, completed, positions=True)
         features = pool.features(completed) if pool else np.zeros((len(rows), 0))
 
-        def predict(index: int) -> tuple[int, Array, Prediction]:
-            own = self.open[rows, index]
+        def predict(index: int) -> list[tuple[int, Array, Prediction]]:
+            own = np.flatnonzero(self.open[rows, index])
             distribution = distributions[index]
             if pool is None:
-                return index, rows[own], Prediction(distribution)
-            found = pool.predict(index, distribution, features[own], np.flatnonzero(own))
-            return index, rows[own], found
+                return [(index, rows[own], Prediction(distribution))]
+            parts = pool.predict(index, distribution, features[own], own)
+            return [(index, rows[some], prediction) for some, prediction in parts]
 
-        return neighbours.in_threads(predict, distributions)
+        return [each for parts in neighbours.in_threads(predict, distributions) for each in parts]
 
     @cached_property
     def predictions(self) -> list[tuple[int, Array, Prediction]]:

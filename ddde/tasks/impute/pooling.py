@@ -7,11 +7,11 @@ and after in the file. With m the conditional's centre and W_k each kind's weigh
 
 where the last term is the neighbours' own residual. A category's probabilities are pooled alike, with
 weighted means. The coefficients are fitted for each column, on rows in which it is known and that W_k
-leaves out: by least absolute error for a number, and by least squares for a category. Where values are missing
-in runs, W_k leaves out runs as long, since the rows at the ends of a long gap say less about its middle.
+leaves out: by least absolute error for a number, and by least squares for a category. The rows at the ends of
+a long gap say less about its middle, so such gaps have their own fit, in which W_k leaves out runs as long.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,6 +31,8 @@ from ddde.structure.neighbours import MIN_ROWS, Features, Forest, Neighbours
 FOREST = Forest(trees=32, bag=0.8, leaf=1)
 MIDDLE = (0.4, 0.6)
 REWEIGHTINGS = 8
+# Values that are missing at random seldom make a gap this long, so few columns need a second forest.
+LONG_GAP = 6
 # A column has a fixed set of values if less than this share of its rows have one that no other has.
 NEW_VALUES = 0.02
 EXPECTED = 0.1
@@ -65,11 +67,16 @@ def _coefficients(design: Array, target: Array, rounds: int) -> Array:
     return np.asarray(coefficients / max(coefficients.sum(), 1.0))
 
 
-def _usual_gap(known: Array) -> int:
-    """Return the length of the gap that the median missing value lies in, up to a tenth of the known rows."""
-    gaps = known.cumsum()[~known]
-    lengths = np.bincount(gaps)[gaps]
-    return int(min(np.median(lengths), 1 + known.sum() // 10)) if len(gaps) else 1
+def _runs(known: Array, rows: Array) -> Array:
+    """Return how many known rows are left out together to stand for each of some missing ones.
+
+    It is 1 for a short gap. The long gaps share their median length, up to a tenth of the known rows.
+    """
+    gaps = known.cumsum()
+    lengths = np.bincount(gaps, ~known)[gaps[rows]]
+    is_long = lengths >= LONG_GAP
+    usual = np.median(lengths[is_long]) if is_long.any() else 1
+    return np.where(is_long, int(min(usual, known.sum() // 10)), 1)
 
 
 def _central(distribution: NumberDistribution, coverage: float) -> Array:
@@ -159,9 +166,9 @@ class PooledNumber(Prediction):
 
 
 class ColumnPool:
-    """One variable's forest and coefficients."""
+    """One variable's forest and coefficients, for gaps of about ``run`` rows."""
 
-    def __init__(self, pool: "NeighbourPool", index: int) -> None:
+    def __init__(self, pool: "NeighbourPool", index: int, run: int) -> None:
         variable = pool.conditional_model.schema.variables[index]
         self.usable = pool.features.predicting(pool.names[index])
         values = pool.values[:, index]
@@ -184,7 +191,7 @@ class ColumnPool:
             self.positions,
             FOREST.for_table(len(values) * len(pool.features.names)),
             np.random.default_rng([pool.seed, index]),
-            _usual_gap(known) if self.positions else 1,
+            run,
         )
         terms = self._terms(self.own, pool.matrix[known], self.rows)
         design = terms.reshape(-1, terms.shape[-1])
@@ -287,7 +294,7 @@ class NeighbourPool:
         self.seed = seed
         self.features = Features(completed, positions)
         self.matrix = self.features(completed)
-        self._columns: dict[int, ColumnPool] = {}
+        self._columns: dict[tuple[int, int], ColumnPool] = {}
 
     @cached_property
     def distribution_of(self) -> Callable[[int], CellDistribution]:
@@ -295,13 +302,22 @@ class NeighbourPool:
 
     def predict(
         self, index: int, distribution: CellDistribution, features: Array, rows: Array
-    ) -> Prediction:
-        """Pool a variable's conditional on some rows with the neighbours that their features and positions give."""
+    ) -> Iterator[tuple[Array, Prediction]]:
+        """Pool a variable's conditional on some rows with the neighbours that their features and positions give.
+
+        Yields:
+            Those of the rows that lie in short gaps, and then in long ones, each with their prediction.
+        """
         name = self.names[index]
+        known = np.isfinite(self.values[:, index])
         has_features = name in self.features.names and self.features.predicting(name).any()
-        has_rows = np.isfinite(self.values[:, index]).sum() >= MIN_ROWS
-        if not (has_features and has_rows and len(distribution)):
-            return Prediction(distribution)
-        if index not in self._columns:
-            self._columns[index] = ColumnPool(self, index)
-        return self._columns[index].predict(distribution, features, rows)
+        if not has_features or known.sum() < MIN_ROWS:
+            yield rows, Prediction(distribution)
+            return
+        runs = _runs(known, rows) if self.features.positions else np.ones(len(rows), int)
+        for run in np.unique(runs).tolist():
+            if (index, run) not in self._columns:
+                self._columns[index, run] = ColumnPool(self, index, run)
+            own = runs == run
+            column = self._columns[index, run]
+            yield rows[own], column.predict(distribution.at(own), features[own], rows[own])

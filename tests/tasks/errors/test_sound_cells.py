@@ -119,11 +119,12 @@ def test_a_blank_that_its_row_explains_is_not_listed_however_well_determined(rng
     assert "blank" not in set(found["cause"])
 
 
-def test_of_two_cells_that_are_blank_together_the_present_one_is_not_blamed(rng):
+def test_of_two_cells_that_are_blank_together_the_present_one_is_blamed_only_if_odd(rng):
     table = parcels(rng, 2000).assign(
         listings=rng.integers(100, 900, 2000), months=rng.gamma(9, 1, 2000).round(1)
     )
     table.loc[rng.random(2000) < 0.2, ["listings", "months"]] = np.nan
     table.loc[[3, 500, 900], ["listings", "months"]] = [450, np.nan]
-    found = ddde.check(table).query("row in (3, 500, 900)")
-    assert found["column"].tolist() == ["months"] * 3
+    table.loc[[40, 41], ["listings", "months"]] = [[-999, np.nan], [450_000, np.nan]]
+    blamed = ddde.check(table).query("probability > 0.5").set_index("row")["column"]
+    assert blamed[[3, 500, 900, 40, 41]].tolist() == ["months"] * 3 + ["listings"] * 2

@@ -68,14 +68,18 @@ def test_fill_fits_the_file_itself_and_so_predicts_a_column(cli):
     assert "between 0 and 1" in cli("fill", "shop.csv", "--interval", 90, fails=True)
 
 
-def test_an_interval_holds_in_the_middle_of_a_long_gap(cli):
+def test_an_interval_holds_in_a_long_gap_and_a_lone_blank_keeps_its_neighbours(cli):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"level": rng.normal(size=3000).cumsum(), "noise": rng.normal(size=3000)})
     in_gap = table.index % 150 >= 120
-    table.assign(level=table["level"].mask(in_gap)).round(2).to_csv("walk.csv", index=False)
+    is_lone = table.index % 30 == 15
+    holed = table.assign(level=table["level"].mask(in_gap | is_lone))
+    holed.round(2).to_csv("walk.csv", index=False)
     cli("fill", "walk.csv", "--interval", 0.9, "-o", "out.csv")
-    out = pd.read_csv("out.csv")[in_gap]
-    assert table["level"][in_gap].between(out["level_low"], out["level_high"]).mean() > 0.8
+    out = pd.read_csv("out.csv")
+    assert table["level"].between(out["level_low"], out["level_high"])[in_gap].mean() > 0.8
+    # Between two known steps of a random walk, the error has a variance of 1/2.
+    assert (out["level"] - table["level"])[is_lone & ~in_gap].std() < 1.2 * 0.5**0.5
 
 
 def test_impute_fills_a_copy_from_its_twin_but_not_a_repeated_trial():

@@ -129,6 +129,18 @@ class Mark:
             mark.correlations.append(round(float(np.clip((ratio - 1) / (size - 1), 0, 1)), 6))
         return mark
 
+    def beyond_chance(self, typical: Array, level: float) -> Self:
+        """Return it with each correlation that independent rows could show cut to the ``typical`` one.
+
+        A few long stretches give a noisy estimate, and one that is too high would blind the mark.
+        """
+        own = np.array(self.correlations)
+        sizes = GROWTH ** np.arange(1, len(own) + 1)
+        degrees = self.rows / sizes - 1
+        is_real = special.chdtrc(degrees, degrees * (1 + (sizes - 1) * own)) < level
+        kept = np.where(is_real, own, np.fmin(own, typical[: len(own)]))
+        return replace(self, correlations=kept.tolist())
+
     def usual(self, rows: int) -> tuple[float, float]:
         """Return p and r for a load of so many rows."""
         power = math.log(max(rows, 1), GROWTH)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from ddde.arrays import Array
 from ddde.schema.quantiles import once_each, shared_quantiles
@@ -71,7 +72,9 @@ class Profile:
         cls, schema: Schema, streams: Streams, owners: Array, times: Array | None = None
     ) -> Self:
         """Profile a history, whose rows come in the order in which later ones will."""
-        profile = cls(len(owners), list(marks_from(schema, streams, owners)))
+        marks = list(marks_from(schema, streams, owners))
+        typical = _typical_correlations(marks)
+        profile = cls(len(owners), [mark.beyond_chance(typical, LEVEL) for mark in marks])
         profile.seen = _seen((each.stream for each in profile.marks if each.is_private), streams)
         known = np.zeros(0) if times is None else once_each(times, owners)
         steps = np.sort(np.diff(np.unique(known)))
@@ -155,3 +158,9 @@ class Profile:
 
 def _seen(names: Iterable[Stream], streams: Streams) -> dict[Stream, Array]:
     return {name: np.unique(streams[name][np.isfinite(streams[name])]) for name in names}
+
+
+def _typical_correlations(marks: list[Mark]) -> Array:
+    """Return the median correlation of the marks that some rows have, for each length of stretch."""
+    correlations = pd.DataFrame([mark.correlations for mark in marks])
+    return np.asarray(correlations.loc[[0 < mark.shares[-1] < 1 for mark in marks]].median())

@@ -23,3 +23,14 @@ def test_a_p_value_is_a_beta_binomial_tail(count):
     counts = stats.betabinom(50, concentration * share, concentration * (1 - share))
     tail = range(count + 1) if count < 10 else range(count, 51)
     assert mark.p_value(count, 50) == pytest.approx(counts.pmf(tail).sum())
+
+
+def test_only_a_correlation_beyond_chance_exceeds_the_typical_one():
+    rng = np.random.default_rng(0)
+    typical = np.zeros(5)
+    independent = [Mark(ROWS, "blank").fitted(rng.random(2000) < 0.2) for _ in range(100)]
+    assert np.mean([each.correlations[-1] > 0 for each in independent]) > 0.3
+    kept = [each.beyond_chance(typical, 0.01).correlations[-1] > 0 for each in independent]
+    assert np.mean(kept) <= 0.03
+    in_runs = Mark(ROWS, "blank").fitted(np.repeat(rng.random(10) < 0.5, 200))
+    assert in_runs.beyond_chance(typical, 0.01) == in_runs

@@ -22,7 +22,7 @@ function rowTable(finding) {
   const rest = [...finding.others, ...[...data.columns.keys()].filter((column) => !first.includes(column))];
   const cell = (text, kind = "") => element("td", { class: kind, title: text }, text || (kind && "(blank)"));
   const whole = (text, places, kind) =>
-    element("td", { class: `whole ${kind}`, style: `--length: ${text.length + 4}` }, ...marked(text, places));
+    element("td", { class: `whole ${kind}`, style: `--length: ${(text || "(blank)").length + 4}` }, ...marked(text, places));
   const own = data.rows[finding.row];
   const value = own[finding.column];
   const names = ["row", data.columns[finding.column], "suggestion", ...rest.map((column) => data.columns[column])];

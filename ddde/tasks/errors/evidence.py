@@ -86,11 +86,13 @@ def _from_other_suspects(suspects: pd.DataFrame, table: CellTable) -> pd.DataFra
     once = chances / of_value.transform("size")
     alike = (once.groupby(cause).transform("sum") - of_value.transform("mean")).clip(0)
     same = chances.groupby([suspects["column"], suspects["value"]]).transform("sum") - chances
+    # A wrong number is suspect wherever it stands, and a right one only in a few of its rows.
+    doubted = same / (suspects["count"] - 1).clip(1)
     # A file that shows errors in many columns is a dirty one. No one column can make it seem so.
     sure = np.bincount(suspects["column"], chances > 0.9).clip(max=0.01 * len(table))
     found = {
         "rate of its cause": np.log((alike + 1) / len(table)),
-        "other suspects with its number": np.log1p(same),
+        "other suspects with its number": doubted * np.log1p(same),
         "columns": np.log(np.clip(len(table.columns), *FITTED_WIDTHS)),
         "errors in other columns": np.log((sure.sum() - sure[suspects["column"]] + 1) / len(table)),
     }
@@ -123,6 +125,12 @@ def _number_of(finding: Finding, table: CellTable) -> int:
     return int(code) if code and table.is_measured(finding.column) else -1 - finding.row
 
 
+def _count_of(finding: Finding, table: CellTable) -> int:
+    """Return the number of rows that have a finding's value in its column."""
+    words = table.vocabulary(finding.column)
+    return int(words.counts[words.codes[finding.row]])
+
+
 def evidence_of(findings: Sequence[Finding], table: CellTable) -> pd.DataFrame:
     """Return a row of numbers for each finding. Its probability so far is that of the priors alone."""
     suspects = pd.DataFrame(
@@ -133,6 +141,7 @@ def evidence_of(findings: Sequence[Finding], table: CellTable) -> pd.DataFrame:
             "chance": each.probability,
             "share": each.share,
             "value": _number_of(each, table),
+            "count": _count_of(each, table),
         }
         for each in findings
     )

@@ -128,3 +128,14 @@ def test_of_two_cells_that_are_blank_together_the_present_one_is_blamed_only_if_
     table.loc[[40, 41], ["listings", "months"]] = [[-999, np.nan], [450_000, np.nan]]
     blamed = ddde.check(table).query("probability > 0.5").set_index("row")["column"]
     assert blamed[[3, 500, 900, 40, 41]].tolist() == ["months"] * 3 + ["listings"] * 2
+
+
+def test_a_slip_in_a_total_is_not_repaired_in_its_narrowest_term(rng):
+    table = pd.DataFrame({"goods": rng.lognormal(6, 0.8, 500), "fee": rng.gamma(6, 1.5, 500)})
+    table = table.round(2).eval("total = goods + fee")
+    table.loc[:3, "total"] += [1, -2, 0.3, 3]
+    table.loc[4, "fee"] += 100
+    result = checked(table.round(2))
+    assert [(each.row, table.columns[each.column]) for each in result.repairs] == [(4, "fee")]
+    listed = result.frame().query("column == 'total'")
+    assert {0, 1, 2, 3} <= set(listed["row"])

@@ -12,6 +12,7 @@ from ddde.constraints.base import WIDE_REACH, Constraint
 from ddde.constraints.kinds.formula import Formula
 from ddde.constraints.kinds.functional_dependency import FunctionalDependency
 from ddde.constraints.records import UNKNOWN, Records
+from ddde.constraints.rules import stated
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
@@ -119,6 +120,17 @@ class ConstraintDetector(ErrorDetector):
             odds[:, verdict.own] += own[:, None]
         with np.errstate(divide="ignore"):
             return np.log(odds)
+
+    def least_odds(self, rows: Array) -> Array | float:
+        """A slip in a late digit breaks a formula and leaves a plausible value, so any term may have one.
+
+        Otherwise the narrowest column would take the blame for every small discrepancy.
+        """
+        least = np.zeros((len(rows), len(self.table.columns)))
+        for verdict in self.verdicts:
+            if isinstance(verdict.constraint, Formula | stated.Formula):
+                least[np.ix_(verdict.odds[rows] > 0, verdict.own)] = priors.ARBITRARY
+        return least
 
     def most_odds(self, rows: Array, hidden: Array) -> Array | float:
         most = np.full(hidden.shape, np.inf)

@@ -42,5 +42,7 @@ OUTVOTED = 0.15
 MOST_FOR_RARITY = 0.9
 # A cell that keeps a constraint which gives its exact value gets no more than these.
 MOST_IF_CONFIRMED = 0.01
+# A term of a broken formula keeps these. Only a rival that is likely wrong by its own looks is then repaired.
+LEAST_IF_BROKEN = 0.1
 # No evidence earns more than these.
 MOST = 999.0

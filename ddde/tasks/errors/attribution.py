@@ -79,11 +79,18 @@ def _findings(
 
 
 def attribute(
-    odds_of: Odds, rows: Array, hidden: Array, odds: Array, listed: float, rounds: int
+    odds_of: Odds,
+    least_of: Odds,
+    rows: Array,
+    hidden: Array,
+    odds: Array,
+    listed: float,
+    rounds: int,
 ) -> Iterator[tuple[Finding, list[Finding]]]:
     """Yield each cell that wins a contest, with its rivals.
 
     Args:
+        least_of: Gives the odds that each cell keeps whichever rival is hidden.
         hidden: Gains the winners.
         odds: What ``odds_of`` gives on these rows.
         listed: A row is left alone once no cell has this probability.
@@ -104,7 +111,8 @@ def attribute(
         also_hidden = hidden[at[owner]] | (np.arange(odds.shape[1]) == top[owner, place][:, None])
         without = odds_of(rows[at[owner]], also_hidden)
         pair = np.ones((*top.shape, top.shape[1]))
-        pair[owner, :, place] = np.take_along_axis(without, top[owner], 1).clip(LEAST_ODDS)
+        least = least_of(rows[at], hidden[at]).clip(LEAST_ODDS)
+        pair[owner, :, place] = np.take_along_axis(without.clip(least[owner]), top[owner], 1)
 
         winner, partner, shares, chances = _contests(own, pair, listed)
         outcomes = (each.tolist() for each in (rows[at], top, winner, partner, shares, chances))

@@ -73,10 +73,6 @@ class ErrorDetector:
         """Return the weight of any evidence that bears on every kind of error alike."""
         return 0.0
 
-    def least_odds(self, rows: Array) -> Array | float:
-        """Return a floor on the odds of the cells that could be wrong however right they look."""
-        return 0.0
-
     def most_odds(self, rows: Array, hidden: Array) -> Array | float:
         """Return a limit on the odds of the cells that it can confirm."""
         return priors.MOST
@@ -95,14 +91,12 @@ def combined_odds(detectors: Sequence[ErrorDetector], rows: Array, hidden: Array
     """Return the odds that each cell is wrong, (n, columns).
 
     The kinds of error are alternatives, so their odds add up. The sum is multiplied by each Bayes
-    factor, raised to any detector's floor, and cut to the limit of any that confirms the cell.
+    factor, and cut to the limit of any detector that confirms the cell.
     """
     log_odds = np.full(hidden.shape, -np.inf)
-    least = np.zeros(hidden.shape)
     most = np.full(hidden.shape, np.inf)
     for detector in detectors:
         log_odds = np.logaddexp(log_odds, detector.log_odds(rows, hidden))
-        least = np.maximum(least, detector.least_odds(rows))
         most = np.minimum(most, detector.most_odds(rows, hidden))
     log_odds += sum(detector.log_bayes_factor(rows, hidden) for detector in detectors)
-    return np.where(hidden, 0.0, np.exp(log_odds.clip(max=30)).clip(least, most))
+    return np.where(hidden, 0.0, np.minimum(np.exp(log_odds.clip(max=30)), most))

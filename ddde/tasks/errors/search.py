@@ -101,6 +101,7 @@ class Search:
         every = [kind(inspection) for kind in kinds]
         self.conclusive = [each for each in every if each.conclusive]
         self.detectors = [each for each in every if not each.conclusive]
+        self.constraints = next(each for each in every if isinstance(each, ConstraintDetector))
         self.evidence = pd.DataFrame()
         self.odds = partial(combined_odds, self.detectors)
 
@@ -208,7 +209,8 @@ class Search:
         found = []
         winners = []
         odds = self.inspection.first_odds[rows] = self.odds(rows, hidden)
-        for winner, rivals in attribute(self.odds, rows, hidden, odds, PURSUED, rounds):
+        floor = self.constraints.least_odds
+        for winner, rivals in attribute(self.odds, floor, rows, hidden, odds, PURSUED, rounds):
             listed = [each for each in (winner, *rivals) if each.probability >= least]
             found += listed
             winners += [winner.column] * len(listed)

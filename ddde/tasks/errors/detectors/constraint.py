@@ -121,15 +121,17 @@ class ConstraintDetector(ErrorDetector):
         with np.errstate(divide="ignore"):
             return np.log(odds)
 
-    def least_odds(self, rows: Array) -> Array | float:
-        """A slip in a late digit breaks a formula and leaves a plausible value, so any term may have one.
+    def least_odds(self, rows: Array, hidden: Array) -> Array:
+        """Return the odds that the terms of a broken formula keep in a contest, (n, columns).
 
-        Otherwise the narrowest column would take the blame for every small discrepancy.
+        A slip in a late digit leaves a plausible value. Without this floor, the narrowest column would
+        take the blame for every small discrepancy.
         """
-        least = np.zeros((len(rows), len(self.table.columns)))
+        least = np.zeros(hidden.shape)
         for verdict in self.verdicts:
             if isinstance(verdict.constraint, Formula | stated.Formula):
-                least[np.ix_(verdict.odds[rows] > 0, verdict.own)] = priors.ARBITRARY
+                can_mend = (verdict.odds[rows] > 0) & ~hidden[:, verdict.columns].any(1)
+                least[np.flatnonzero(can_mend)[:, None], verdict.own] = priors.LEAST_IF_BROKEN
         return least
 
     def most_odds(self, rows: Array, hidden: Array) -> Array | float:

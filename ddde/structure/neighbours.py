@@ -10,6 +10,7 @@ both use them. They hold the table's rows, and are never saved with a model.
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -203,9 +204,9 @@ class Neighbours:
                     min_samples_leaf=forest.leaf, max_features=tried, random_state=seed
                 )
                 tree.fit(inputs[self.known[bag]], targets[bag], check_input=False)
-                self._trees.append(tree.tree_)
+                self._trees.append(tree)
 
-        self._offsets = np.cumsum([0, *(tree.node_count for tree in self._trees)])
+        self._offsets = np.cumsum([0, *(tree.tree_.node_count for tree in self._trees)])
         order = rng.permutation(self.known)
         members, owners = np.nonzero(self._in_bag[order])
         leaves = pd.Series(self._leaves(inputs)[order[members], owners])
@@ -214,13 +215,18 @@ class Neighbours:
         shares = 1 / np.bincount(places[0])[places[0]]
         self._members = sparse.csr_array((shares, places), (self._offsets[-1], len(values)))
 
+    @cached_property
+    def importances(self) -> Array:
+        """Each feature's share of the variance that the splits remove. The side values come last."""
+        return np.asarray(np.mean([tree.feature_importances_ for tree in self._trees], 0))
+
     def _inputs(self, features: Array, rows: Array | None) -> Array:
         inputs = features if rows is None else np.hstack([features, self._side_values[rows]])
         return np.ascontiguousarray(inputs, np.float32)
 
     def _leaves(self, inputs: Array) -> Array:
         """Return each row's leaf in each tree, (m, trees). At a split on NaN, a row follows the majority."""
-        leaves = np.column_stack([tree.apply(inputs) for tree in self._trees])
+        leaves = np.column_stack([tree.tree_.apply(inputs) for tree in self._trees])
         return np.asarray(leaves + self._offsets[:-1])
 
     def in_leaves(self, features: Array, rows: Array | None) -> sparse.csr_array:

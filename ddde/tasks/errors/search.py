@@ -224,9 +224,10 @@ class Search:
                 most = float(odds[i].max())
                 found.append(Finding(int(rows[i]), int(odds[i].argmax()), most / (1 + most)))
                 winners.append(found[-1].column)
-        # Each is explained as if it were the wrong one of its contest.
+        # Each is explained as if it were the wrong one of its contest, and its rival were right.
         others = hidden[np.searchsorted(rows, [each.row for each in found])]
-        others[np.arange(len(found)), winners] = False
+        opposed = [each.column if each.rival is None else each.rival for each in found]
+        others[np.arange(len(found)), np.array([winners, opposed], int)] = False
         self._explain(found, others)
         return found
 

@@ -106,10 +106,17 @@ class ColumnNeighbours:
         return self.neighbours.in_leaves(np.where(hidden, np.nan, self.features[rows]), rows)
 
     def log_lifts(self, rows: Array, hidden: Array) -> Array:
+        """Return the rows' log-lifts without their ``hidden`` features, (n,).
+
+        A split on a hidden feature sends a row to arbitrary neighbours. So the trees' lifts move towards 1
+        by the square of those features' importance, which ignores the small shares of splits on noise.
+        """
         found = self.log_lift[rows]
         if len(some := np.flatnonzero(hidden.any(1) & self.has_evidence[rows])):
             own = rows[some]
             lifts = self._lifts(own, self.weights(own, hidden[some]))
+            lost = (hidden[some] @ self.neighbours.importances[: hidden.shape[1]]) ** 2
+            lifts = lost + (1 - lost) * lifts
             found[some] = self._log_mixed(own, np.vstack([lifts, self.fixed_lifts[:, own]]))
         return np.asarray(found)
 

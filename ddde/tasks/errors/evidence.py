@@ -85,14 +85,19 @@ def _from_other_suspects(suspects: pd.DataFrame, table: CellTable) -> pd.DataFra
     of_value = chances.groupby([*cause, suspects["value"]])
     once = chances / of_value.transform("size")
     alike = (once.groupby(cause).transform("sum") - of_value.transform("mean")).clip(0)
-    same = chances.groupby([suspects["column"], suspects["value"]]).transform("sum") - chances
+    of_number = chances.groupby([suspects["column"], suspects["value"]])
+    same = of_number.transform("sum") - chances
     # A wrong number is suspect wherever it stands, and a right one only in a few of its rows.
-    doubted = same / (suspects["count"] - 1).clip(1)
+    other_rows = (suspects["count"] - 1).clip(1)
+    doubted = same / other_rows
+    # The more of its rows are suspect, the more they share one verdict.
+    suspected = (of_number.transform("size") - 1) / other_rows
     # A file that shows errors in many columns is a dirty one. No one column can make it seem so.
     sure = np.bincount(suspects["column"], chances > 0.9).clip(max=0.01 * len(table))
     found = {
         "rate of its cause": np.log((alike + 1) / len(table)),
         "other suspects with its number": doubted * np.log1p(same),
+        "shortfall from its number's mean": suspected * (of_number.transform("mean") - chances),
         "columns": np.log(np.clip(len(table.columns), *FITTED_WIDTHS)),
         "errors in other columns": np.log((sure.sum() - sure[suspects["column"]] + 1) / len(table)),
     }

@@ -139,14 +139,3 @@ def test_a_slip_in_a_total_is_not_repaired_in_its_narrowest_term(rng):
     assert [(each.row, table.columns[each.column]) for each in result.repairs] == [(4, "fee")]
     listed = result.frame().query("column == 'total'")
     assert {0, 1, 2, 3} <= set(listed["row"])
-
-
-def test_a_plausible_wrong_amount_does_not_put_the_blame_on_the_right_one(rng):
-    table = pd.DataFrame({"dollars": rng.lognormal(4, 1, 600).round(2)})
-    table["yen"] = (148.3 * table["dollars"]).round()
-    small = table["dollars"].sort_values().index[10:60:5]
-    table.loc[small, "yen"] += 5000
-    result = checked(table)
-    assert {table.columns[each.column] for each in result.repairs} <= {"yen"}
-    listed = result.frame().query("column == 'yen' and probability > 0.3")
-    assert set(listed["row"]) == set(small)

@@ -23,7 +23,7 @@ def rules(options: Namespace) -> None:
     if options.out:
         found.save(options.out)
     else:
-        sys.stdout.write(found.text)
+        sys.stdout.buffer.write(found.text.encode())
     notes = options.table.notes if options.table else []
     written = f"Wrote {counted(len(found), 'rule')} to {options.out or 'standard output'}"
     say([*notes, written], options)

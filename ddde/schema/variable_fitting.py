@@ -43,7 +43,7 @@ def negative_below(values: Array) -> float | None:
 def fit_number(
     name: str, values: Array, whole: bool, atoms: bool, recorded: Array | None = None
 ) -> Number:
-    """``recorded`` are the distinct values that show the resolution, if ``values`` are smoothed ones."""
+    """``recorded`` are the distinct values that the rows really have, if ``values`` are smoothed ones."""
     is_missing = np.isnan(values)
     known = values[~is_missing] if not is_missing.all() else np.zeros(1)
     distinct, counts = np.unique(known, return_counts=True)
@@ -53,7 +53,9 @@ def fit_number(
     if atoms and not number.exact_mass and len(distinct) > 3:
         for index in sorted({0, len(distinct) - 1, *np.flatnonzero(distinct == 0)}):
             neighbours = np.delete(counts, index)[max(0, index - 3) : index + 3]
-            if counts[index] >= max(5, 0.005 * len(known), 4 * np.median(neighbours)):
+            is_frequent = counts[index] >= max(5, 0.005 * len(known), 4 * np.median(neighbours))
+            # Smoothing piles the extremes on one mean, which no row has.
+            if is_frequent and distinct[index] in recorded:
                 special.append(float(distinct[index]))
     if atoms:
         number.floor = (

@@ -188,3 +188,11 @@ def test_a_total_stays_under_its_column_when_an_empty_column_goes():
     cells = pa.concat_tables(table.batches())
     output.write_copy([output.Edit(cells, cells)], Path("out.csv"), table.dialect)
     assert Path("out.csv").read_text().splitlines() == lines
+
+
+def test_piped_rules_keep_their_letters_under_an_ascii_locale():
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    rows = shop(200).assign(buyer=["Zoë", "Ann"] * 100).to_csv(index=False).encode()
+    command = [sys.executable, "-m", "ddde", "rules", "-"]
+    result = subprocess.run(command, input=rows, env=ascii_only, capture_output=True, check=True)
+    assert "Zoë" in result.stdout.decode()

@@ -191,7 +191,8 @@ def rules_of(schema: Schema, constraints: ConstraintSet, rows: int) -> Rules:
     sections["rules"] = [_entry(f"- {_line(sql)}", each) for sql, each in conditions.items()]
     sections["determines"] = [*_dependencies(constraints, records)]
     lines = [
-        "# A comment gives the rows that bore each rule out. A rule with too many exceptions stands after ##.",
+        "# A comment gives the rows that bore each rule out.",
+        f"# A rule with too many exceptions, or with under {LEAST_ROWS} rows, stands after ##.",
         *(line for name, own in sections.items() if own for line in (f"{name}:", *own)),
     ]
     return Rules("\n".join(lines) + "\n")

@@ -102,5 +102,5 @@ class NumericColumn(Column):
     def typed_values(self, variable: Number | Constant, values: Array) -> Any:
         if self.kind != "count":
             return values
-        whole = pd.Series(values.clip(-9e18, 9e18))
+        whole = pd.Series(np.rint(values).clip(-9e18, 9e18))
         return whole.astype("Int64" if whole.hasnans else "int64").array

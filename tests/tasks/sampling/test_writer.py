@@ -112,3 +112,15 @@ def test_categories_that_are_withheld_are_named_and_explain_no_normal_row(cli):
     cli("score", "model", "rows.csv", "-o", "scored.csv")
     scored = pd.read_csv("scored.csv")
     assert scored["expected"][~scored["is_anomaly"]].isna().all()
+
+
+def test_a_count_with_far_outliers_is_drawn_whole_and_has_no_cap():
+    rng = np.random.default_rng(0)
+    gross = rng.lognormal(10, 0.5, 600).round()
+    gross[:4] = [3e6, 4e6, 5e6, 6e6]
+    rows = pd.DataFrame({"gross": gross, "weeks": rng.normal(size=600)})
+    rows.loc[10:15, "gross"] = np.nan
+    model = fitted(rows.astype({"gross": "Int64"}))
+    variable = model.model_.schema.variables[0]
+    assert variable.cap is None and variable.atoms == [None]
+    assert (model.sample(2000)["gross"].dropna() % 1 == 0).all()

@@ -162,5 +162,5 @@ def _seen(names: Iterable[Stream], streams: Streams) -> dict[Stream, Array]:
 
 def _typical_correlations(marks: list[Mark]) -> Array:
     """Return the median correlation of the marks that some rows have, for each length of stretch."""
-    correlations = pd.DataFrame([mark.correlations for mark in marks])
+    correlations = pd.DataFrame([dict(enumerate(mark.correlations)) for mark in marks])
     return np.asarray(correlations.loc[[0 < mark.shares[-1] < 1 for mark in marks]].median())

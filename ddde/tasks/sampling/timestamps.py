@@ -93,6 +93,20 @@ class TimestampSampler:
             [*(source.names.get(key, np.nan) for key in variable.levels), np.nan]
         )
 
+    def _lacks_anchor(self, values: Array, rng: np.random.Generator) -> Array:
+        """Say which rows have no anchor, (n,).
+
+        Its calendar parts tell. Without any, its usual share falls on rows with no span from it.
+        """
+        parts = np.array([variable.part for variable in self.schema.variables])
+        if (is_calendar := np.isin(parts, list(time_features.LABELS))).any():
+            return np.asarray(np.isnan(values[:, is_calendar]).any(1))
+        share = self._source_format(str(self.schema.anchor)).missing_share
+        may_lack = np.isnan(values[:, parts == "since"]).all(1) & (share > 0)
+        if not may_lack.any():
+            return np.asarray(may_lack)
+        return np.asarray(may_lack & (rng.random(len(values)) < share / may_lack.mean()))
+
     def _anchor(
         self,
         values: Array,
@@ -110,19 +124,17 @@ class TimestampSampler:
         )
         parts = dict[str, Array]()
         asked = set()
-        is_missing = np.zeros(len(values), bool)
         for index, variable in enumerate(schema.variables):
             part, names = self._repeated(index)
             own = values[:, index]
             if variable.part in time_features.LABELS:
                 parts.setdefault(variable.part.replace("weekday", "day_of_week"), own)
-                is_missing |= np.isnan(own)
             elif part and (index in fixed or part not in parts):
                 parts[part] = own if names is None else names[levels_of(own)]
                 asked |= {part} if index in fixed else set()
         span = dates.span if within is None else span_within(dates, *within)
         return np.where(
-            is_missing & (within is None),
+            self._lacks_anchor(values, rng) & (within is None),
             np.nan,
             drawn(span, dates, parts, asked, levels, rng),
         )

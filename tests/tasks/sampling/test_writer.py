@@ -124,3 +124,13 @@ def test_a_count_with_far_outliers_is_drawn_whole_and_has_no_cap():
     variable = model.model_.schema.variables[0]
     assert variable.cap is None and variable.atoms == [None]
     assert (model.sample(2000)["gross"].dropna() % 1 == 0).all()
+
+
+@pytest.mark.parametrize("share", [0.3, 0.98])
+def test_a_date_without_a_weekly_pattern_is_blank_as_often_as_it_was(share):
+    rng = np.random.default_rng(0)
+    mondays = pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * rng.integers(40, size=1000), "D")
+    moved = pd.Series(mondays).mask(rng.random(1000) < share)
+    rows = pd.DataFrame({"moved": moved, "weight": rng.normal(size=1000)})
+    drawn = fitted(rows).sample(2000)
+    assert drawn["moved"].isna().mean() == pytest.approx(moved.isna().mean(), abs=0.04)

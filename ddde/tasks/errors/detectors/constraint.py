@@ -13,6 +13,7 @@ from ddde.constraints.kinds.formula import Formula
 from ddde.constraints.kinds.functional_dependency import FunctionalDependency
 from ddde.constraints.records import UNKNOWN, Records
 from ddde.constraints.rules import stated
+from ddde.schema.variables import Number
 from ddde.tasks.errors.detector import ErrorDetector
 from ddde.tasks.errors.finding import Finding, Proposal
 from ddde.tasks.errors.inspection import Inspection
@@ -33,6 +34,7 @@ class Verdict:
         odds: That the field's value is wrong.
         most_odds: The limit on those odds, where the constraint confirms the value.
         cleared: Where the constraint is violated, but not by any error in this field alone.
+        may_have_slipped: Where a formula is broken by less than this field's range.
     """
 
     constraint: Constraint
@@ -43,6 +45,15 @@ class Verdict:
     odds: Array
     most_odds: Array
     cleared: Array
+    may_have_slipped: Array
+
+
+def _is_within_reach(records: Records, name: str, solved: Array) -> Array:
+    """Say where a field is no further from its solved value than its usual range is wide, (n,)."""
+    variable = records.variable(name)
+    reach = variable.high - variable.low if isinstance(variable, Number) else np.inf
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.abs(solved - records[name]) <= reach)
 
 
 class ConstraintDetector(ErrorDetector):
@@ -109,7 +120,10 @@ class ConstraintDetector(ErrorDetector):
                 odds[dropped[name]] = prior / (exception_rate[dropped[name]] + share)
             own = self.inspection.columns_in(records, name)
             cleared = (violated & ~can_mend) | (dropped_somewhere & ~np.isnan(records[name]))
-            arrays = odds.astype(np.float32), most_odds.astype(np.float32), cleared
+            slipped = np.zeros_like(violated)
+            if isinstance(constraint, Formula | stated.Formula):
+                slipped = (odds > 0) & _is_within_reach(records, name, solved[name])
+            arrays = odds.astype(np.float32), most_odds.astype(np.float32), cleared, slipped
             verdicts.append(Verdict(constraint, records, name, columns, own, *arrays))
         return verdicts
 
@@ -129,9 +143,8 @@ class ConstraintDetector(ErrorDetector):
         """
         least = np.zeros(hidden.shape)
         for verdict in self.verdicts:
-            if isinstance(verdict.constraint, Formula | stated.Formula):
-                can_mend = (verdict.odds[rows] > 0) & ~hidden[:, verdict.columns].any(1)
-                least[np.flatnonzero(can_mend)[:, None], verdict.own] = priors.LEAST_IF_BROKEN
+            in_doubt = verdict.may_have_slipped[rows] & ~hidden[:, verdict.columns].any(1)
+            least[np.flatnonzero(in_doubt)[:, None], verdict.own] = priors.LEAST_IF_BROKEN
         return least
 
     def most_odds(self, rows: Array, hidden: Array) -> Array | float:

@@ -16,8 +16,6 @@ import torch
 
 from tests.samples import ROOT, expenses
 
-pytestmark = pytest.mark.conditionals_steps(10)
-
 ENVIRONMENT = os.environ | {
     "PYTHONPATH": str(ROOT),
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -175,6 +173,7 @@ def _ranks_alive(group):
     return any(line.split()[0] == str(group) and "-m ddde" in line for line in listing.splitlines())
 
 
+@pytest.mark.conditionals_steps(10)
 def test_resuming_on_changed_data_is_refused(cli):
     cli("fit", *RUNS["auto"], "--trainer.max_epochs=1", "-o", "run")
     weights = Path("run/weights.safetensors").read_bytes()

@@ -108,9 +108,10 @@ class Jobs:
 
     def check(self) -> float:
         rows = self.new[:ROWS].copy()
-        rows.loc[: PLANTED - 1, "weight"] *= 100
+        planted = rows.sample(PLANTED, random_state=0).index
+        rows.loc[planted, "weight"] *= 100
         found = check(rows, random_state=0)[:PLANTED]
-        return float(np.mean((found["row"] < PLANTED) & (found["column"] == "weight")))
+        return float(np.mean(found["row"].isin(planted) & (found["column"] == "weight")))
 
     def fill(self) -> float:
         rows = self.new[:ROWS]

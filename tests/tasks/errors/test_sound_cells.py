@@ -6,6 +6,7 @@ import pytest
 
 import ddde
 from ddde.api.checking import check_table
+from ddde.api.diagnosis import orders
 from ddde.schema.inference import Hints
 from ddde.tasks.errors import calibration
 from tests.samples import table_of
@@ -101,6 +102,14 @@ def test_one_wrong_value_in_many_rows_does_not_vouch_for_itself(rng):
     table.loc[rows, "price"] = 21.5
     likely = ddde.check(table, random_state=0).query("probability >= 0.5")
     assert len(set(rows) & set(likely["row"])) >= 10
+
+
+def test_a_run_of_rows_in_another_unit_is_listed_with_its_true_values():
+    table = orders(2000, seed=1)
+    true = table["weight"][:20].copy()
+    table.loc[true.index, "weight"] *= 100
+    found = ddde.check(table, random_state=0).query("column == 'weight'").set_index("row")
+    assert found["suggestion"][true.index].tolist() == pytest.approx(true.tolist())
 
 
 def test_the_shipped_model_has_a_coefficient_for_each_piece_of_evidence(rng):
